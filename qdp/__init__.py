@@ -1,0 +1,40 @@
+"""Fast quantum state encoding and batched circuit training for PennyLane and PyTorch."""
+
+from importlib import import_module
+from typing import Any
+
+from qdp.encoding import encode
+
+__version__ = "0.1.0"
+__all__ = [
+    "AmplitudeEmbedding",
+    "data",
+    "encode",
+    "fidelity",
+    "mahout",
+    "nn",
+    "profile",
+    "stage",
+]
+
+# Loaded on first use, so that `import qdp` pulls in none of PennyLane, Numba, CuPy and PyArrow.
+_SUBMODULES = {"data", "mahout", "nn"}
+_HOMES = {
+    "AmplitudeEmbedding": "qdp.plugin.embedding",
+    "fidelity": "qdp.encoding.fidelity",
+    "profile": "qdp.profiling",
+    "stage": "qdp.profiling",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _SUBMODULES:
+        return import_module(f"qdp.{name}")
+    if name in _HOMES:
+        globals()[name] = getattr(import_module(_HOMES[name]), name)
+        return globals()[name]
+    raise AttributeError(f"module 'qdp' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

@@ -1,0 +1,33 @@
+"""What this machine's CPU and memory offer."""
+
+from functools import cache
+from pathlib import Path
+
+import psutil
+import torch
+from llvmlite import binding
+
+_CGROUP = Path("/sys/fs/cgroup")
+
+
+@cache
+def vector_unit() -> tuple[str, int]:
+    """The name of the widest vector instructions, and how many float32 values one holds."""
+    features = binding.get_host_cpu_features()
+    for feature, name, floats in (
+        ("avx512f", "AVX-512", 16),
+        ("avx2", "AVX2", 8),
+        ("sse2", "SSE2", 4),
+    ):
+        if features.get(feature):
+            return name, floats
+    return "NEON", 4
+
+
+def available_bytes(device: torch.device) -> int:
+    available: int = psutil.virtual_memory().available
+    try:
+        # In a container the limit can be far below what the machine has.
+        return min(available, int((_CGROUP / "memory.max").read_text()))
+    except (OSError, ValueError):
+        return available

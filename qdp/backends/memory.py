@@ -1,0 +1,27 @@
+"""Refusing work that cannot fit, before any memory is taken."""
+
+import torch
+
+from qdp.backends import backend_for
+
+# Asking how much is free costs more than a small allocation, which cannot do harm anyway.
+_ALWAYS_FITS = 1 << 28
+
+
+def format_bytes(count: float) -> str:
+    for unit in ("bytes", "KiB", "MiB", "GiB"):
+        if count < 1024:
+            return f"{count:.4g} {unit}"
+        count /= 1024
+    return f"{count:,.1f} TiB"
+
+
+def require_memory(needed: int, device: torch.device, what: str, remedy: str) -> None:
+    if needed <= _ALWAYS_FITS:
+        return
+    available = backend_for(device).available_bytes(device)
+    if needed > available:
+        raise MemoryError(
+            f"{what} would need {format_bytes(needed)}, but {device} has "
+            f"{format_bytes(available)} free. {remedy}"
+        )

@@ -1,0 +1,101 @@
+"""`qdp.encode`: what every method has in common."""
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from qdp.backends.memory import require_memory
+from qdp.encoding.amplitude import amplitude_qubits
+from qdp.encoding.arguments import (
+    check_out,
+    checked_device,
+    checked_padding,
+    checked_qubits,
+    state_dtype,
+)
+from qdp.encoding.arrays import as_tensor
+from qdp.engine.amplitude import BadRowError, amplitude, write_amplitudes
+
+
+def encode(
+    data: Any,
+    num_qubits: int | None = None,
+    method: str = "amplitude",
+    *,
+    precision: str | None = None,
+    device: torch.device | str | int | None = None,
+    pad_with: complex = 0.0,
+    on_zero: str = "raise",
+    validate: bool = True,
+    out: torch.Tensor | None = None,
+    **options: Any,
+) -> torch.Tensor:
+    """Encode `(..., features)` data as `(..., 2**num_qubits)` states, differentiably.
+
+    Args:
+        data: A tensor, array, DLPack producer, DataFrame or nested lists. Never modified.
+        num_qubits: From 1 to 30. `None` takes the fewest that fit.
+        method: `"amplitude"`, `"angle"`, `"basis"`, `"iqp"` or `"zz"`.
+        precision: `"float32"` (complex64) or `"float64"` (complex128). `None` gives complex128
+            for double-precision data and complex64 for all else.
+        device: Where to encode. `None` keeps the data where it is.
+        pad_with: What fills a row up to `2**num_qubits` amplitudes, before normalisation.
+        on_zero: `"raise"`, or `"ground"` to turn a row of zeros into |0…0⟩.
+        validate: `False` skips the check for bad rows, which then come out as NaN, and with it
+            the only GPU synchronisation.
+        out: A contiguous tensor to write into and return.
+        **options: The method's own, under PennyLane's names.
+
+    Raises:
+        ValueError: For bad data, naming the first bad row, or for a bad argument.
+        MemoryError: If the result cannot fit, before any memory is taken.
+    """
+    tensor = as_tensor(data)
+    if tensor.ndim == 0 or tensor.shape[-1] == 0:
+        raise ValueError(
+            f"data has shape {tuple(tensor.shape)}, so it has no features. "
+            "Its last axis must hold at least one."
+        )
+    if method != "amplitude":
+        raise ValueError(f'method must be "amplitude", not {method!r}.')
+    if options:
+        raise TypeError(f"the amplitude method has no option {next(iter(options))!r}.")
+    if on_zero not in ("raise", "ground"):
+        raise ValueError(f'on_zero must be "raise" or "ground", not {on_zero!r}.')
+    padding = checked_padding(pad_with)
+    dtype = state_dtype(precision, tensor.dtype)
+    target = tensor.device if device is None else checked_device(device)
+    *batch_shape, features = tensor.shape
+    qubits = amplitude_qubits(features, None if num_qubits is None else checked_qubits(num_qubits))
+    size, count = 1 << qubits, tensor.numel() // features
+
+    if out is None:
+        require_memory(
+            count * size * dtype.itemsize,
+            target,
+            f"{count} state(s) of {qubits} qubits",
+            "Encode fewer rows at a time, or use fewer qubits.",
+        )
+    elif isinstance(out, torch.Tensor):
+        check_out(out, tensor, (*batch_shape, size), dtype, target)
+    else:
+        raise TypeError(f"out must be a torch tensor, not {type(out).__name__}.")
+
+    is_flat = len(batch_shape) == 1
+    rows = tensor if is_flat else tensor.reshape(count, features)
+    if device is not None:
+        rows = rows.to(target)
+    try:
+        if out is None:
+            states = amplitude(rows, size, dtype, padding, on_zero == "ground", validate)
+            return states if is_flat else states.view(*batch_shape, size)
+        # The kernel writes behind torch's back; tell autograd, which may have saved `out`.
+        torch.autograd.graph.increment_version(out)
+        flat_out = out if is_flat else out.view(count, size)
+        write_amplitudes(rows, flat_out, padding, on_zero == "ground", validate)
+        return out
+    except BadRowError as error:
+        if len(batch_shape) < 2:
+            raise
+        raise error.at(tuple(map(int, np.unravel_index(error.row, batch_shape)))) from None

@@ -1,0 +1,79 @@
+"""Checks of the arguments that every encoding method shares."""
+
+import cmath
+import operator
+from typing import Any
+
+import torch
+
+from qdp.backends import MAX_QUBITS, backend_for
+
+_STATE_DTYPES = {"float32": torch.complex64, "float64": torch.complex128}
+
+
+def checked_qubits(num_qubits: Any) -> int:
+    if isinstance(num_qubits, bool) or not hasattr(num_qubits, "__index__"):
+        raise TypeError(f"num_qubits must be a whole number, not {num_qubits!r}.")
+    count = operator.index(num_qubits)
+    if not 1 <= count <= MAX_QUBITS:
+        raise ValueError(f"num_qubits must be from 1 to {MAX_QUBITS}, not {count}.")
+    return count
+
+
+def state_dtype(precision: str | None, data_dtype: torch.dtype) -> torch.dtype:
+    if precision is None:
+        is_double = data_dtype is torch.float64 or data_dtype is torch.complex128
+        return torch.complex128 if is_double else torch.complex64
+    if not isinstance(precision, str) or precision not in _STATE_DTYPES:
+        raise ValueError(f'precision must be "float32" or "float64", not {precision!r}.')
+    return _STATE_DTYPES[precision]
+
+
+def checked_padding(pad_with: Any) -> complex:
+    if isinstance(pad_with, str) or not (
+        hasattr(pad_with, "__float__") or hasattr(pad_with, "__complex__")
+    ):
+        raise TypeError(f"pad_with must be a number, not {pad_with!r}.")
+    value = complex(pad_with)
+    if not cmath.isfinite(value):
+        raise ValueError(f"pad_with must be finite, not {pad_with!r}.")
+    return value
+
+
+def checked_device(device: Any) -> torch.device:
+    """`device` as a torch device that qdp can run on, a GPU with its index filled in."""
+    try:
+        target = torch.device("cuda", device) if type(device) is int else torch.device(device)
+    except (RuntimeError, TypeError):
+        raise ValueError(f'device must be "cpu", "cuda" or "cuda:N", not {device!r}.') from None
+    backend_for(target)
+    if target.type == "cpu":
+        return torch.device("cpu")
+    return target if target.index is not None else torch.device("cuda", torch.cuda.current_device())
+
+
+def check_out(
+    out: torch.Tensor,
+    data: torch.Tensor,
+    shape: tuple[int, ...],
+    dtype: torch.dtype,
+    device: torch.device,
+) -> None:
+    if out.shape != shape or out.dtype is not dtype or out.device != device:
+        raise ValueError(
+            f"out must have shape {shape} and dtype {dtype} on {device}, but it has shape "
+            f"{tuple(out.shape)} and dtype {out.dtype} on {out.device}. Allocate it to match, "
+            "or pass the precision and device that it has."
+        )
+    if not out.is_contiguous() or out.is_conj() or out.is_neg():
+        raise ValueError("out must be contiguous, and no lazy view. Allocate it with torch.empty.")
+    if torch.is_grad_enabled() and (data.requires_grad or out.requires_grad):
+        raise ValueError("out cannot carry a gradient. Leave out=, or use torch.no_grad().")
+    if data.device == device and data.numel() and _overlap(out, data):
+        raise ValueError("out shares memory with data, which is never modified. Pass another.")
+
+
+def _overlap(out: torch.Tensor, data: torch.Tensor) -> bool:
+    last = sum((size - 1) * step for size, step in zip(data.shape, data.stride(), strict=True))
+    data_end = data.data_ptr() + (last + 1) * data.element_size()
+    return out.data_ptr() < data_end and data.data_ptr() < out.data_ptr() + out.nbytes

@@ -1,0 +1,1 @@
+"""Building circuits into Programs, and running them with gradients."""
