@@ -1,0 +1,77 @@
+"""Fixtures for the whole suite. It imports with only torch and pytest, as on a bare GPU box."""
+
+import importlib.util
+import os
+import zlib
+
+import pytest
+import torch
+
+from qdp.backends import Backend, backend_for
+
+if importlib.util.find_spec("hypothesis"):
+    from hypothesis import HealthCheck, settings
+
+    # No deadline: a first example may compile a kernel. Our fixtures may be shared by examples.
+    settings.register_profile(
+        "quick",
+        max_examples=40,
+        derandomize=True,
+        database=None,
+        deadline=None,
+        suppress_health_check=[
+            HealthCheck.function_scoped_fixture,
+            HealthCheck.differing_executors,
+            HealthCheck.too_slow,
+        ],
+    )
+    settings.register_profile(
+        "thorough", settings.get_profile("quick"), max_examples=1000, derandomize=False
+    )
+    settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu"):
+        try:
+            backend_for(torch.device("cuda"))
+        except RuntimeError as error:
+            pytest.skip(str(error))
+
+
+@pytest.fixture(scope="session")
+def _host_worker():
+    from cuda_host import Worker
+
+    worker = Worker()
+    yield worker
+    worker.close()
+
+
+@pytest.fixture
+def cuda_host(_host_worker, monkeypatch, request):
+    """Sends CPU tensors to the CUDA launchers, and their launches to the host shim."""
+    from cuda_host import HostGpu
+
+    from qdp.backends import cpu, cuda
+    from qdp.backends.cuda import runtime
+
+    # Each test has a thread order of its own, the same on every run.
+    gpu = HostGpu(_host_worker, seed=zlib.crc32(request.node.nodeid.encode()))
+    for name in ("launch", "limits", "available_bytes"):
+        monkeypatch.setattr(runtime, name, getattr(gpu, name))
+    monkeypatch.setattr(cuda, "available_bytes", gpu.available_bytes)
+    for name in vars(Backend):
+        if not name.startswith("_"):
+            monkeypatch.setattr(cpu, name, getattr(cuda, name))
+    return gpu
+
+
+@pytest.fixture(params=["cpu", "cuda-host", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request):
+    """Where to put tensors, once for each backend."""
+    if request.param == "cuda":
+        return torch.device("cuda", torch.cuda.current_device())
+    if request.param == "cuda-host":
+        request.getfixturevalue("cuda_host")
+    return torch.device("cpu")
