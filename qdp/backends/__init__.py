@@ -1,5 +1,6 @@
 """The interface that the backends share, and the one place that chooses among them."""
 
+import os
 from functools import cache
 from importlib import import_module
 from typing import Protocol, cast
@@ -7,6 +8,8 @@ from typing import Protocol, cast
 import torch
 
 MAX_QUBITS = 30
+# Backends load on first use, which may be in a child forked since.
+IMPORTING_PROCESS = os.getpid()
 
 
 class Backend(Protocol):

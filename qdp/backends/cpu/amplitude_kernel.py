@@ -1,0 +1,204 @@
+"""The amplitude encoder's kernel: out[r] = pad(rows[r]) / ‖pad(rows[r])‖.
+
+A row is read twice, for its norm and then to scale it; the second read comes from cache. A complex
+row is read as twice as many reals, and must be contiguous. Amplitudes from `features` to `padded`
+hold the padding, and those from `padded` to `size` are zero.
+
+Rows that are too few to share among threads are cut into segments and take two launches: SUM leaves
+each segment's sum of squares in `partials`, and WRITE combines them.
+"""
+
+import ctypes
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from qdp.backends.cpu import simd
+from qdp.backends.cpu.jit import compile_kernel, routine
+from qdp.backends.cpu.simd import load, multiply_add, pointer, shifted, store, stream, width_of
+from qdp.backends.cpu.threads import lower_to, take_ticket
+
+FUSED, SUM, WRITE = range(3)
+# What becomes of a row once its norm is known.
+NORMALISE, NORMALISE_OR_GROUND, KEEP = range(3)
+NO_BAD_ROW = 1 << 62
+
+# Squares are summed as doubles. Where even those overflow or vanish, the row is summed again
+# after multiplying by a power of two, which is exact.
+_BOOST = 2.0**600
+_SAFE_LOW, _SAFE_HIGH = 1e-280, 1e280
+
+
+class EncodeJob(ctypes.Structure):
+    _fields_ = [
+        *[
+            (name, ctypes.c_int64)
+            for name in (
+                "ticket first_bad rows out count features row_stride column_stride padded size "
+                "rule rows_per_ticket streaming phase segments partials"
+            ).split()
+        ],
+        ("pad_real", ctypes.c_double),
+        ("pad_imag", ctypes.c_double),
+    ]
+
+
+ENCODE_JOB = np.dtype(EncodeJob)
+_FIRST_BAD_OFFSET = EncodeJob.first_bad.offset
+
+
+@routine
+def _sum_of_squares(row: Any, stride: int, count: int, boost: float, wide: Any) -> float:
+    """Short plain sums, joined by Kahan's method: the error does not grow with the width."""
+    width = width_of(wide)
+    total = lost = 0.0
+    index = 0
+    while index < count:
+        block = 0.0
+        if stride == 1 and count - index >= 2 * width:
+            even = odd = wide
+            for _ in range(min(32, (count - index) // (2 * width))):
+                first, second = load(row, index, wide), load(row, index + width, wide)
+                if boost != 1.0:
+                    first, second = first * boost, second * boost
+                even = multiply_add(first, first, even)
+                odd = multiply_add(second, second, odd)
+                index += 2 * width
+            block = simd.total(even + odd)
+        else:
+            for _ in range(min(32, count - index)):
+                value = np.float64(row[index * stride]) * boost
+                block += value * value
+                index += 1
+        block -= lost
+        grown = total + block
+        lost = (grown - total) - block if grown < math.inf else 0.0
+        total = grown
+    return total
+
+
+@routine
+def _measure(job: Any, row: Any, start: int, stop: int, parts: int, wide: Any) -> Any:
+    """(Σ |boost · x|², boost) over amplitudes `start` to `stop` of a padded row."""
+    count = max(0, min(stop, job.features) - start) * parts
+    padding = max(0, min(stop, job.padded) - max(start, job.features))
+    values = shifted(row, start * parts * job.column_stride)
+    boost = 1.0
+    while True:
+        total = _sum_of_squares(values, job.column_stride, count, boost, wide)
+        if padding:
+            total += padding * ((job.pad_real * boost) ** 2 + (job.pad_imag * boost) ** 2)
+        if boost != 1.0 or _SAFE_LOW < total < _SAFE_HIGH:
+            return total, boost
+        boost = _BOOST if total <= _SAFE_LOW else 1 / _BOOST
+
+
+@routine
+def _combine(partials: Any, segments: int) -> Any:
+    boost = _BOOST
+    for segment in range(segments):
+        boost = min(boost, partials[2 * segment + 1])
+    total = 0.0
+    for segment in range(segments):
+        ratio = boost / partials[2 * segment + 1]
+        total += partials[2 * segment] * ratio * ratio
+    return total, boost
+
+
+@routine
+def _fill(out: Any, start: int, stop: int, real: Any, imag: Any, streaming: Any, wide: Any) -> None:
+    width = width_of(wide)
+    pairs = wide
+    for lane in range(width):
+        pairs = simd.with_lane(pairs, lane, imag if lane & 1 else real)
+    index = 2 * start
+    while index < 2 * stop:
+        if index & (width - 1) or index + width > 2 * stop:
+            out[index], out[index + 1] = real, imag
+            index += 2
+        else:
+            for _ in range((2 * stop - index) // width):
+                if streaming:
+                    stream(out, index, pairs)
+                else:
+                    store(out, index, pairs)
+                index += width
+
+
+@routine
+def _write(
+    job: Any, row: Any, out: Any, span: Any, boost: float, scale: float, parts: int, wide: Any
+) -> None:
+    start, stop = span
+    width, stride, streaming = width_of(wide), job.column_stride, job.streaming
+    index, end = start * parts, min(stop, job.features) * parts
+    if stride == 1 and boost == 1.0:
+        while index + width <= end:
+            values = simd.convert(load(row, index, wide) * scale, out[0])
+            if parts == 2:
+                store(out, index, values)
+            elif streaming:
+                stream(out, 2 * index, simd.as_complex(values))
+            else:
+                store(out, 2 * index, simd.as_complex(values))
+            index += width
+    for rest in range(index, end):
+        value = np.float64(row[rest * stride]) * boost * scale
+        if parts == 2:
+            out[rest] = value
+        else:
+            out[2 * rest], out[2 * rest + 1] = value, 0
+    real, imag = job.pad_real * boost * scale, job.pad_imag * boost * scale
+    _fill(out, max(start, job.features), min(stop, job.padded), real, imag, streaming, wide)
+    _fill(out, max(start, job.padded), stop, 0.0, 0.0, streaming, wide)
+
+
+@routine
+def _encode(address: int, element: Any, parts: int, real: Any, wide: Any) -> None:
+    job = simd.record(address, ENCODE_JOB)
+    partials = pointer(job.partials, 0.0)
+    pieces, length = job.count * job.segments, job.size // job.segments
+    while True:
+        first = take_ticket(address) * job.rows_per_ticket
+        if first >= pieces:
+            return
+        for piece in range(first, min(pieces, first + job.rows_per_ticket)):
+            index, start = piece, 0
+            if job.segments > 1:
+                index, start = piece // job.segments, piece % job.segments * length
+            row = shifted(pointer(job.rows, element), index * job.row_stride * parts)
+            out = shifted(pointer(job.out, real), index * job.size * 2)
+            if job.phase == WRITE:
+                total, boost = _combine(shifted(partials, 2 * index * job.segments), job.segments)
+            else:
+                total, boost = _measure(job, row, start, start + length, parts, wide)
+            if job.phase == SUM:
+                partials[2 * piece], partials[2 * piece + 1] = total, boost
+            elif 0 < total < math.inf or job.rule == KEEP:
+                if not 0 < total < math.inf:
+                    lower_to(address + _FIRST_BAD_OFFSET, index)
+                scale = 1 / math.sqrt(total)
+                if job.rule == KEEP:
+                    boost = scale = 1.0
+                _write(job, row, out, (start, start + length), boost, scale, parts, wide)
+            else:
+                is_ground = total == 0 and job.rule == NORMALISE_OR_GROUND
+                filler = 0.0 if is_ground else math.nan
+                _fill(out, start, start + length, filler, filler, 0, wide)
+                if not is_ground:
+                    lower_to(address + _FIRST_BAD_OFFSET, index)
+                elif start == 0:
+                    out[0] = 1
+
+
+@cache
+def encode_kernel(element_name: str, parts: int, real_name: str, width: int) -> Any:
+    """The kernel that reads `parts` (1 or 2) elements a feature and writes `real_name` pairs."""
+    element, real = np.dtype(element_name).type(0), np.dtype(real_name).type(0)
+
+    def encode(address: int) -> None:
+        _encode(address, element, parts, real, simd.zeros(0.0, width))
+
+    return compile_kernel(encode, f"{element_name}x{parts}_{real_name}_{width}")

@@ -1,0 +1,64 @@
+"""Compiling kernels with Numba, and keeping them on disk.
+
+A kernel is a C function of one argument, the address of its job (see threads.py).
+"""
+
+import hashlib
+import sys
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from numba import types
+from numba.core.ccallback import CFunc
+from numba.core.compiler_lock import global_compiler_lock
+from numba.extending import register_jitable
+
+_OPTIONS = {"error_model": "numpy", "_nrt": False}
+
+
+def routine(function: Callable[..., Any]) -> Any:
+    """Marks a function that kernels call. It is compiled for each set of argument types."""
+    return register_jitable(no_cfunc_wrapper=True, **_OPTIONS)(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """A routine for inner loops, where a call would spill the vector registers."""
+    return register_jitable(no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)(function)
+
+
+@cache
+def _source_digest() -> str:
+    # Numba checks only the kernel's own file for changes, not the routines that it calls.
+    sources = sorted(Path(__file__).parent.glob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:10]
+
+
+def compile_kernel(function: Callable[[int], None], variant: str, notice: str = "") -> CFunc:
+    """Compile `function`, or load it from the disk cache. `notice` is shown before compiling."""
+    # A name of its own gives each variant its own cache index. Processes that add different
+    # entries to one index at the same time can leave it pointing at the wrong code.
+    function.__qualname__ = f"{function.__name__}_{variant}_{_source_digest()}"
+    signature = types.void(types.int64)
+    kernel = CFunc(function, (signature.args, signature.return_type), {}, dict(_OPTIONS))
+    with global_compiler_lock:
+        try:
+            kernel.enable_caching()
+        except RuntimeError:
+            # No folder is writable: compile in every process.
+            notice = notice and f"{notice} Set NUMBA_CACHE_DIR to a writable folder to keep them."
+        if notice:
+            _announce_compiling(kernel, notice)
+        kernel.compile()
+    return kernel
+
+
+def _announce_compiling(kernel: CFunc, notice: str) -> None:
+    compile_uncached = kernel._compile_uncached
+
+    def announce_and_compile() -> Any:
+        print(notice, file=sys.stderr, flush=True)
+        return compile_uncached()
+
+    kernel._compile_uncached = announce_and_compile

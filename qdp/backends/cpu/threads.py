@@ -1,0 +1,92 @@
+"""Running a kernel on several threads.
+
+A job is a C struct whose first field is a ticket counter, starting at 0. Every thread runs the
+same kernel on the same job, and takes numbered pieces of work with `take_ticket` until none is
+left. A piece's result never depends on which thread took it.
+
+Numba's own threading layers reset torch's thread count, break forked workers or abort on
+concurrent calls, so none is used. Where torch runs on GNU OpenMP its threads are borrowed: they
+spin for a while after each torch operation, and threads of our own would have to fight them for
+the cores. Elsewhere, and after a fork, which that runtime does not survive, a pool does the work.
+"""
+
+import ctypes
+import multiprocessing
+import os
+from concurrent.futures import ThreadPoolExecutor, wait
+from typing import Any
+
+import torch
+from numba import types
+from numba.extending import intrinsic
+
+from qdp.backends import IMPORTING_PROCESS
+
+
+@intrinsic
+def take_ticket(_: Any, counter: Any) -> Any:
+    """Add 1 to the int64 at the address `counter`, atomically, and return its old value."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        place = builder.inttoptr(args[0], args[0].type.as_pointer())
+        return builder.atomic_rmw("add", place, args[0].type(1), "seq_cst")
+
+    return types.int64(types.int64), emit
+
+
+@intrinsic
+def lower_to(_: Any, address: Any, value: Any) -> Any:
+    """Set the int64 at `address` to `value` if that is smaller, atomically."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
+        place = builder.inttoptr(args[0], args[0].type.as_pointer())
+        builder.atomic_rmw("min", place, args[1], "seq_cst")
+
+    return types.void(types.int64, types.int64), emit
+
+
+def _torch_openmp() -> Any:
+    """GOMP_parallel(function, argument, threads, flags) of torch's runtime, if it is usable."""
+    is_forked = multiprocessing.parent_process() is not None and (
+        multiprocessing.get_start_method(allow_none=True) != "spawn"
+    )
+    try:
+        parallel = ctypes.CDLL("libgomp.so.1", mode=os.RTLD_NOLOAD).GOMP_parallel
+    except (OSError, AttributeError):
+        return None
+    parallel.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
+    parallel.restype = None
+    return None if is_forked or os.getpid() != IMPORTING_PROCESS else parallel
+
+
+_openmp = _torch_openmp()
+_pool = ThreadPoolExecutor(os.cpu_count(), "qdp")
+
+
+def _after_fork() -> None:
+    global _openmp, _pool
+    _openmp = None
+    _pool = ThreadPoolExecutor(os.cpu_count(), "qdp")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=_after_fork)
+
+
+def threads_for(work: float) -> int:
+    """How many threads a job deserves, where `work` = 1 is the least that repays a thread."""
+    return max(1, min(torch.get_num_threads(), int(work)))
+
+
+def run(kernel: Any, job: ctypes.Structure, threads: int) -> None:
+    address = ctypes.addressof(job)
+    if threads == 1:
+        kernel.ctypes(address)
+    elif _openmp is not None:
+        _openmp(kernel.address, address, threads, 0)
+    else:
+        helpers = [_pool.submit(kernel.ctypes, address) for _ in range(threads - 1)]
+        try:
+            kernel.ctypes(address)
+        finally:
+            wait([helper for helper in helpers if not helper.cancel()])
