@@ -1,0 +1,148 @@
+"""The command line: `qdp encode` and `qdp doctor`."""
+
+import argparse
+import errno
+import re
+import signal
+import sys
+import threading
+import time
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import NoReturn
+
+from tqdm import tqdm
+
+from qdp import __version__
+from qdp.backends.memory import format_bytes
+
+# The library's messages name its keywords; here the remedy is a flag.
+_FLAGS = {
+    r'\bnulls="zero"': "--nulls zero",
+    r'\bon_zero="ground"': "--on-zero ground",
+    r"\b(features|label)=(?=[ ,.]|$)": r"--\1",
+    r"\bnum_qubits\b": "--qubits",
+    r"\bpad_with\b": "--pad-with",
+}
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        self.exit(2, f"qdp: error: {message}\nSee `{self.prog} --help`.\n")
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = _Parser(prog="qdp", description="Encode data files as quantum states.")
+    parser.add_argument("--version", action="version", version=f"qdp {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    about = "stream files to one .npy of complex states"
+    add = commands.add_parser("encode", help=about, description=about).add_argument
+    add("inputs", nargs="+", metavar="INPUT", help="a file, folder, glob or fsspec URL")
+    add("-o", "--output", required=True, metavar="OUT.npy", help="where the states go")
+    add("--qubits", type=int, metavar="N", help="default: the fewest that fit")
+    add("--method", default="amplitude", metavar="M", help="a method of qdp.encode (%(default)s)")
+    add(
+        "--features",
+        nargs="+",
+        action="extend",
+        metavar="COL",
+        help="names, positions or spans such as 0:10 (default: all but the label)",
+    )
+    add("--label", metavar="COL", help="the column to write to OUT.labels.npy, or a file of labels")
+    add("--precision", choices=["float32", "float64"], help="default: float64 for float64 data")
+    add("--device", default="cpu", metavar="D", help="cpu (default), cuda or cuda:N")
+    add("--nulls", choices=["raise", "zero"], default="raise", help="what a missing feature does")
+    add("--on-zero", choices=["raise", "ground"], help="what a row of zeros does")
+    add("--pad-with", type=float, metavar="X", help="the value that pads a row (0)")
+    add("--force", action="store_true", help="replace the output if it exists")
+    about = "show versions, hardware, and which backends work"
+    commands.add_parser("doctor", help=about, description=about)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    arguments = _parser().parse_args(argv)
+    if arguments.command == "doctor":
+        from qdp.doctor import diagnose
+
+        report, is_healthy = diagnose()
+        print(report)
+        return 0 if is_healthy else 1
+    try:
+        with _unwinding_on_termination(), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _tell("warning", str(message))
+            print(_encode(arguments))
+        return 0
+    except KeyboardInterrupt:
+        _tell("error", "interrupted.")
+        return 128 + signal.SIGINT
+    except OSError as error:
+        _tell("error", _describe(error, arguments.output))
+    except (ValueError, TypeError, MemoryError, RuntimeError, ImportError) as error:
+        _tell("error", str(error) or type(error).__name__)
+    return 1
+
+
+def _encode(arguments: argparse.Namespace) -> str:
+    from qdp.data.encoder import Encoder
+    from qdp.data.errors import listing
+    from qdp.data.export import beside, export
+    from qdp.data.table import Table
+    from qdp.encoding.arguments import checked_device
+
+    started = time.perf_counter()
+    output = Path(arguments.output).expanduser()
+    if output.suffix.lower() != ".npy" or "://" in arguments.output:
+        raise ValueError(f"the output must be a local path ending in .npy, not {arguments.output}.")
+    device = checked_device(arguments.device)
+    table = Table(arguments.inputs, arguments.features, arguments.label, arguments.nulls)
+    options = {
+        name: value
+        for name in ("method", "precision", "on_zero", "pad_with")
+        if (value := getattr(arguments, name)) is not None
+    }
+    encoder = Encoder(table, arguments.qubits, options)
+    # With disable=None the bar shows only on a terminal.
+    with tqdm(total=table.num_rows, unit="row", unit_scale=True, leave=False, disable=None) as bar:
+        rows, paths = export(table, encoder, device, output, arguments.force, bar.update)
+    for stale in (beside(output, "labels"), beside(output, "classes")):
+        if stale not in paths and stale.exists():
+            _tell("warning", f"{stale} is from an earlier run, and may not match {output}.")
+    summary = (
+        f"Encoded {rows:,} row(s) as {encoder.size.bit_length() - 1}-qubit "
+        f"{str(encoder.dtype).removeprefix('torch.')} states in "
+        f"{time.perf_counter() - started:.1f} s: {output} ({format_bytes(output.stat().st_size)})"
+    )
+    summary = ", ".join([summary, *map(str, paths[1:])])
+    return summary if table.classes is None else f"{summary} ({listing(table.classes, 4)})"
+
+
+@contextmanager
+def _unwinding_on_termination() -> Iterator[None]:
+    """Make a plain `kill` an exception, so that the temporary files are removed."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous)
+
+
+def _describe(error: OSError, output: str) -> str:
+    if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+        return f"{error.strerror}. Nothing was written to {output}."
+    if error.filename and error.strerror:
+        is_output = str(error.filename).endswith(".partial")
+        return f"{output if is_output else error.filename}: {error.strerror}."
+    return str(error)
+
+
+def _tell(kind: str, message: str) -> None:
+    for keyword, flag in _FLAGS.items():
+        message = re.sub(keyword, flag, message)
+    tqdm.write(f"qdp: {kind}: {' '.join(message.splitlines())}", file=sys.stderr)

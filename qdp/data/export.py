@@ -1,0 +1,128 @@
+"""Encoding a whole table to .npy files, which take their names only when they are complete."""
+
+import errno
+import os
+import secrets
+import shutil
+import threading
+from collections.abc import Callable, Generator
+from contextlib import ExitStack, closing, suppress
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.lib import format as npy_format
+
+from qdp.backends.memory import format_bytes
+from qdp.data.encoder import Encoder
+from qdp.data.prefetch import Prefetch
+from qdp.data.table import Table
+from qdp.data.transfer import Parcel, Sender
+
+
+def beside(output: Path, kind: str) -> Path:
+    """OUT.labels.npy for OUT.npy."""
+    return output.with_suffix(f".{kind}.npy")
+
+
+def export(
+    table: Table,
+    encoder: Encoder,
+    device: torch.device,
+    output: Path,
+    force: bool,
+    progress: Callable[[int], object],
+) -> tuple[int, list[Path]]:
+    """Write the states, labels and class names. Returns the number of rows and the paths."""
+    paths = [output]
+    if table.readers[0].label_dtype is not None:
+        paths.append(beside(output, "labels"))
+    if table.classes is not None:
+        paths.append(beside(output, "classes"))
+    _check_targets(table, paths, force)
+    needed = (table.num_rows or 0) * encoder.size * encoder.dtype.itemsize
+    if needed > (free := shutil.disk_usage(output.parent).free):
+        raise OSError(
+            errno.ENOSPC,
+            f"{output} would need {format_bytes(needed)}, but its disk has {format_bytes(free)} "
+            "free. Free some space, or use fewer qubits",
+        )
+
+    def read(_: threading.Event) -> Generator[Parcel, None, None]:
+        sender = Sender(device, copy=False)
+        with closing(table.blocks()) as blocks:
+            yield from map(sender.send, blocks)
+
+    with ExitStack() as stack:
+        writers = [stack.enter_context(closing(_NpyWriter(path))) for path in paths]
+        for parcel in stack.enter_context(closing(Prefetch(read, 2))):
+            parcel.receive()
+            for states, labels in encoder.pieces(parcel, 1):
+                writers[0].append(states.cpu().numpy())
+                if labels is not None:
+                    writers[1].append(labels.cpu().numpy())
+                progress(len(states))
+        if table.classes is not None:
+            writers[2].append(np.array(table.classes))
+        for writer in writers:
+            writer.finish()
+        _check_targets(table, paths, force)
+        # The states go last, so that a new OUT.npy always has its labels.
+        for writer in reversed(writers):
+            writer.publish()
+    return writers[0].rows, paths
+
+
+def _check_targets(table: Table, paths: list[Path], force: bool) -> None:
+    for path in paths:
+        if not path.parent.is_dir():
+            raise FileNotFoundError(f"there is no folder {path.parent}. Make it first.")
+        if not path.exists():
+            continue
+        if not path.is_file():
+            raise FileExistsError(f"{path} is a folder or a device. Choose another output.")
+        if any(file.is_local and path.samefile(file.path) for file in table.files):
+            raise FileExistsError(f"{path} is also an input. Choose another output.")
+        if not force:
+            raise FileExistsError(f"{path} exists. Pass --force to replace it.")
+
+
+class _NpyWriter:
+    """An .npy file that grows along its first axis, under a hidden name until `publish`."""
+
+    def __init__(self, path: Path) -> None:
+        self.rows = 0
+        self._path = path.resolve()  # Through a link, to the disk that it points at.
+        self._partial = self._path.with_name(f".{path.name}.{secrets.token_hex(4)}.partial")
+        self._stream = self._partial.open("xb")
+        self._sample: np.ndarray | None = None
+
+    def append(self, array: np.ndarray) -> None:
+        if self._sample is None:
+            self._sample = array[:0].copy()
+            self._write_header()
+        self._stream.write(np.ascontiguousarray(array).data)
+        self.rows += len(array)
+
+    def finish(self) -> None:
+        # NumPy pads a header so that its first axis can grow without moving the data.
+        self._stream.seek(0)
+        self._write_header()
+        self._stream.flush()
+        os.fsync(self._stream.fileno())
+        self._stream.close()
+
+    def publish(self) -> None:
+        self._partial.replace(self._path)
+
+    def close(self) -> None:
+        # Flushing fails again on a full disk, and what it would write is being discarded.
+        with suppress(OSError):
+            self._stream.close()
+        self._partial.unlink(missing_ok=True)
+
+    def _write_header(self) -> None:
+        assert self._sample is not None, "a table has at least one row"
+        header = npy_format.header_data_from_array_1_0(self._sample)
+        shape = (self.rows, *self._sample.shape[1:])
+        npy_format.write_array_header_1_0(self._stream, {**header, "shape": shape})

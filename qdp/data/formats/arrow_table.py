@@ -1,0 +1,146 @@
+"""What Parquet and Arrow IPC share: record batches to rows and labels."""
+
+import math
+from abc import abstractmethod
+from collections import Counter
+from collections.abc import Generator
+from contextlib import closing
+
+import numpy as np
+import pyarrow as pa
+
+from qdp.data.block import rows_per_block
+from qdp.data.columns import Columns, Selection
+from qdp.data.errors import LABEL_REMEDY, NULL_REMEDY, TEXT_REMEDY, DataError
+from qdp.data.files import File
+from qdp.data.formats import arrow_values as values
+from qdp.data.formats.reader import TEXT, Chunk, Labels, Reader
+
+Batches = Generator[pa.RecordBatch, None, None]
+
+
+class ArrowReader(Reader):
+    def __init__(self, file: File, selection: Selection, schema: pa.Schema, num_rows: int) -> None:
+        self.file, self.num_rows, self._fill_nulls = file, num_rows, selection.fill_nulls
+        if not num_rows:
+            return
+        self._features, self._label = _choose(file, schema, selection)
+        self.names = self._features
+        labels = [] if self._label is None else [self._label]
+        self._columns = [*dict.fromkeys(self._features + labels)]
+        kinds = {name: values.unwrap(schema.field(name).type) for name in self._columns}
+        dtypes = {leaf: values.numpy_dtype(leaf) for leaf, _ in set(kinds.values())}
+        for name, (leaf, depth) in kinds.items():
+            if name == self._label and values.is_text(leaf) and not depth:
+                self.label_dtype = TEXT
+            elif dtypes[leaf] is None:
+                kind = "text" if values.is_text(leaf) else f"values of type {leaf}"
+                remedy = "Choose another label." if name == self._label else TEXT_REMEDY
+                raise DataError(f"{file.name}: column {name!r} holds {kind}, not numbers. {remedy}")
+            elif name == self._label:
+                self.label_dtype = dtypes[leaf]
+        self._shapes = {name: self._find_shape(name, depth) for name, (_, depth) in kinds.items()}
+        self.width = sum(math.prod(self._shapes[name]) for name in self._features)
+        if self._label is not None:
+            self.label_width = math.prod(self._shapes[self._label])
+        leaves = {kinds[name][0] for name in self._features}
+        self.dtype = np.result_type(*(d for leaf in leaves if (d := dtypes[leaf]) is not None))
+        first = schema.field(self._features[0]).type
+        self._is_matrix = (
+            len(self._features) > 1
+            and (pa.types.is_integer(first) or pa.types.is_floating(first))
+            and all(schema.field(name).type == first for name in self._features)
+        )
+
+    @abstractmethod
+    def batches(self, columns: list[str], step: int) -> Batches:
+        """The named columns, and maybe others, at most `step` rows at a time."""
+
+    @abstractmethod
+    def first_values(self, column: str) -> Generator[pa.Array, None, None]:
+        """A column from its start, a few rows at a time, with nothing read ahead."""
+
+    def chunks(self) -> Generator[Chunk, None, None]:
+        # Parquet decodes even a byte as an int32.
+        step = rows_per_block((self.width + self.label_width) * max(4, self.dtype.itemsize))
+        start = 0
+        with closing(self.batches(self._columns, step)) as batches:
+            for batch in batches:
+                yield self._rows(batch, start), self._labels(batch, start)
+                start += len(batch)
+
+    def text_labels(self) -> Generator[pa.Array, None, None]:
+        start = 0
+        with closing(self.batches(self._columns[-1:], rows_per_block(64))) as batches:
+            for batch in batches:
+                yield self._labels(batch, start)
+                start += len(batch)
+
+    def _find_shape(self, name: str, depth: int) -> values.Shape:
+        if not depth:
+            return ()
+        with closing(self.first_values(name)) as arrays:
+            for array in arrays:
+                shape = values.first_shape(array, depth)
+                if shape and all(shape):
+                    return shape
+        raise DataError(
+            f"{self.file.name}: column {name!r} holds only null or empty lists. Choose another."
+        )
+
+    def _rows(self, batch: pa.RecordBatch, start: int) -> np.ndarray:
+        if self._is_matrix:
+            features = batch.select(self._features)
+            if not any(column.null_count for column in features.columns):
+                return features.to_tensor(row_major=True).to_numpy()
+        parts, faults = [], []
+        for name in self._features:
+            try:
+                parts.append(values.as_rows(batch[name], self._shapes[name], self._fill_nulls))
+            except values.BadValue as fault:
+                faults.append((fault, name))
+        if faults:
+            raise self._error(*min(faults, key=lambda pair: pair[0].index), start)
+        return parts[0] if len(parts) == 1 else np.hstack(parts)
+
+    def _labels(self, batch: pa.RecordBatch, start: int) -> Labels:
+        if self._label is None:
+            return None
+        try:
+            if self.label_dtype is not TEXT:
+                return values.as_rows(batch[self._label], self._shapes[self._label], False)
+            labels = values.plain(batch[self._label]).cast(pa.large_string())
+            if labels.null_count:
+                raise values.BadValue(labels.is_null().index(True).as_py())
+            return labels
+        except values.BadValue as fault:
+            raise self._error(fault, self._label, start) from None
+
+    def _error(self, fault: values.BadValue, name: str, start: int) -> DataError:
+        place = f"{self.file.name}: row {start + fault.index}"
+        if fault.length is None:
+            remedy = LABEL_REMEDY if name == self._label else NULL_REMEDY
+            return DataError(f"{place} has a null in column {name!r}. {remedy}")
+        return DataError(
+            f"{place} has {fault.length} values in column {name!r}, but the first list there has "
+            f"{fault.expected}. Give every row the same length."
+        )
+
+
+def _choose(file: File, schema: pa.Schema, selection: Selection) -> tuple[list[str], str | None]:
+    names = schema.names
+    columns = Columns(file.name, len(names), names)
+    features, label = columns.choose(selection)
+    if selection.features is None:
+        # pandas stores a DataFrame's index as a column, and says so.
+        index = (schema.pandas_metadata or {}).get("index_columns", [])
+        features = [i for i in features if names[i] not in index] or features
+        lists = [i for i in features if values.unwrap(schema.field(i).type)[1]]
+        columns.require_one_vector(features, lists)
+    counts = Counter(names)
+    for position in [*features, label]:
+        if position is not None and counts[names[position]] > 1:
+            raise DataError(
+                f"{file.name} has several columns named {names[position]!r}. Rename them."
+            )
+    return [names[i] for i in features], None if label is None else names[label]

@@ -1,0 +1,188 @@
+"""`qdp.data.StateLoader`: read, shuffle, share and batch on a thread; encode on the caller's."""
+
+import operator
+import threading
+import warnings
+from collections.abc import Generator, Iterable, Iterator
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, closing
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+import torch.distributed as dist
+
+from qdp.data.batching import count_batches, share, whole_batches
+from qdp.data.block import Block
+from qdp.data.columns import Features, Label
+from qdp.data.encoder import Encoder
+from qdp.data.files import Source
+from qdp.data.prefetch import Prefetch
+from qdp.data.shuffle import shuffled
+from qdp.data.table import Table
+from qdp.data.transfer import Parcel, Sender
+from qdp.encoding.arguments import checked_device, state_dtype
+
+_BLOCKS_AHEAD = 4
+
+
+class StateLoader:
+    """Streams files as batches of `states`, or of `(states, labels)`, in bounded memory.
+
+    Args:
+        source: A path, glob, folder or fsspec URL, or a list of them. Parquet, Arrow IPC, CSV,
+            TSV, `.npy`, `.npz`, `.pt` and IDX are read.
+        num_qubits: As in `qdp.encode`.
+        batch_size: Rows in a batch, on each rank.
+        features: Columns by name, position or slice. `None` takes all but the label.
+        label: A column by name or position; for `.npy` and IDX, also the path of a file of labels.
+        shuffle: Whether to mix the rows of all files. The order follows from `seed` and the epoch.
+        seed: The same on every rank.
+        drop_last: Whether to leave out a last batch that is not full.
+        nulls: `"raise"`, or `"zero"` to read a missing feature as 0.
+        encode: `False` yields the raw rows, for a `QuantumLayer` that encodes them itself.
+        device: Where batches and labels go. A GPU gets the raw rows and encodes them.
+        rank, world_size: This process's share. By default, those of `torch.distributed`.
+        **options: Passed to `qdp.encode`: `method`, `precision`, `on_zero` and so on.
+
+    Attributes:
+        classes: For text labels, the sorted names that the labels index. Otherwise `None`.
+
+    Raises:
+        ValueError: For a bad file, row or cell, which it names. Rows count from 0.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        num_qubits: int | None = None,
+        *,
+        batch_size: int = 64,
+        features: Features = None,
+        label: Label = None,
+        shuffle: bool = False,
+        seed: int = 0,
+        drop_last: bool = False,
+        nulls: str = "raise",
+        encode: bool = True,
+        device: torch.device | str | int | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        **options: Any,
+    ) -> None:
+        self._batch_size = _at_least(1, "batch_size", batch_size)
+        self._seed, self._epoch = _at_least(0, "seed", seed), 0
+        self._shuffle, self._drop_last = shuffle, drop_last
+        self._share = _checked_share(rank, world_size)
+        self._device = checked_device("cpu" if device is None else device)
+        self._table = Table(source, features, label, nulls)
+        self._encoder = Encoder(self._table, num_qubits, options) if encode else None
+        self._raw_dtype = None if encode else _raw_dtype(self._table, options)
+        self.classes = self._table.classes
+
+    def set_epoch(self, epoch: int) -> None:
+        """Choose the order of the next pass. Call it before each epoch, on every rank."""
+        self._epoch = _at_least(0, "epoch", epoch)
+
+    def __len__(self) -> int:
+        """The number of batches on each rank. A TypeError for CSV, which states no row count."""
+        if self._table.num_rows is None:
+            raise TypeError(
+                "CSV files state no row count, so this loader has no len(). Count the batches as "
+                "they come, or convert the data to Parquet."
+            )
+        _, world_size = self._rank_and_world_size()
+        return count_batches(self._table.num_rows, self._batch_size, world_size, self._drop_last)
+
+    def __iter__(self) -> Iterator[Any]:
+        rank, world_size = self._rank_and_world_size()
+        batches = None if world_size == 1 else self._agree_on_batches(world_size)
+        return self._batches(partial(self._parcels, self._epoch, rank, world_size, batches))
+
+    def _batches(self, produce: Any) -> Generator[Any, None, None]:
+        size = self._batch_size
+        with closing(Prefetch[Parcel](produce, _BLOCKS_AHEAD)) as parcels:
+            for parcel in parcels:
+                parcel.receive()
+                for values, labels in self._pieces(parcel):
+                    # One slice at a time: a block of narrow rows can hold a million batches.
+                    for start in range(0, len(values), size):
+                        batch = values[start : start + size]
+                        yield batch if labels is None else (batch, labels[start : start + size])
+
+    def _pieces(self, parcel: Parcel) -> Iterable[tuple[torch.Tensor, torch.Tensor | None]]:
+        if self._encoder:
+            return self._encoder.pieces(parcel, self._batch_size)
+        return [(parcel.rows.to(self._raw_dtype or parcel.rows.dtype), parcel.labels)]
+
+    def _parcels(
+        self, epoch: int, rank: int, world_size: int, batches: int | None, closed: threading.Event
+    ) -> Generator[Parcel, None, None]:
+        sender = Sender(self._device, copy=self._encoder is None)
+        with ExitStack() as stack:
+            blocks = _until(closed, stack.enter_context(closing(self._table.blocks())))
+            if self._shuffle:
+                rng = np.random.default_rng([self._seed, epoch])
+                blocks = stack.enter_context(closing(shuffled(self._table, blocks, rng)))
+            own = share(blocks, rank, world_size)
+            for block in whole_batches(own, self._batch_size, self._drop_last, batches):
+                yield sender.send(block)
+
+    def _rank_and_world_size(self) -> tuple[int, int]:
+        # Asked at each pass, so the loader may be made before the process group.
+        if self._share is None and dist.is_available() and dist.is_initialized():
+            return dist.get_rank(), dist.get_world_size()
+        return self._share or (0, 1)
+
+    def _agree_on_batches(self, world_size: int) -> int:
+        """Every rank finds the same number from the same files, so none needs to be told."""
+        rows = self._table.counted_rows
+        if rows < world_size:
+            raise ValueError(
+                f"{rows} row(s) cannot be shared among {world_size} ranks. Use fewer processes."
+            )
+        batches = count_batches(rows, self._batch_size, world_size, self._drop_last)
+        left = rows - batches * self._batch_size * world_size
+        if left > 0 and not self._drop_last:
+            warnings.warn(
+                f"{left} row(s) are left out of this pass, so that {world_size} ranks get the same "
+                "number of batches. A batch_size of 2 or more keeps them.",
+                stacklevel=3,
+            )
+        return batches
+
+
+def _until(closed: threading.Event, blocks: Iterator[Block]) -> Iterator[Block]:
+    """Lets the caller leave while a shuffle is still copying its input."""
+    for block in blocks:
+        if closed.is_set():
+            raise CancelledError
+        yield block
+
+
+def _at_least(least: int, name: str, value: Any) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be a whole number, not {value!r}.")
+    if value < least:
+        raise ValueError(f"{name} must be at least {least}, not {value}.")
+    return operator.index(value)
+
+
+def _checked_share(rank: int | None, world_size: int | None) -> tuple[int, int] | None:
+    if rank is None and world_size is None:
+        return None
+    if rank is None or world_size is None:
+        raise ValueError("rank and world_size go together. Pass both, or neither.")
+    if _at_least(0, "rank", rank) >= _at_least(1, "world_size", world_size):
+        raise ValueError(f"rank must be below world_size, which is {world_size}, not {rank}.")
+    return int(rank), int(world_size)
+
+
+def _raw_dtype(table: Table, options: dict[str, Any]) -> torch.dtype | None:
+    if unused := sorted(options.keys() - {"precision"}):
+        raise TypeError(f"{unused[0]} has no meaning with encode=False. Leave it out.")
+    if options.get("precision") is None:
+        return None
+    dtype = state_dtype(options["precision"], torch.float32)
+    return dtype if table.dtype.kind == "c" else dtype.to_real()
