@@ -3,6 +3,7 @@
 import importlib.util
 import os
 import zlib
+from functools import partial
 
 import pytest
 import torch
@@ -31,12 +32,24 @@ if importlib.util.find_spec("hypothesis"):
     settings.load_profile(os.environ.get("HYPOTHESIS_PROFILE", "quick"))
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Let `-k cuda-host` find every test that uses the shim."""
+    for item in items:
+        if "_host_worker" in getattr(item, "fixturenames", ()):
+            item.extra_keyword_matches.add("cuda-host")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
         try:
             backend_for(torch.device("cuda"))
         except RuntimeError as error:
             pytest.skip(str(error))
+
+
+def _call(package, name, /, *args, **kwargs):
+    return getattr(package, name)(*args, **kwargs)
 
 
 @pytest.fixture(scope="session")
@@ -63,7 +76,8 @@ def cuda_host(_host_worker, monkeypatch, request):
     monkeypatch.setattr(cuda, "available_bytes", gpu.available_bytes)
     for name in vars(Backend):
         if not name.startswith("_"):
-            monkeypatch.setattr(cpu, name, getattr(cuda, name))
+            # Looked up when called, so that a missing function fails only the tests that use it.
+            monkeypatch.setattr(cpu, name, partial(_call, cuda, name))
     return gpu
 
 

@@ -72,7 +72,7 @@ def _toolchain() -> str:
     if not shutil.which("g++"):
         raise RuntimeError(
             "running CUDA kernels on the host needs g++. Install it, or leave those tests out "
-            'with -k "not cuda-host and not cuda_host".'
+            'with -k "not cuda-host".'
         )
     version = subprocess.check_output(["g++", "--version"], text=True)
     return version + "".join(header.read_text() for header in sorted(_HERE.glob("*.h")))

@@ -13,6 +13,7 @@ from qdp.backends.cuda.runtime import Limits
 
 _MOST_BLOCKS = (2**31 - 1, 65535, 65535)
 _MOST_THREADS = (1024, 1024, 64)
+_AS_CUPY_PASSES = {bool: np.bool_, int: np.int64, float: np.float64}
 
 
 class Launch(NamedTuple):
@@ -70,11 +71,8 @@ def _shape(what, shape, most):
 
 
 def _value(argument, parameter: Parameter, place: str) -> int:
-    # CuPy passes a Python bool as it does any int.
-    if isinstance(argument, int):
-        argument = np.int64(argument)
-    elif isinstance(argument, float):
-        argument = np.float64(argument)
+    if type(argument) in _AS_CUPY_PASSES:
+        argument = _AS_CUPY_PASSES[type(argument)](argument)
     if not isinstance(argument, np.generic):
         raise KernelFault(f"{place} must be a scalar, not {type(argument).__name__}")
     _check_type(argument.dtype.kind.replace("u", "i"), argument.itemsize, parameter, place)

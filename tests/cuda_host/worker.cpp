@@ -104,7 +104,7 @@ void* allocate(size_t bytes, size_t alignment) {
     if (posix_memalign(&memory, std::max(alignment, sizeof(void*)), bytes)) {
         host::fail("cannot allocate %zu bytes", bytes);
     }
-    if (bytes == 0) ASAN_POISON_MEMORY_REGION(memory, 8);  // ASan makes it one byte long.
+    if (bytes == 0) __asan_poison_memory_region(memory, 8);  // ASan makes it one byte long.
     return memory;
 }
 
@@ -265,7 +265,7 @@ void serve_launch() {
         const uint64_t misalignment = receive_word(), bytes = receive_word();
         const bool is_writable = receive_word();
         allocations.push_back(static_cast<char*>(allocate(misalignment + bytes, 256)));
-        ASAN_POISON_MEMORY_REGION(allocations.back(), misalignment);
+        __asan_poison_memory_region(allocations.back(), misalignment);
         buffers.push_back(allocations.back() + misalignment);
         for (uint64_t runs = receive_word(); runs; --runs) {
             char* start = buffers.back() + receive_word();
@@ -304,7 +304,7 @@ void fail(const char* format, ...) {
 }
 
 void block_barrier(const char* file, int line) {
-    if (barrier_file && (line != barrier_line || (file != barrier_file && strcmp(file, barrier_file)))) {
+    if (barrier_file && (line != barrier_line || strcmp(file, barrier_file))) {
         fail("divergent __syncthreads: threads wait at %s:%d and at %s:%d", barrier_file,
              barrier_line, file, line);
     }

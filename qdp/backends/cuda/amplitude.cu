@@ -20,18 +20,33 @@ __device__ inline Seat find_seat(int lanes) {
     return {thread >> (__ffs(lanes) - 1), static_cast<int>(thread & (lanes - 1))};
 }
 
-__device__ inline void store_pair(double* to, double2 a, double2 b) {
-    reinterpret_cast<double2*>(to)[0] = a;
-    reinterpret_cast<double2*>(to)[1] = b;
+// Neighbouring lanes store neighbouring 16 bytes: one complex128 each, or two complex64.
+template <class Element>
+__device__ inline void store_state(double* state, int size, Row<Element> row, Norm norm, int lane,
+                                   int lanes) {
+#pragma unroll 4
+    for (int index = lane; index < size; index += lanes) {
+        reinterpret_cast<double2*>(state)[index] = row.amplitude(index, norm);
+    }
 }
 
-__device__ inline void store_pair(float* to, double2 a, double2 b) {
-    // A view into a larger tensor may start at an odd amplitude.
-    if (reinterpret_cast<unsigned long long>(to) % sizeof(float4) == 0) {
-        *reinterpret_cast<float4*>(to) = make_float4(a.x, a.y, b.x, b.y);
+template <class Element>
+__device__ inline void store_state(float* state, int size, Row<Element> row, Norm norm, int lane,
+                                   int lanes) {
+    // A view into a larger tensor may start at an odd amplitude. The test stays outside the
+    // loops: inside one, the compiler merges its branches into scalar stores.
+    if (reinterpret_cast<unsigned long long>(state) % sizeof(float4) == 0) {
+#pragma unroll 2
+        for (int pair = lane; pair < size / 2; pair += lanes) {
+            const double2 a = row.amplitude(2 * pair, norm), b = row.amplitude(2 * pair + 1, norm);
+            reinterpret_cast<float4*>(state)[pair] = make_float4(a.x, a.y, b.x, b.y);
+        }
     } else {
-        reinterpret_cast<float2*>(to)[0] = make_float2(a.x, a.y);
-        reinterpret_cast<float2*>(to)[1] = make_float2(b.x, b.y);
+#pragma unroll 1
+        for (int index = lane; index < size; index += lanes) {
+            const double2 a = row.amplitude(index, norm);
+            reinterpret_cast<float2*>(state)[index] = make_float2(a.x, a.y);
+        }
     }
 }
 
@@ -74,9 +89,5 @@ encode_rows(const Element* __restrict__ rows, long long row_stride, long long co
     if (norm.is_bad && first_bad_row && seat.lane == 0) {
         atomicMin(first_bad_row, static_cast<unsigned long long>(seat.row));
     }
-    Real* state = out + 2 * size * seat.row;
-#pragma unroll 2
-    for (int index = 2 * seat.lane; index < int(size); index += 2 * int(lanes)) {
-        store_pair(state + 2ll * index, row.amplitude(index, norm), row.amplitude(index + 1, norm));
-    }
+    store_state(out + 2 * size * seat.row, size, row, norm, seat.lane, lanes);
 }

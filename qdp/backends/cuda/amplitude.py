@@ -1,6 +1,5 @@
 """The launcher of amplitude.cu: state = pad(x) / ‖pad(x)‖."""
 
-import numpy as np
 import torch
 
 from qdp.backends.cuda import runtime
@@ -41,14 +40,14 @@ def encode_amplitude(
     batch, size = out.shape
     lanes = _lanes_per_row(batch, size, device)
     blocks = -(-batch * lanes // _BLOCK)
-    source = (rows, *rows.stride(), rows.shape[1], lanes)
+    source = (rows, rows.stride(0), rows.stride(1), rows.shape[1], lanes)
 
     parts = None
     if lanes > _BLOCK:
         parts = out.new_empty((blocks, 2), dtype=torch.float64)  # A SquareSum is 16 bytes.
         runtime.launch(_SUM_PARTS[variant], device, blocks, _BLOCK, (*source, parts))
     first_bad_row = out.new_full((1,), -1, dtype=torch.int64) if validate else None
-    settings = (float(pad_with.real), float(pad_with.imag), np.bool_(ground_zero_rows))
+    settings = (float(pad_with.real), float(pad_with.imag), bool(ground_zero_rows))
     arguments = (*source, parts, out, batch, size, *settings, first_bad_row)
     runtime.launch(_ENCODE_ROWS[variant], device, blocks, _BLOCK, arguments)
     return -1 if first_bad_row is None else int(first_bad_row.item())

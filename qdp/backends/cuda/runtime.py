@@ -12,8 +12,8 @@ import torch
 
 from qdp.backends.cuda.kernel import NVRTC_OPTIONS, Kernel, source_text
 
-# A tensor is passed as its address and None as a null pointer. An int is a long long and a
-# float is a double; for any other C++ type, pass the NumPy scalar that matches it.
+# A tensor is passed as its address and None as a null pointer. An int is a long long, a float
+# a double and a bool a bool; for any other C++ type, pass the NumPy scalar that matches it.
 Argument = torch.Tensor | int | float | np.generic | None
 
 # What a block may use without asking, static and dynamic together.
