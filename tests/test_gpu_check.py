@@ -1,0 +1,148 @@
+"""scripts/gpu-check reports what really happened. Small programs stand in for its steps."""
+
+import json
+import os
+import subprocess
+import sys
+from importlib.machinery import SourceFileLoader
+from importlib.util import module_from_spec, spec_from_loader
+from pathlib import Path
+
+import pytest
+
+SCRIPT = Path(__file__).parents[1] / "scripts" / "gpu-check"
+_spec = spec_from_loader("gpu_check", SourceFileLoader("gpu_check", str(SCRIPT)))
+gpu_check = sys.modules["gpu_check"] = module_from_spec(_spec)
+_spec.loader.exec_module(gpu_check)
+Step = gpu_check.Step
+
+WRITES_REPORT = ("-c", "import sys; open(sys.argv[1], 'w').write('[42]')", "{json}")
+PASSES = "import pytest\n@pytest.mark.gpu\ndef test_it(): pass\n"
+FAILS = PASSES.replace("pass\n", "assert False\n")
+SKIPS = PASSES.replace("pass\n", "pytest.skip('needs a second GPU')\n")
+
+
+@pytest.fixture
+def run(monkeypatch, tmp_path):
+    """Runs `steps` as if there were a GPU, and gives the exit status and each step's result."""
+    monkeypatch.setattr(gpu_check, "DESCRIBE_GPU", """print('{"gpus": ["mock"]}')""")
+    monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
+
+    def run(*steps, options=()):
+        monkeypatch.setattr(gpu_check, "STEPS", steps)
+        status = gpu_check.main(["--output", str(tmp_path / "result.json"), *options])
+        content = json.loads((tmp_path / "result.json").read_text())
+        assert content["status"] == ["passed", "failed", "incomplete"][status]
+        return status, *content["steps"].values()
+
+    return run
+
+
+@pytest.fixture
+def suite(tmp_path):
+    def arguments(*files):
+        (tmp_path / "pytest.ini").write_text("[pytest]\nmarkers = gpu\n")
+        for index, text in enumerate(files):
+            (tmp_path / f"test_{index}.py").write_text(text)
+        return gpu_check.gpu_tests(str(tmp_path))
+
+    return arguments
+
+
+def test_with_no_gpu_nothing_passes(tmp_path):
+    environment = os.environ | {"CUDA_VISIBLE_DEVICES": ""}
+    done = subprocess.run(
+        [sys.executable, SCRIPT], cwd=tmp_path, env=environment, capture_output=True, text=True
+    )
+    content = json.loads((tmp_path / "gpu-check.json").read_text())
+    assert done.returncode == 2
+    assert 'or use device="cpu"' in content["machine"]["problem"]
+    assert content["machine"]["problem"] in done.stderr
+    assert {step["status"] for step in content["steps"].values()} == {"not run"}
+    assert {"tests", "memcheck", "racecheck", "encoding", "training"} <= set(content["steps"])
+
+
+def test_a_benchmarks_report_is_kept(run):
+    status, step = run(Step("a", 60, WRITES_REPORT), Step("b", 60, (), unless="pytest"))
+    assert (status, step["status"], step["report"]) == (0, "passed", [42])
+
+
+@pytest.mark.parametrize(
+    ("code", "seconds", "reason"),
+    [
+        ("raise SystemExit(3)", 60, "exit status 3"),
+        ("pass", 60, "it wrote no report"),
+        ("import time; time.sleep(600)", 0.2, "stopped after 0 s"),
+    ],
+)
+def test_a_failure_is_reported_and_later_steps_still_run(run, code, seconds, reason):
+    status, first, second = run(Step("a", seconds, ("-c", code)), Step("b", 60, WRITES_REPORT))
+    assert (status, first["status"], first["reason"]) == (1, "failed", reason)
+    assert second["status"] == "passed"
+
+
+def test_steps_that_cannot_run_are_not_passed(run, monkeypatch):
+    monkeypatch.setattr(gpu_check, "find_sanitizer", lambda: None)
+    status, *steps = run(
+        Step("a", 60, WRITES_REPORT, needs=("absent_library.part",)),
+        Step("b", 60, WRITES_REPORT, sanitizer="memcheck"),
+        Step("c", 60, WRITES_REPORT),
+        Step("d", 60, WRITES_REPORT),
+        options=("--only", "a", "b", "c", "--seconds", "0"),
+    )
+    assert status == 2
+    for step, reason in zip(steps, ["absent", "sanitizer", "no time", "not chosen"], strict=True):
+        assert step["status"] == "not run"
+        assert reason in step["reason"]
+
+
+@pytest.mark.parametrize(
+    ("files", "expected"),
+    [
+        ((PASSES, FAILS), "failed"),
+        ((PASSES, "import qdp.absent_module"), "failed"),
+        ((PASSES, "not python at all"), "failed"),
+        ((SKIPS,), "not run"),
+        (("",), "not run"),
+    ],
+)
+def test_pytests_outcomes(run, suite, files, expected):
+    assert run(Step("tests", 60, suite(*files)))[1]["status"] == expected
+
+
+def test_tests_that_did_not_run_are_listed(run, suite):
+    _, step = run(Step("tests", 60, suite(PASSES, SKIPS, "import absent_library")))
+    assert step["tests"] == {
+        "passed": 1,
+        "failed": [],
+        "not_run": {"needs a second GPU": 1, "test_2 needs absent_library": 1},
+    }
+
+
+@pytest.mark.parametrize(
+    ("summary", "status", "expected"),
+    [
+        ("ERROR SUMMARY: 0 errors", 0, "passed"),
+        ("RACECHECK SUMMARY: 0 hazards displayed (0 errors, 0 warnings)", 0, "passed"),
+        ("RACECHECK SUMMARY: 2 hazards displayed (0 errors, 2 warnings)", 0, "failed"),
+        ("ERROR SUMMARY: 10 errors", 86, "failed"),
+        ("", 0, "failed"),
+    ],
+)
+def test_a_sanitizer_must_give_a_clean_summary(
+    run, suite, tmp_path, monkeypatch, summary, status, expected
+):
+    mock = tmp_path / "compute-sanitizer"
+    mock.write_text(f'#!/bin/sh\nshift 6\n"$@"\necho "========= {summary}"\nexit {status}\n')
+    mock.chmod(0o755)
+    monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
+    assert run(Step("check", 60, suite(PASSES), sanitizer="memcheck"))[1]["status"] == expected
+
+
+def test_a_checkout_that_is_not_installed_still_has_its_device(tmp_path, monkeypatch):
+    monkeypatch.setattr(gpu_check.metadata, "distributions", lambda name: [])
+    environment = gpu_check.child_environment(tmp_path)
+    code = "from importlib.metadata import *; print(*entry_points(group='pennylane.plugins').names)"
+    # -S leaves out site-packages, and with it the real install.
+    command = [sys.executable, "-S", "-c", code]
+    assert "qdp.qubit" in subprocess.check_output(command, env=environment, text=True).split()
