@@ -7,6 +7,8 @@ from typing import Protocol, cast
 
 import torch
 
+from qdp.backends.plan import Batch, Geometry, Gradients, Plan, Wanted
+
 MAX_QUBITS = 30
 # Backends load on first use, which may be in a child forked since.
 IMPORTING_PROCESS = os.getpid()
@@ -34,6 +36,32 @@ class Backend(Protocol):
         Returns the first bad row, or -1. Without `validate` it may return -1 unchecked, and must
         not wait for the device.
         """
+
+    def geometry(self, dtype: torch.dtype, device: torch.device) -> Geometry:
+        """How to cut a circuit up for states of `dtype`."""
+
+    def chunking(self, plan: Plan, batch: Batch) -> tuple[int, int]:
+        """How many samples to run at a time, and how many bytes of final states to save."""
+
+    def run_forward(
+        self, plan: Plan, batch: Batch, states: torch.Tensor | None, validate: bool
+    ) -> tuple[torch.Tensor, int]:
+        """The (batch, outputs) values and the first bad row, as `encode_amplitude` reports it.
+
+        The final states go into `states`, if it is given. A row is also bad if one of its own
+        angles is not finite. Any such angle, a shared one too, makes the results NaN.
+        """
+
+    def run_backward(
+        self,
+        plan: Plan,
+        batch: Batch,
+        states: torch.Tensor,
+        grad_values: torch.Tensor,
+        grad_states: torch.Tensor | None,
+        wanted: Wanted,
+    ) -> Gradients:
+        """Undo the circuit from the final `states`. The same input gives the same bits."""
 
     def available_bytes(self, device: torch.device) -> int:
         """The most memory that a new allocation on `device` can have."""

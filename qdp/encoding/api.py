@@ -6,7 +6,6 @@ import numpy as np
 import torch
 
 from qdp.backends.memory import require_memory
-from qdp.encoding.amplitude import amplitude_qubits
 from qdp.encoding.arguments import (
     check_out,
     checked_device,
@@ -15,6 +14,7 @@ from qdp.encoding.arguments import (
     state_dtype,
 )
 from qdp.encoding.arrays import as_tensor
+from qdp.encoding.methods import WIRE_METHODS, check_method, qubits_for
 from qdp.engine.amplitude import BadRowError, amplitude, write_amplitudes
 
 
@@ -57,17 +57,14 @@ def encode(
             f"data has shape {tuple(tensor.shape)}, so it has no features. "
             "Its last axis must hold at least one."
         )
-    if method != "amplitude":
-        raise ValueError(f'method must be "amplitude", not {method!r}.')
-    if options:
-        raise TypeError(f"the amplitude method has no option {next(iter(options))!r}.")
     if on_zero not in ("raise", "ground"):
         raise ValueError(f'on_zero must be "raise" or "ground", not {on_zero!r}.')
     padding = checked_padding(pad_with)
+    check_method(method, options, padding)
     dtype = state_dtype(precision, tensor.dtype)
     target = tensor.device if device is None else checked_device(device)
     *batch_shape, features = tensor.shape
-    qubits = amplitude_qubits(features, None if num_qubits is None else checked_qubits(num_qubits))
+    qubits = qubits_for(method, features, None if num_qubits is None else checked_qubits(num_qubits))
     size, count = 1 << qubits, tensor.numel() // features
 
     if out is None:
@@ -87,6 +84,10 @@ def encode(
     if device is not None:
         rows = rows.to(target)
     try:
+        if method != "amplitude":
+            states = WIRE_METHODS[method](rows, qubits, dtype, validate, **options)
+            states = states.view(*batch_shape, size)
+            return states if out is None else out.copy_(states)
         if out is None:
             states = amplitude(rows, size, dtype, padding, on_zero == "ground", validate)
             return states if is_flat else states.view(*batch_shape, size)

@@ -5,6 +5,8 @@ from typing import Any
 import torch
 
 from qdp.backends import backend_for
+from qdp.backends.reference.amplitude import amplitude as amplitude_twin
+from qdp.engine.transforms import is_transformed
 
 
 class BadRowError(ValueError):
@@ -95,6 +97,8 @@ def amplitude(
     validate: bool = True,
 ) -> torch.Tensor:
     """(batch, features) to (batch, size) states, differentiable in `rows`."""
+    if is_transformed():
+        return amplitude_twin(rows, size, dtype, pad_with, ground)
     if rows.requires_grad and torch.is_grad_enabled():
         return _Amplitude.apply(rows, size, dtype, pad_with, ground, validate)
     states = rows.new_empty((rows.shape[0], size), dtype=dtype)

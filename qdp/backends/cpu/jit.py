@@ -10,7 +10,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from numba import types
+from numba import njit, types
 from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import register_jitable
@@ -26,6 +26,11 @@ def routine(function: Callable[..., Any]) -> Any:
 def inlined(function: Callable[..., Any]) -> Any:
     """A routine for inner loops, where a call would spill the vector registers."""
     return register_jitable(no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)(function)
+
+
+def macro(function: Callable[..., Any]) -> Any:
+    """A routine that Numba pastes into its caller: it cannot return a reference to a struct."""
+    return njit(inline="always")(function)
 
 
 @cache

@@ -78,7 +78,16 @@ def width_of(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def bits_of(_: Any, vector: Any) -> Any:
+    """The size of one element."""
+    bits = vector.element.bitwidth
+    return types.int64(vector), lambda context, *_: context.get_constant(types.int64, bits)
+
+
+@intrinsic
 def splat(_: Any, scalar: Any, like: Any) -> Any:
+    """`scalar` in every lane. A vector is passed through."""
+
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         return _emit_splat(context, builder, args[0], scalar, like)
 
@@ -94,6 +103,11 @@ def pointer(_: Any, address: Any, like: Any) -> Any:
         return builder.inttoptr(args[0], context.get_value_type(result))
 
     return result(types.int64, like), emit
+
+
+@intrinsic
+def address_of(_: Any, base: Any) -> Any:
+    return types.int64(base), lambda _, builder, __, args: builder.ptrtoint(*args, ir.IntType(64))
 
 
 @intrinsic
@@ -267,8 +281,18 @@ def negated(_: Any, vector: Any) -> Any:
 
 @intrinsic
 def parity(_: Any, bits: Any) -> Any:
-    """1 where an odd number of bits is set, else 0."""
-    return types.int64(types.int64), lambda _, b, __, args: b.and_(b.ctpop(args[0]), args[0].type(1))
+    """1 where an odd number of bits is set, else 0; of an integer, or lane by lane."""
+    kind = bits if isinstance(bits, Vector) else types.int64
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        kind_ir = args[0].type
+        suffix = f"v{bits.width}i{bits.element.bitwidth}" if isinstance(bits, Vector) else "i64"
+        count = cgutils.get_or_insert_function(
+            builder.module, ir.FunctionType(kind_ir, [kind_ir]), f"llvm.ctpop.{suffix}"
+        )
+        return builder.and_(builder.call(count, args), ir.Constant(kind_ir, 1))
+
+    return kind(kind), emit
 
 
 @intrinsic

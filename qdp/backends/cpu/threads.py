@@ -17,6 +17,7 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
 import torch
+from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
@@ -41,6 +42,17 @@ def lower_to(_: Any, address: Any, value: Any) -> Any:
     def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
         place = builder.inttoptr(args[0], args[0].type.as_pointer())
         builder.atomic_rmw("min", place, args[1], "seq_cst")
+
+    return types.void(types.int64, types.int64), emit
+
+
+@intrinsic
+def call_kernel(_: Any, kernel: Any, job: Any) -> Any:
+    """Run the kernel at one address on the job at another, on this thread."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
+        signature = ir.FunctionType(ir.VoidType(), [args[1].type])
+        builder.call(builder.inttoptr(args[0], signature.as_pointer()), [args[1]])
 
     return types.void(types.int64, types.int64), emit
 

@@ -1,0 +1,144 @@
+"""The engine's innermost loop bodies, unrolled here in Python so that values stay in registers.
+
+A tile is [amplitude][re, im][lane]: vector 2j holds the real parts of amplitude j in every lane,
+and vector 2j + 1 the imaginary parts. Places in a tile are given as byte offsets.
+"""
+
+from typing import Any
+
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from qdp.backends.cpu.simd import emit_multiply_add, emit_shuffle, emit_vector_at
+
+
+def _corners(builder: Any, offset: Any, flips: list[Any]) -> list[Any]:
+    corners = [offset]
+    for flip in flips:
+        corners += [builder.xor(corner, flip) for corner in corners]
+    return corners
+
+
+def _places(builder: Any, tile: Any, corners: list[Any], part: int) -> list[Any]:
+    base = builder.bitcast(builder.gep(tile, [cgutils.intp_t(part)]), cgutils.voidptr_t)
+    return [builder.bitcast(builder.gep(base, [corner]), tile.type) for corner in corners]
+
+
+def _pairs(count: int, bit: int) -> list[tuple[int, int]]:
+    return [(low, low | 1 << bit) for low in range(count) if not low >> bit & 1]
+
+
+def _turn(builder: Any, values: list[Any], bit: int, cos: Any, sin: Any) -> None:
+    for low, high in _pairs(len(values), bit):
+        a, b = values[low], values[high]
+        values[low] = emit_multiply_add(builder, builder.fneg(b), sin, builder.fmul(a, cos))
+        values[high] = emit_multiply_add(builder, a, sin, builder.fmul(b, cos))
+
+
+@intrinsic
+def rotate(_: Any, tile: Any, offset: Any, flips: Any, turns: Any) -> Any:
+    """Apply one rotation for each flip, by turns[t] = (cos, sin), to the amplitudes they mix.
+
+    The rotations are real, so the real and imaginary parts take turns in the registers.
+    """
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
+        corners = _corners(builder, args[1], cgutils.unpack_tuple(builder, args[2]))
+        for part in range(2):
+            places = _places(builder, args[0], corners, part)
+            values = [builder.load(place) for place in places]
+            for bit, turn in enumerate(cgutils.unpack_tuple(builder, args[3])):
+                _turn(builder, values, bit, *cgutils.unpack_tuple(builder, turn))
+            for value, place in zip(values, places, strict=True):
+                builder.store(value, place)
+
+    return types.void(tile, types.int64, flips, turns), emit
+
+
+@intrinsic
+def unrotate(
+    _: Any, tile: Any, cotangent: Any, offset: Any, flips: Any, turns: Any, sums: Any
+) -> Any:
+    """As `rotate`, on both tiles. Returns `sums` plus each angle's gradient, Re(λ₁*ψ₀ − λ₀*ψ₁)."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        corners = _corners(builder, args[2], cgutils.unpack_tuple(builder, args[3]))
+        totals = cgutils.unpack_tuple(builder, args[5])
+        for part in range(2):
+            places = [_places(builder, base, corners, part) for base in args[:2]]
+            psi, lam = ([builder.load(place) for place in group] for group in places)
+            for bit, turn in enumerate(cgutils.unpack_tuple(builder, args[4])):
+                # A chain of its own: one through `totals` would wait on each multiply-add.
+                chain = None
+                for low, high in _pairs(len(corners), bit):
+                    if chain is None:
+                        chain = builder.fmul(lam[high], psi[low])
+                    else:
+                        chain = emit_multiply_add(builder, lam[high], psi[low], chain)
+                    chain = emit_multiply_add(builder, builder.fneg(lam[low]), psi[high], chain)
+                totals[bit] = builder.fadd(totals[bit], chain)
+                for values in (psi, lam):
+                    _turn(builder, values, bit, *cgutils.unpack_tuple(builder, turn))
+            for value, place in zip(psi + lam, places[0] + places[1], strict=True):
+                builder.store(value, place)
+        return context.make_tuple(builder, sums, totals)
+
+    return sums(tile, cotangent, types.int64, flips, turns, sums), emit
+
+
+@intrinsic
+def walsh8(_: Any, table: Any, first: Any, stride: Any) -> Any:
+    """The Walsh transform, in place, of the eight vectors table[first + stride · t]."""
+    is_real = isinstance(table.dtype.element, types.Float)
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
+        add, subtract = (builder.fadd, builder.fsub) if is_real else (builder.add, builder.sub)
+        base = builder.gep(args[0], [args[1]])
+        places = [builder.gep(base, [builder.mul(args[2], args[2].type(t))]) for t in range(8)]
+        values = [builder.load(place) for place in places]
+        for bit in range(3):
+            for low, high in _pairs(8, bit):
+                a, b = values[low], values[high]
+                values[low], values[high] = add(a, b), subtract(a, b)
+        for value, place in zip(values, places, strict=True):
+            builder.store(value, place)
+
+    return types.void(table, types.int64, types.int64), emit
+
+
+def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
+    width = len(rows)
+    for bit in reversed(range(width.bit_length() - 1)):
+        size = 1 << bit
+        lows = [lane + width - size if lane & size else lane for lane in range(width)]
+        for low, high in _pairs(width, bit):
+            a, b = rows[low], rows[high]
+            rows[low] = emit_shuffle(builder, a, b, lows)
+            rows[high] = emit_shuffle(builder, a, b, [lane + size for lane in lows])
+    return rows
+
+
+def _make_transfer(to_tile: bool) -> Any:
+    @intrinsic
+    def transfer(_: Any, tile: Any, states: Any, origins: Any, index: Any) -> Any:
+        def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
+            in_tile, in_states = [], []
+            for lane in map(cgutils.intp_t, range(tile.dtype.width)):
+                amplitude = builder.xor(builder.load(builder.gep(args[2], [lane])), args[3])
+                scalar = builder.add(amplitude, amplitude)
+                in_states.append(emit_vector_at(builder, args[1], scalar, args[0].type.pointee))
+                in_tile.append(builder.gep(args[0], [lane]))
+            sources, targets = (in_states, in_tile) if to_tile else (in_tile, in_states)
+            rows = _transposed(builder, [builder.load(place, align=1) for place in sources])
+            for row, place in zip(rows, targets, strict=True):
+                builder.store(row, place, align=1)
+
+        return types.void(tile, states, origins, types.int64), emit
+
+    return transfer
+
+
+# Move width / 2 neighbouring amplitudes of every lane, from states[origins[lane] ^ index] on.
+gather = _make_transfer(to_tile=True)
+scatter = _make_transfer(to_tile=False)

@@ -1,0 +1,77 @@
+"""The PHASE step (see backends/plan.py), forward and backward.
+
+The diagonal is never stored: it is expanded from its terms a run at a time. Where every lane has
+the same diagonal, the lanes compute neighbouring entries instead of copies of one.
+"""
+
+from typing import Any
+
+from qdp.backends.cpu import simd
+from qdp.backends.cpu.angles import cos_sin
+from qdp.backends.cpu.jit import inlined, routine
+from qdp.backends.cpu.simd import multiply_add, negated, parity, scalars, shifted, splat, where
+from qdp.backends.cpu.tile import add_gradient, angle_of, term_at
+from qdp.backends.cpu.walsh import expand, project, run_bits
+from qdp.backends.plan import PER_SAMPLE
+
+
+@inlined
+def _multiply(tile: Any, index: int, cos: Any, sin: Any) -> None:
+    real, imag = tile[2 * index], tile[2 * index + 1]
+    tile[2 * index] = multiply_add(negated(imag), sin, real * cos)
+    tile[2 * index + 1] = multiply_add(real, sin, imag * cos)
+
+
+@inlined
+def _multiply_run(tile: Any, start: int, count: int, cos: Any, sin: Any, backward: bool) -> None:
+    """`cos` and `sin` point to vectors, or to scalars that serve every lane."""
+    psi, lam, weights = shifted(tile.psi, 2 * start), shifted(tile.cotangent, 2 * start), tile.weights
+    if not backward:
+        for j in range(count):
+            _multiply(psi, j, cos[j], sin[j])
+        return
+    for j in range(count):
+        c, s = splat(cos[j], psi[0]), splat(sin[j], psi[0])
+        weight = multiply_add(negated(lam[2 * j]), psi[2 * j + 1], lam[2 * j + 1] * psi[2 * j])
+        _multiply(psi, j, c, s)
+        _multiply(lam, j, c, s)
+        weights[j] = weight
+
+
+@routine
+def apply_phases(tile: Any, step: Any, backward: bool) -> None:
+    job, cos, sin = tile.job, tile.cos, tile.sin
+    bits = run_bits(job.block_bits)
+    lane_numbers = splat(0, tile.bases[0])
+    for lane in range(simd.width_of(lane_numbers)):
+        lane_numbers = simd.with_lane(lane_numbers, lane, lane)
+    shift = simd.trailing_zeros(simd.width_of(lane_numbers))
+    table_bits = run_bits(job.block_bits - shift)
+    is_common = tile.lanes.same_base and not step.sources & PER_SAMPLE
+    if not (is_common and bits <= table_bits + shift <= job.block_bits):
+        shift, table_bits = 0, bits
+
+    for index in range(step.count):
+        term = term_at(job, step.first + index)
+        angle = angle_of(tile, term)
+        is_negated = parity(lane_numbers & (term.local if shift else 0)) ^ backward
+        tile.term_angles[index] = where(is_negated, negated(angle), angle)
+
+    covered = table_bits + shift
+    for run in range(1 << (job.block_bits - bits)):
+        start = run << bits
+        within = start & ((1 << covered) - 1)
+        if within == 0:
+            expand(job, step, tile.term_angles, tile.angles, start >> covered, table_bits, shift)
+            for j in range(1 << table_bits):
+                cos[j], sin[j] = cos_sin(tile.angles[j], scalars(cos)[0])
+        if shift:
+            run_cos, run_sin = shifted(scalars(cos), within), shifted(scalars(sin), within)
+            _multiply_run(tile, start, 1 << bits, run_cos, run_sin, backward)
+        else:
+            _multiply_run(tile, start, 1 << bits, cos, sin, backward)
+        if backward and step.sources:
+            project(job, step, tile.weights, tile.term_sums, run, bits)
+
+    for index in range(step.count if backward else 0):
+        add_gradient(tile, term_at(job, step.first + index), tile.term_sums[index])

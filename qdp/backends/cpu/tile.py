@@ -1,0 +1,145 @@
+"""A pass's job, and the tile on which one thread works.
+
+The work is cut into *units*: unit u is sample u % rows, and every `slices`-th block of its state
+from block u // rows on. Each SIMD lane takes one unit. So a large batch has samples in the lanes,
+and a single large state has blocks in them; the steps cannot tell the difference, except by the
+signs that each lane's base gives. Spare lanes repeat the first, and are left out of every sum.
+"""
+
+import ctypes
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qdp.backends.cpu import simd
+from qdp.backends.cpu.amplitude_kernel import EncodeJob
+from qdp.backends.cpu.angles import fixed_point
+from qdp.backends.cpu.jit import inlined, macro, routine
+from qdp.backends.cpu.simd import negated, parity, pointer, scalars, splat, where, width_of
+from qdp.backends.cpu.threads import lower_to
+from qdp.backends.plan import CONSTANT, MAX_TERMS, PER_SAMPLE, SHARED, TERM
+
+
+class PassJob(ctypes.Structure):
+    """Addresses are 0 where there is nothing. `values` is (units, outputs), `grad_shared` is
+    (tickets, shared_count) and `grad_per_sample` is (units, columns): doubles, that are added to.
+    """
+
+    _fields_ = [
+        (name, ctypes.c_int64)
+        for name in (
+            "ticket threads_started first_bad scratch scratch_bytes "
+            "backward steps step_count terms walks num_qubits block_bits "
+            "rows slices groups_per_ticket shared shared_count per_sample columns outputs "
+            "source target cotangent_source cotangent_target encoder encoder_job "
+            "values grad_values grad_shared grad_per_sample"
+        ).split()
+    ]
+
+
+PASS_JOB = np.dtype(PassJob)
+THREADS_STARTED_OFFSET = PassJob.threads_started.offset
+FIRST_BAD_OFFSET = PassJob.first_bad.offset
+_TERM_BYTES = TERM.itemsize
+
+
+class Lanes(ctypes.Structure):
+    """What a thread's lanes are working on. `origins` is (row << num_qubits) | base."""
+
+    _fields_ = [
+        *[(name, ctypes.c_int64) for name in ("job", "ticket", "first_unit", "valid", "same_base")],
+        ("rows", ctypes.c_int64 * 16),
+        ("origins", ctypes.c_int64 * 16),
+        ("encoder_job", EncodeJob),
+    ]
+
+
+# Diagonals are expanded, and projected on their terms, this many amplitudes at a time.
+TABLE_SIZE = 64
+LANES_BYTES = 1024
+# Beside the two tiles: the bases, a value and a sum for each term, and four tables.
+WORK_VECTORS = 1 + 2 * MAX_TERMS + 4 * TABLE_SIZE
+
+
+class Tile(NamedTuple):
+    job: Any
+    lanes: Any
+    rows: Any
+    origins: Any
+    psi: Any
+    cotangent: Any
+    bases: Any  # One integer vector.
+    term_angles: Any  # Integer vectors.
+    term_sums: Any
+    angles: Any  # A table of integer vectors.
+    cos: Any
+    sin: Any
+    weights: Any
+
+
+@macro
+def term_at(job: Any, index: int) -> Any:
+    return simd.record(job.terms + index * _TERM_BYTES, TERM)
+
+
+@inlined
+def signed(tile: Any, term: Any, vector: Any) -> Any:
+    """`vector`, negated in the lanes whose base makes the term's sign negative."""
+    return where(parity(tile.bases[0] & term.sign), negated(vector), vector)
+
+
+@routine
+def angle_of(tile: Any, term: Any) -> Any:
+    """The term's angle in each lane. One that is not finite turns that lane's state to NaN."""
+    job, angle = tile.job, splat(0, tile.bases[0])
+    real, width = scalars(tile.psi)[0], width_of(angle)
+    bits, turns = simd.bits_of(angle), term.offset
+    if term.source == SHARED:
+        turns += term.scale * pointer(job.shared, real)[term.slot]
+    if term.source != PER_SAMPLE and math.isfinite(turns):
+        return signed(tile, term, splat(fixed_point(turns, bits), angle))
+    for lane in range(width):
+        if term.source == PER_SAMPLE:
+            parameter = pointer(job.per_sample, real)[tile.rows[lane] * job.columns + term.slot]
+            turns = term.offset + term.scale * parameter
+        if math.isfinite(turns):
+            angle = simd.with_lane(angle, lane, fixed_point(turns, bits))
+            continue
+        for index in range(2 << job.block_bits):
+            scalars(tile.psi)[index * width + lane] = math.nan
+        if term.source == PER_SAMPLE:
+            lower_to(tile.lanes.job + FIRST_BAD_OFFSET, tile.rows[lane])
+    return signed(tile, term, angle)
+
+
+@routine
+def add_to_units(tile: Any, table: int, columns: int, slot: int, vector: Any, scale: float) -> None:
+    for lane in range(tile.lanes.valid):
+        place = (tile.lanes.first_unit + lane) * columns + slot
+        pointer(table, 0.0)[place] += scale * simd.lane_of(vector, lane)
+
+
+@routine
+def add_gradient(tile: Any, term: Any, by_angle: Any) -> None:
+    """Add to the term's parameter its share of the gradient by its angle, in radians."""
+    if term.source == CONSTANT:
+        return
+    job, scale, by_angle = tile.job, term.scale * math.tau, signed(tile, term, by_angle)
+    if term.source == SHARED and job.grad_shared:
+        for lane in range(tile.lanes.valid, width_of(by_angle)):
+            by_angle = simd.with_lane(by_angle, lane, 0.0)
+        place = tile.lanes.ticket * job.shared_count + term.slot
+        pointer(job.grad_shared, 0.0)[place] += scale * simd.total(simd.convert(by_angle, 0.0))
+    elif term.source == PER_SAMPLE and job.grad_per_sample:
+        add_to_units(tile, job.grad_per_sample, job.columns, term.slot, by_angle, scale)
+
+
+@routine
+def selector_bits(tile: Any, first: int, count: int) -> Any:
+    """Each lane's selector bits at amplitude 0 of its block."""
+    bits = splat(0, tile.bases[0])
+    for index in range(count):
+        term = term_at(tile.job, first + index)
+        bits = bits ^ ((parity(tile.bases[0] & term.sign) ^ term.slot) << index)
+    return bits

@@ -1,0 +1,58 @@
+"""Between a few terms Σₜ cₜ·(−1)^⟨localₜ, j⟩ and their values at every j of a run of amplitudes.
+
+A Walsh transform does either in `bits` additions an amplitude, however many terms there are.
+`bits` is 3 or 6, and run r covers j from r << bits on.
+"""
+
+from typing import Any
+
+from qdp.backends.cpu.butterflies import walsh8
+from qdp.backends.cpu.jit import inlined, routine
+from qdp.backends.cpu.simd import parity, splat
+from qdp.backends.cpu.tile import term_at
+
+
+@inlined
+def run_bits(bits: int) -> int:
+    return 6 if bits >= 6 else 3
+
+
+@inlined
+def _transform(table: Any, bits: int) -> None:
+    if bits == 3:
+        walsh8(table, 0, 1)
+        return
+    for index in range(8):
+        walsh8(table, 8 * index, 1)
+    for index in range(8):
+        walsh8(table, index, 8)
+
+
+@routine
+def expand(job: Any, step: Any, terms: Any, table: Any, run: int, bits: int, shift: int) -> None:
+    """Fill `table` from the coefficients `terms`, leaving out the masks' low `shift` bits."""
+    for index in range(1 << bits):
+        table[index] = splat(0, table[0])
+    for index in range(step.count):
+        mask = term_at(job, step.first + index).local >> shift
+        place = mask & ((1 << bits) - 1)
+        if parity(run & (mask >> bits)):
+            table[place] = table[place] - terms[index]
+        else:
+            table[place] = table[place] + terms[index]
+    _transform(table, bits)
+
+
+@routine
+def project(job: Any, step: Any, table: Any, sums: Any, run: int, bits: int) -> None:
+    """Add each term's signed sum of `table`, which is used up, to `sums`. Run 0 starts afresh."""
+    _transform(table, bits)
+    for index in range(step.count):
+        mask = term_at(job, step.first + index).local
+        value = table[mask & ((1 << bits) - 1)]
+        if run == 0:
+            sums[index] = value
+        elif parity(run & (mask >> bits)):
+            sums[index] = sums[index] - value
+        else:
+            sums[index] = sums[index] + value

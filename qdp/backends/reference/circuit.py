@@ -1,0 +1,58 @@
+"""The engine's gates and measurements in plain PyTorch, on (batch, 2**n) states.
+
+Angles are (batch, 1) or (1, 1). A bit is (mask, inverted), as in engine/program.py.
+"""
+
+from collections.abc import Sequence
+
+import torch
+
+
+def _indices(states: torch.Tensor) -> torch.Tensor:
+    return torch.arange(states.shape[1], device=states.device)
+
+
+def parity(indices: torch.Tensor, mask: int) -> torch.Tensor:
+    bits = indices & mask
+    for shift in (16, 8, 4, 2, 1):
+        bits = bits ^ (bits >> shift)
+    return bits & 1
+
+
+def spell(indices: torch.Tensor, bits: Sequence[tuple[int, int]]) -> torch.Tensor:
+    """The number that `bits`, most significant first, spell at each index."""
+    number = torch.zeros_like(indices)
+    for mask, inverted in bits:
+        number = 2 * number + (parity(indices, mask) ^ inverted)
+    return number
+
+
+def phase(states: torch.Tensor, sign: int, angle: torch.Tensor) -> torch.Tensor:
+    signs = 1 - 2 * parity(_indices(states), sign)
+    return states * (angle.cos() + 1j * signs * angle.sin())
+
+
+def rotate(
+    states: torch.Tensor,
+    flip: int,
+    sign: int,
+    angle: torch.Tensor,
+    controls: Sequence[tuple[int, int]],
+) -> torch.Tensor:
+    indices = _indices(states)
+    signs = 1 - 2 * parity(indices, sign)
+    turned = angle.cos() * states - signs * angle.sin() * states[:, indices ^ flip]
+    return torch.where(spell(indices, controls) == 0, turned, states)
+
+
+def word(states: torch.Tensor, flip: int, sign: int, factor: int) -> torch.Tensor:
+    indices = _indices(states)
+    signs = factor * (1 - 2 * parity(indices, sign))
+    overlap = (states[:, indices ^ flip].conj() * signs * states).sum(dim=1, keepdim=True)
+    return -overlap.imag if (flip & sign).bit_count() % 2 else overlap.real
+
+
+def marginal(states: torch.Tensor, bits: Sequence[tuple[int, int]]) -> torch.Tensor:
+    weights = states.real.square() + states.imag.square()
+    empty = weights.new_zeros((len(states), 1 << len(bits)))
+    return empty.index_add(1, spell(_indices(states), bits), weights)

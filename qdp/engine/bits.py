@@ -1,0 +1,65 @@
+"""Linear algebra over GF(2), on vectors held as integers."""
+
+from collections.abc import Iterable, Sequence
+from itertools import accumulate
+from operator import xor
+
+
+def parity(bits: int) -> int:
+    return bits.bit_count() & 1
+
+
+def parities(vector: int, masks: Sequence[int]) -> int:
+    """Bit t of the result is ⟨masks[t], vector⟩."""
+    return sum(((vector & mask).bit_count() & 1) << bit for bit, mask in enumerate(masks))
+
+
+class Span:
+    """A subspace in reduced echelon form: each vector's top bit, its pivot, is in no other."""
+
+    def __init__(self, vectors: Iterable[int] = ()) -> None:
+        self.by_pivot: dict[int, int] = {}
+        for vector in vectors:
+            self.add(vector)
+
+    def __len__(self) -> int:
+        return len(self.by_pivot)
+
+    def remainder(self, vector: int) -> int:
+        for pivot, member in self.by_pivot.items():
+            if vector & pivot:
+                vector ^= member
+        return vector
+
+    def add(self, vector: int, limit: int = 64) -> bool:
+        """Take `vector` in, unless that needs more than `limit` dimensions."""
+        vector = self.remainder(vector)
+        if not vector:
+            return True
+        if len(self) >= limit:
+            return False
+        pivot = 1 << (vector.bit_length() - 1)
+        self.by_pivot = {p: v ^ vector if v & pivot else v for p, v in self.by_pivot.items()}
+        self.by_pivot[pivot] = vector
+        return True
+
+    def is_orthogonal_to(self, vector: int) -> bool:
+        return not any((vector & member).bit_count() & 1 for member in self.by_pivot.values())
+
+    def basis(self) -> list[int]:
+        return sorted(self.by_pivot.values())
+
+
+def null_space(masks: Iterable[int], bits: int) -> list[int]:
+    """A basis, lowest vectors first, of the vectors that are orthogonal to every mask."""
+    basis = [1 << bit for bit in range(bits)]
+    for mask in masks:
+        odd = [vector for vector in basis if parity(vector & mask)]
+        if odd:
+            basis = [v ^ odd[0] if parity(v & mask) else v for v in basis if v != odd[0]]
+    return basis
+
+
+def walk(basis: Iterable[int]) -> list[int]:
+    """The XOR steps that count through the span of `basis` (see backends/plan.py)."""
+    return [*accumulate(basis, xor), 0]

@@ -1,0 +1,164 @@
+"""Building a Program from gates on wires.
+
+The builder keeps a *frame*: wire w's value is ⟨reads[w], i⟩ XOR inverted[w], and flipping wire w
+alone takes index i to i ^ flips[w]. CNOT, SWAP and X update the frame and emit nothing, so an
+entangling ring costs no pass over the state.
+"""
+
+import cmath
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+import numpy as np
+
+from qdp.backends import MAX_QUBITS
+from qdp.backends.plan import MIN_QUBITS, Preparation
+from qdp.engine.program import Angle, Bit, Gate, Marginal, Program, Word
+
+# The wires that control a gate, each with the value on which it acts.
+Controls = tuple[tuple[int, int], ...]
+# A Pauli word: "X", "Y" or "Z" for each wire that it acts on.
+Paulis = Mapping[int, str]
+
+QUARTER_TURN = Angle(math.pi / 2)
+HALF_TURN = Angle(math.pi)
+# A phase with c controls is a sum of 2**c plain ones. Past this, rotations are cheaper.
+_MAX_EXPANDED_CONTROLS = 4
+
+
+class Builder:
+    """Wires are 0 to num_wires − 1. Gates take PennyLane's angles, and keep its global phases."""
+
+    def __init__(self, num_wires: int, prepared_wires: Sequence[int] = ()) -> None:
+        """`prepared_wires`, most significant first, are those that the input rows describe."""
+        if num_wires > MAX_QUBITS:
+            raise ValueError(
+                f"the circuit uses {num_wires} wires, but the limit is {MAX_QUBITS}. Use fewer."
+            )
+        self.num_wires = num_wires
+        order = [*(wire for wire in range(num_wires) if wire not in prepared_wires), *prepared_wires]
+        self._reads = [1 << (num_wires - 1 - order.index(wire)) for wire in range(num_wires)]
+        self._flips = list(self._reads)
+        self._inverted = [0] * num_wires
+        self._gates: list[Gate] = []
+
+    def pauli_rotation(self, angle: Angle, paulis: Paulis, controls: Controls = ()) -> None:
+        """exp(−i · angle · P / 2). With no Paulis, that is a global phase."""
+        moving = [wire for wire, pauli in paulis.items() if pauli != "Z"]
+        if not moving:
+            self._phase(angle.times(-0.5), tuple(paulis), controls)
+        elif sum(pauli == "Y" for pauli in paulis.values()) % 2:
+            # With an odd number of Ys, −iP is the real matrix ± X^flip Z^sign.
+            flip, sign, factor = self.word(paulis)
+            bits = tuple(Bit(self._reads[w], self._inverted[w] ^ on) for w, on in controls)
+            self._gates.append(Gate(flip, sign, angle.times(factor / 2), bits))
+        else:
+            # A quarter turn about Z takes X to Y, and Y to −X.
+            wire = moving[0]
+            letter, factor = ("Y", 1) if paulis[wire] == "X" else ("X", -1)
+            self.pauli_rotation(QUARTER_TURN, {wire: "Z"})
+            self.pauli_rotation(angle.times(factor), {**paulis, wire: letter}, controls)
+            self.pauli_rotation(QUARTER_TURN.times(-1), {wire: "Z"})
+
+    def phase_shift(self, angle: Angle, controls: Controls) -> None:
+        """Multiply by exp(i · angle) where every control has its value."""
+        self._phase(angle, (), controls)
+
+    def x(self, wire: int, controls: Controls = ()) -> None:
+        if len(controls) > 1:
+            self.phase_shift(HALF_TURN, (*controls, (wire, 1)))
+            self.pauli_rotation(HALF_TURN, {wire: "Y"}, controls)
+        elif controls:
+            control, value = controls[0]
+            self._reads[wire] ^= self._reads[control]
+            self._flips[control] ^= self._flips[wire]
+            self._inverted[wire] ^= self._inverted[control] ^ value ^ 1
+        else:
+            self._inverted[wire] ^= 1
+
+    def swap(self, first: int, second: int, controls: Controls = ()) -> None:
+        self.x(first, ((second, 1),))
+        self.x(second, (*controls, (first, 1)))
+        self.x(first, ((second, 1),))
+
+    def hadamard(self, wire: int, controls: Controls = ()) -> None:
+        self.phase_shift(HALF_TURN, (*controls, (wire, 1)))
+        self.pauli_rotation(QUARTER_TURN, {wire: "Y"}, controls)
+
+    def unitary(self, matrix: np.ndarray, wires: Sequence[int], controls: Controls = ()) -> None:
+        """A constant unitary matrix on one or two wires, as Givens rotations and phases."""
+        size = len(matrix)
+        # In Gray-code order, neighbouring basis states differ on a single wire.
+        states = [index ^ (index >> 1) for index in range(size)]
+        spelled = [
+            tuple((wire, state >> bit & 1) for bit, wire in enumerate(reversed(wires)))
+            for state in states
+        ]
+        rest = np.array(matrix, dtype=complex)[np.ix_(states, states)]
+        undone = []
+        for column in range(size - 1):
+            for row in range(size - 1, column, -1):
+                upper, lower = rest[row - 1, column], rest[row, column]
+                if lower != 0:
+                    phase = cmath.phase(lower) - cmath.phase(upper)
+                    turn = math.atan2(abs(lower), abs(upper))
+                    rest[row] *= cmath.exp(-1j * phase)
+                    cos, sin = math.cos(turn), math.sin(turn)
+                    rest[row - 1 : row + 1] = [[cos, sin], [-sin, cos]] @ rest[row - 1 : row + 1]
+                    undone.append((row, phase, turn))
+        for state, entry in zip(spelled, np.diag(rest), strict=True):
+            self.phase_shift(Angle(cmath.phase(entry)), (*controls, *state))
+        for row, phase, turn in reversed(undone):
+            ((wire, value),) = set(spelled[row]) - set(spelled[row - 1])
+            others = tuple(pair for pair in spelled[row] if pair[0] != wire)
+            angle = Angle(2 * turn if value else -2 * turn)
+            self.pauli_rotation(angle, {wire: "Y"}, (*controls, *others))
+            self.phase_shift(Angle(phase), (*controls, *spelled[row]))
+
+    def word(self, paulis: Paulis) -> Word:
+        """The Pauli word, as it stands in the present frame."""
+        flip = sign = 0
+        negations = sum(pauli == "Y" for pauli in paulis.values()) // 2
+        for wire, pauli in paulis.items():
+            if pauli != "Z":
+                flip ^= self._flips[wire]
+            if pauli != "X":
+                sign ^= self._reads[wire]
+                negations += self._inverted[wire]
+        return Word(flip, sign, -1 if negations % 2 else 1)
+
+    def marginal(self, wires: Iterable[int]) -> Marginal:
+        return tuple(Bit(self._reads[wire], self._inverted[wire]) for wire in wires)
+
+    def program(
+        self,
+        preparation: Preparation | None = None,
+        words: Iterable[Paulis] = (),
+        marginals: Iterable[Sequence[int]] = (),
+        returns_state: bool = False,
+    ) -> Program:
+        return Program(
+            max(self.num_wires, MIN_QUBITS),
+            preparation,
+            tuple(self._gates),
+            tuple(map(self.word, words)),
+            tuple(map(self.marginal, marginals)),
+            self.marginal(range(self.num_wires)) if returns_state else None,
+        )
+
+    def _phase(self, angle: Angle, wires: tuple[int, ...], controls: Controls) -> None:
+        """exp(i · angle · Z…Z) where every control has its value."""
+        if not controls:
+            _, sign, factor = self.word(dict.fromkeys(wires, "Z"))
+            self._gates.append(Gate(0, sign, angle.times(factor)))
+        elif wires and len(controls) > _MAX_EXPANDED_CONTROLS:
+            # A quarter turn about X takes Z to −Y, and a rotation can have any controls.
+            paulis = {**dict.fromkeys(wires, "Z"), wires[0]: "Y"}
+            self.pauli_rotation(QUARTER_TURN, {wires[0]: "X"})
+            self.pauli_rotation(angle.times(2), paulis, controls)
+            self.pauli_rotation(QUARTER_TURN.times(-1), {wires[0]: "X"})
+        else:
+            # The projector on a control's value is (1 ± Z) / 2.
+            wire, value = controls[-1]
+            self._phase(angle.times(0.5), wires, controls[:-1])
+            self._phase(angle.times(0.5 - value), (*wires, wire), controls[:-1])

@@ -1,0 +1,45 @@
+"""Where torch asks for more than a first-order gradient, the reference twins do the work."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from torch.autograd import forward_ad
+
+
+def is_transformed(*gradients: torch.Tensor | None) -> bool:
+    """Whether `torch.func`, forward mode or a batched backward pass is at work.
+
+    Their tensors are wrappers, whose memory a kernel cannot read or whose tangent it would lose.
+    """
+    return (
+        torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or any(g is not None and torch._C._functorch.is_legacy_batchedtensor(g) for g in gradients)
+    )
+
+
+def twin_gradients(
+    twin: Callable[..., Sequence[torch.Tensor]],
+    inputs: Sequence[Any],
+    needs: Sequence[bool],
+    grad_outputs: Sequence[torch.Tensor | None],
+) -> list[torch.Tensor | None]:
+    """What a backward method returns, found by differentiating `twin(*inputs)`."""
+    create_graph = torch.is_grad_enabled()
+    with torch.enable_grad():
+        # One input may be computed from another. Views keep the derivatives partial.
+        inputs = [t.view_as(t) if need else t for t, need in zip(inputs, needs, strict=True)]
+        pairs = [
+            (output, gradient)
+            for output, gradient in zip(twin(*inputs), grad_outputs, strict=True)
+            if gradient is not None and output.requires_grad
+        ]
+    if not pairs:
+        return [None] * len(needs)
+    outputs, gradients = zip(*pairs, strict=True)
+    chosen = [tensor for tensor, need in zip(inputs, needs, strict=True) if need]
+    found = iter(
+        torch.autograd.grad(outputs, chosen, gradients, create_graph=create_graph, allow_unused=True)
+    )
+    return [next(found) if need else None for need in needs]

@@ -1,0 +1,5 @@
+"""PyTorch layers."""
+
+from qdp.nn.layer import QuantumLayer
+
+__all__ = ["QuantumLayer"]

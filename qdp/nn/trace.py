@@ -1,0 +1,151 @@
+"""A QNode, traced once on random probes, as a function of its tensors that needs no PennyLane."""
+
+import threading
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import pennylane as qml
+import torch
+from pennylane import pytrees
+
+from qdp.backends.plan import PER_SAMPLE, SHARED
+from qdp.nn.embeddings import embeddings_recorded
+from qdp.nn.guard import Guard
+from qdp.nn.randomness import no_outside_draws
+from qdp.nn.recorder import Recorder, UntraceableError
+from qdp.nn.vectorise import Vectoriser
+from qdp.plugin.circuit import Circuit
+from qdp.plugin.device import preprocessing
+from qdp.plugin.lowering import Lowered, lower
+from qdp.plugin.measurements import Selection
+from qdp.plugin.sources import Arguments, pack
+
+# Tracing patches two library functions for its duration, so one thread traces at a time.
+_tracing = threading.RLock()
+
+
+class Trace:
+    """Valid for tensors of the shapes, dtypes and device that it was made for, while `guard` holds.
+
+    `finish` turns what the QNode would return into the layer's output. It may only arrange
+    elements, and cast them.
+    """
+
+    def __init__(
+        self,
+        qnode: Any,
+        arguments: dict[str, torch.Tensor],
+        finish: Callable[[Any, torch.dtype], torch.Tensor],
+        validate: bool,
+    ) -> None:
+        self.guard = Guard(qnode.func)
+        self._finish, self._validate = finish, validate
+        inputs = next(iter(arguments.values()))
+        self._dtype = inputs.dtype
+        with _tracing, torch.inference_mode(False), torch.enable_grad():
+            probes = {name: _probe(tensor) for name, tensor in arguments.items()}
+            recorder = Recorder(list(probes.values()))
+            lowered = self._record(qnode, probes, recorder, inputs.device)
+            self._plan(lowered, recorder)
+            self._shortcut = self._find_shortcut()
+        self._start[: len(probes)] = [None] * len(probes)
+
+    def __call__(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+        slots = self._start.copy()
+        slots[: len(tensors)] = tensors
+        for call in self._calls:
+            for slot, tensor in zip(call.outputs, call.apply(slots), strict=True):
+                slots[slot] = tensor  # Slot -1 is a spare, for outputs that are not new.
+        circuit = self._circuit
+        real, device = circuit.dtype.to_real(), circuit.device
+        shared, per_sample, coefficients = [
+            pack([piece(slots) for piece in pieces], is_per_sample, real, device) if pieces else None
+            for pieces, is_per_sample in self._tables
+        ]
+        if coefficients is not None:
+            coefficients = coefficients.flatten()[self._coefficient_slots]
+        arguments = Arguments(shared, per_sample, coefficients, [slots[s] for s in self._extras])
+        values, states, _ = circuit.evolve(arguments, self._validate)
+        if self._shortcut is not None:
+            return self._shortcut(values)
+        return self._output(circuit.read(values, states, arguments), self._dtype)
+
+    def _output(self, results: list[torch.Tensor], dtype: torch.dtype) -> torch.Tensor:
+        return self._finish(pytrees.unflatten(results, self._structure), dtype)
+
+    def _record(
+        self, qnode: Any, probes: dict[str, torch.Tensor], recorder: Recorder, device: torch.device
+    ) -> Lowered:
+        try:
+            with (
+                no_outside_draws(self.guard.generators, device),
+                embeddings_recorded(self._validate) as origins,
+                recorder,
+            ):
+                with qml.queuing.AnnotatedQueue() as queue:
+                    returned = qnode.func(**probes)
+                tape = qml.tape.QuantumScript.from_queue(queue)
+                (prepared,), _ = preprocessing(qnode.device.wires)([tape])
+                lowered = lower(prepared, lambda states: origins.get(id(states)))
+        except UntraceableError:
+            raise
+        except Exception as error:
+            raise recorder.refusal or UntraceableError(f"fails on probe values ({error})") from error
+        finally:
+            is_unchanged = self.guard.holds()
+            self.guard.restore()
+        if recorder.refusal:
+            raise recorder.refusal
+        if not is_unchanged:
+            raise UntraceableError("changes Python state that it can read")
+        leaves, self._structure = pytrees.flatten(
+            returned, is_leaf=lambda item: isinstance(item, qml.measurements.MeasurementProcess)
+        )
+        if not leaves or list(map(id, leaves)) != list(map(id, tape.measurements)):
+            raise UntraceableError("does not return its measurements, in order")
+        if lowered.measurements.holds_tensors:
+            raise UntraceableError("measures probabilities in a basis that depends on a tensor")
+        return lowered
+
+    def _plan(self, lowered: Lowered, recorder: Recorder) -> None:
+        sources, vectoriser = lowered.sources, Vectoriser(recorder)
+        shared = vectoriser.plan(sources.shared.tensors, None)
+        per_sample = vectoriser.plan(sources.per_sample.tensors, sources.batch_size)
+        coefficients = vectoriser.plan(sources.coefficients.tensors, None)
+        self._tables = [(shared.pieces, False), (per_sample.pieces, True)]
+        self._tables.append((coefficients.pieces, False))
+        self._coefficient_slots = torch.tensor(coefficients.slots, device=sources.device)
+        self._extras = [recorder.slot_of(tensor) for tensor in sources.extras]
+        self._circuit = Circuit(lowered, {SHARED: shared.slots, PER_SAMPLE: per_sample.slots})
+        wanted = {*self._extras, *shared.roots, *per_sample.roots, *coefficients.roots}
+        self._calls, start = recorder.replay_plan(wanted)
+        self._start = [*start, None]
+        for tensor in recorder.captured:
+            if tensor.requires_grad and not self.guard.sees(tensor) and self._uses(tensor):
+                raise UntraceableError("uses a trainable tensor from a place that cannot be watched")
+            self.guard.watch_tensor(tensor)
+
+    def _uses(self, tensor: torch.Tensor) -> bool:
+        return any(tensor is held for held in self._start)
+
+    def _find_shortcut(self) -> Callable[[torch.Tensor], torch.Tensor] | None:
+        """Where the output only rearranges the values, one call does for any number of them."""
+        circuit, dtype = self._circuit, self._dtype
+        if not all(isinstance(reading, Selection) for reading in circuit.readings):
+            return None
+        shape = (circuit.batch_size or 1, circuit.programs[-1].outputs)
+        places = torch.arange(shape[0] * shape[1], device="cpu").view(shape)
+        picked = self._output(circuit.read(places, None, Arguments(None, None, None, [])), places.dtype)
+        if picked.shape == shape and picked.equal(places):
+            return lambda values: values.to(dtype)
+        if picked.flatten().equal(places.flatten()):
+            output_shape = picked.shape
+            return lambda values: values.view(output_shape).to(dtype)
+        picked = picked.to(circuit.device)
+        return lambda values: values.take(picked).to(dtype)
+
+
+def _probe(like: torch.Tensor) -> torch.Tensor:
+    """Never the user's data: whatever slipped into a trace would then look right at first."""
+    values = torch.rand(like.shape, generator=torch.Generator().manual_seed(0), device="cpu")
+    return (0.1 + 0.8 * values).to(like.device, like.dtype).requires_grad_(like.requires_grad)

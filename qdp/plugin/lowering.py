@@ -1,0 +1,86 @@
+"""Lowering a tape: which states it starts from, its instructions and its readings."""
+
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import pennylane as qml
+from pennylane.measurements import StateMP
+
+from qdp.plugin.embedding import AmplitudeEmbedding, Embedding
+from qdp.plugin.gates import is_lowered_whole, lower_gates
+from qdp.plugin.instructions import Instruction
+from qdp.plugin.measurements import Measurements
+from qdp.plugin.sources import Sources, placement
+
+_PREPARATIONS = (qml.StatePrep, qml.AmplitudeEmbedding, AmplitudeEmbedding)
+
+# Gives the features and the embedding that a state came from, if they are known.
+Origin = Callable[[Any], tuple[Any, Embedding] | None]
+
+
+class Start(NamedTuple):
+    wires: tuple[int, ...]
+    extra: int
+    embedding: Embedding
+
+
+@dataclass
+class Lowered:
+    sources: Sources
+    starts: list[Start]
+    instructions: list[Instruction]
+    measurements: Measurements
+
+
+def is_kept_whole(op: Any) -> bool:
+    """Whether preprocessing should leave `op` for `lower`."""
+    return type(op) in _PREPARATIONS or is_lowered_whole(op)
+
+
+def lower(tape: Any, origin: Origin = lambda _: None) -> Lowered:
+    """`tape` has been through the device's preprocessing."""
+    parameters = [parameter for op in tape.operations for parameter in op.data]
+    parameters += [p for m in tape.measurements if m.obs is not None for p in m.obs.data]
+    sources = Sources(wire_order(tape), *placement(parameters))
+    starts: list[Start] = []
+    instructions: list[Instruction] = []
+    used: set[Hashable] = set()
+    with qml.QueuingManager.stop_recording():
+        for op in tape.operations:
+            # Nothing has touched fresh wires, so their state may as well be there from the start.
+            if type(op) in _PREPARATIONS and used.isdisjoint(op.wires):
+                starts.append(_start(op, sources, origin))
+            else:
+                instructions += lower_gates([op], sources)
+            if not isinstance(op, qml.Barrier | qml.Identity | qml.Snapshot):
+                used.update(op.wires)
+        return Lowered(sources, starts, instructions, Measurements(tape.measurements, sources))
+
+
+def wire_order(tape: Any) -> list[Hashable]:
+    """The order of the state's wires, which is `default.qubit`'s where the tape leaves it open."""
+    for process in tape.measurements:
+        if type(process) is StateMP and process.wires:
+            return list(dict.fromkeys([*process.wires, *tape.wires]))
+    acted_on = {wire for op in tape.operations for wire in op.wires}
+    if acted_on == set(range(len(acted_on))) and set(tape.wires) == set(range(len(tape.wires))):
+        return list(range(len(tape.wires)))
+    return list(tape.wires)
+
+
+def _start(op: Any, sources: Sources, origin: Origin) -> Start:
+    features, wires = op.data[0], sources.wires(op.wires)
+    if isinstance(op, AmplitudeEmbedding):
+        embedding = op.embedding
+    elif known := origin(features):
+        features, embedding = known
+    else:
+        if op.is_sparse:
+            features = features.toarray()[0]
+        # PennyLane leaves rows of unit norm as they are. Normalising again gives the true gradient.
+        settings = op.hyperparameters
+        normalize = settings["normalize"] or settings["pad_with"] is not None
+        shape = qml.math.shape(features)
+        embedding = Embedding.of(shape, len(wires), None, normalize, checks_norm=False)
+    return Start(wires, sources.extra(features, 1), embedding)

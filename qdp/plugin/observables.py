@@ -1,0 +1,155 @@
+"""Observables as sums of Pauli words, which the kernels measure, or else as maps on the state."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+import pennylane as qml
+import torch
+from pennylane.exceptions import DeviceError
+from pennylane.ops import LinearCombination, Prod, SProd, Sum
+from pennylane.ops.qubit.observables import BasisStateProjector
+
+from qdp.engine.dense import apply_matrix, on_wires
+from qdp.plugin.instructions import PauliWord
+from qdp.plugin.sources import Sources
+
+_MAX_MATRIX_WIRES = 3
+_MAX_PRODUCT_TERMS = 4096
+_PAULIS = {"I": np.eye(2), "X": qml.X.compute_matrix(), "Y": qml.Y.compute_matrix()}
+_PAULIS["Z"] = qml.Z.compute_matrix()
+
+
+class Term(NamedTuple):
+    """factor · tensor · word, where the tensor is a real scalar, or None for 1."""
+
+    factor: complex
+    tensor: torch.Tensor | None
+    word: PauliWord
+
+
+def pauli_terms(obs: Any, sources: Sources) -> list[Term] | None:
+    """The observable as a sum, or None if that would be long or cannot be had.
+
+    PennyLane's `pauli_rep` is no use here: it holds the coefficients' values at construction.
+    """
+    if type(obs) in (qml.X, qml.Y, qml.Z):
+        return [Term(1, None, ((sources.wires(obs.wires)[0], obs.name[-1]),))]
+    if type(obs) is qml.Identity:
+        return [Term(1, None, ())]
+    if isinstance(obs, Sum):
+        parts = [multiply(_scalar(c), pauli_terms(op, sources)) for c, op in _summands(obs)]
+        return None if None in parts else [term for part in parts for term in part or ()]
+    if isinstance(obs, SProd):
+        return multiply(_scalar(obs.scalar), pauli_terms(obs.base, sources))
+    if isinstance(obs, Prod):
+        return reduce(multiply, (pauli_terms(op, sources) for op in obs.operands))
+    if len(obs.wires) > _MAX_MATRIX_WIRES or not obs.has_matrix or has_tensors(obs):
+        return None
+    matrix, wires = np.asarray(obs.matrix()), sources.wires(obs.wires)
+    if matrix.ndim != 2:
+        return None
+    terms = []
+    for letters in itertools.product("IXYZ", repeat=len(wires)):
+        pauli = reduce(np.kron, (_PAULIS[letter] for letter in letters), np.eye(1))
+        word = tuple(sorted(pair for pair in zip(wires, letters, strict=True) if pair[1] != "I"))
+        terms.append(Term(np.vdot(pauli, matrix) / len(matrix), None, word))
+    return [term for term in terms if term.factor]
+
+
+def has_tensors(op: Any) -> bool:
+    return any(isinstance(parameter, torch.Tensor) for parameter in op.data)
+
+
+def _summands(obs: Sum) -> list[tuple[Any, Any]]:
+    if isinstance(obs, LinearCombination):
+        return list(zip(obs.coeffs, obs.ops, strict=True))
+    return [(1.0, operand) for operand in obs.operands]
+
+
+def _scalar(value: Any) -> list[Term] | None:
+    if not isinstance(value, torch.Tensor):
+        return None if np.ndim(value) else [Term(complex(value), None, ())]
+    return None if value.ndim or value.dtype.is_complex else [Term(1, value, ())]
+
+
+def multiply(left: list[Term] | None, right: list[Term] | None) -> list[Term] | None:
+    if left is None or right is None:
+        return None
+    if min(len(left), len(right)) > 1 and len(left) * len(right) > _MAX_PRODUCT_TERMS:
+        return None
+    return [_product(a, b) for a in left for b in right]
+
+
+def _product(left: Term, right: Term) -> Term:
+    factor, letters = left.factor * right.factor, dict(left.word)
+    for wire, letter in right.word:
+        before = letters.pop(wire, None)
+        if before is None:
+            letters[wire] = letter
+        elif before != letter:
+            (letters[wire],) = set("XYZ") - {before, letter}
+            factor *= 1j if before + letter in "XYZX" else -1j
+    tensor = right.tensor if left.tensor is None else left.tensor
+    if left.tensor is not None and right.tensor is not None:
+        tensor = left.tensor * right.tensor
+    return Term(factor, tensor, tuple(sorted(letters.items())))
+
+
+# Takes (batch, 2**n) states and the run's extras to the observable times those states.
+Action = Callable[[torch.Tensor, Sequence[torch.Tensor]], torch.Tensor]
+
+
+def action_of(obs: Any, sources: Sources) -> Action:
+    if isinstance(obs, Sum):
+        parts = [_scaled(scalar, op, sources) for scalar, op in _summands(obs)]
+        return lambda states, extras: reduce(torch.add, (part(states, extras) for part in parts))
+    if isinstance(obs, SProd):
+        return _scaled(obs.scalar, obs.base, sources)
+    if isinstance(obs, Prod):
+        parts = [action_of(operand, sources) for operand in reversed(obs.operands)]
+        return lambda states, extras: reduce(lambda s, part: part(s, extras), parts, states)
+    if type(obs) is qml.Identity:
+        return lambda states, _: states
+    wires = sources.wires(obs.wires)
+    if isinstance(obs, qml.Projector):
+        return _projection(obs, wires, sources)
+    if obs.has_matrix and not isinstance(obs, qml.SparseHamiltonian):
+        # Hermitian.matrix() reads the values, to check them again.
+        index = sources.extra(obs.data[0] if type(obs) is qml.Hermitian else obs.matrix(), 2)
+    elif obs.has_sparse_matrix:
+        index = sources.extra(obs.sparse_matrix(), 2)
+    else:
+        raise DeviceError(
+            f"the observable {obs.name} has no matrix, so qdp.qubit cannot measure it. Use the "
+            "device that it was made for, such as default.gaussian for continuous variables."
+        )
+    return lambda states, extras: apply_matrix(states, extras[index], wires)
+
+
+def _scaled(scalar: Any, obs: Any, sources: Sources) -> Action:
+    index, action = sources.extra(scalar, 0), action_of(obs, sources)
+    return lambda states, extras: (
+        extras[index].to(states.dtype).unsqueeze(-1) * action(states, extras)
+    )
+
+
+def _projection(obs: Any, wires: tuple[int, ...], sources: Sources) -> Action:
+    """|φ⟩⟨φ| from the vector alone: the matrix would be its square in size."""
+    vector = obs.data[0]
+    if isinstance(obs, BasisStateProjector):
+        vector = np.zeros(1 << len(wires))
+        vector[basis_index(obs)] = 1
+    index = sources.extra(vector, 1)
+
+    def project(states: torch.Tensor, extras: Sequence[torch.Tensor]) -> torch.Tensor:
+        ket = extras[index].to(states.dtype).unsqueeze(-2)
+        return on_wires(lambda grouped: (grouped @ ket.mH) * ket, states, wires)
+
+    return project
+
+
+def basis_index(projector: Any) -> int:
+    return reduce(lambda index, bit: 2 * index + int(bit), projector.data[0], 0)
