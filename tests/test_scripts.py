@@ -1,0 +1,152 @@
+"""The set-up behind scripts/run and scripts/test, with every program that it calls mocked."""
+
+import importlib.util
+import shutil
+import subprocess
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+
+
+class Machine:
+    """Stands in for subprocess.run."""
+
+    def __init__(self, root):
+        self.root, self.driver, self.failing, self.commands = root, None, None, []
+
+    def __call__(self, command, **options):
+        line = " ".join(map(str, command))
+        self.commands.append(line)
+        if line.startswith(str(self.root)) and not Path(command[0]).exists():
+            raise FileNotFoundError(command[0])
+        if "-m venv" in line:
+            shutil.rmtree(self.root / ".venv", ignore_errors=True)
+            (self.root / ".venv" / "bin").mkdir(parents=True)
+            (self.root / ".venv" / "bin" / "python").touch()
+        failed = bool(self.failing and self.failing in line)
+        return subprocess.CompletedProcess(command, int(failed), stdout=self.driver)
+
+    def install(self, *groups):
+        """What pip was asked to install the project with, or None."""
+        self.commands.clear()
+        self.script.install(list(groups))
+        return next((c.split("pip install ")[1] for c in self.commands if " -e " in c), None)
+
+    def ran(self, words):
+        return any(words in command for command in self.commands)
+
+
+@pytest.fixture
+def machine(tmp_path, monkeypatch):
+    spec = importlib.util.spec_from_file_location("environment", ROOT / "scripts/environment.py")
+    machine = Machine(tmp_path)
+    machine.script = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(machine.script)
+    machine.script.ROOT = tmp_path
+    (tmp_path / "pyproject.toml").write_text("one")
+    monkeypatch.setattr(subprocess, "run", machine)
+    monkeypatch.setattr(shutil, "which", lambda name: machine.driver and name)
+    return machine
+
+
+def test_it_installs_only_when_something_has_changed(machine):
+    assert machine.install("benchmark") == "-e . --group=benchmark"
+    assert machine.ran("-m venv")
+    assert machine.ran("pip>=25.1")
+    assert machine.install("benchmark") is None
+
+    assert machine.install("test") == "-e . --group=benchmark --group=test"
+    assert not machine.ran("-m venv")
+    assert machine.install("benchmark") is None
+
+    (machine.root / "pyproject.toml").write_text("two")
+    assert machine.install("test") is not None
+
+
+def test_a_failed_install_is_done_again(machine):
+    machine.install("benchmark")
+    machine.failing = "--group=test"
+    with pytest.raises(SystemExit, match="run this again"):
+        machine.install("test")
+    machine.failing = None
+    assert machine.install("benchmark") is not None
+
+
+def test_an_environment_without_python_is_made_anew(machine):
+    machine.install("test")
+    (machine.root / ".venv" / "bin" / "python").unlink()
+    assert machine.install("test") is not None
+    assert machine.ran("-m venv")
+
+
+def test_an_environment_without_pip_gets_it(machine):
+    machine.failing = "pip --version"
+    machine.install("test")
+    assert machine.ran("ensurepip")
+
+
+@pytest.mark.parametrize(
+    ("driver", "project", "says"),
+    [
+        ("580.65.06\n580.65.06\n", ".[cuda13]", "for cuda13"),
+        ("575.57.08\n", ".[cuda12]", "for cuda12"),
+        ("470.256.02\n", ".", "older than 525"),
+        ("NVIDIA-SMI has failed\n", ".", "no working driver"),
+    ],
+)
+def test_the_driver_decides_the_extra(machine, capsys, driver, project, says):
+    machine.driver = driver
+    assert machine.install("test") == f"-e {project} --group=test"
+    assert says in capsys.readouterr().err
+
+
+def test_one_cupy_is_not_installed_over_the_other(machine):
+    machine.driver = "550.1\n"
+    machine.install("test")
+    machine.driver = "590.1\n"
+    assert machine.install("test") == "-e .[cuda13] --group=test"
+    assert machine.ran("venv --clear")
+
+
+def test_without_a_recent_python(machine):
+    machine.failing = "sys.version_info"
+    with pytest.raises(SystemExit, match=r"Python 3\.11 or later"):
+        machine.install("test")
+
+
+@pytest.fixture
+def checkout(tmp_path):
+    """The shell scripts, over a set-up and a Python that only print their arguments."""
+    root = tmp_path / "a checkout"
+    shutil.copytree(ROOT / "scripts", root / "scripts")
+    (root / "scripts" / "environment.py").write_text("import sys; print(*sys.argv[1:])")
+    python = root / ".venv" / "bin" / "python"
+    python.parent.mkdir(parents=True)
+    python.write_text('#!/bin/sh\nprintf "%s|" "$@"; echo\n[ ! -e "fail-$2" ]\n')
+    python.chmod(0o755)
+    return root
+
+
+def test_run_passes_its_flags_on(checkout, tmp_path):
+    command = [checkout / "scripts" / "run", "--json", "a b.json"]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True).splitlines() == [
+        "benchmark",
+        f"{checkout}/benchmark/benchmark_training.py|--json|a b.json|",
+    ]
+
+
+def test_test_runs_every_check_and_stops_at_a_failure(checkout, tmp_path):
+    command = [checkout / "scripts" / "test", "-k", "a or b"]
+    assert subprocess.check_output(command, cwd=tmp_path, text=True).splitlines() == [
+        "test",
+        "-m|ruff|check|",
+        "-m|ruff|format|--check|",
+        "-m|mypy|",
+        "-m|pytest|-n|2|-k|a or b|",
+    ]
+    (checkout / "fail-mypy").touch()
+    child = subprocess.run(command, capture_output=True, text=True)
+    assert child.returncode == 1
+    assert "pytest" not in child.stdout
