@@ -1,0 +1,1 @@
+"""Published kinds of model, each in plain PennyLane. benchmark_models.py runs them."""

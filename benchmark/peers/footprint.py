@@ -1,0 +1,87 @@
+"""Peak memory and time to the first step, which only a new process can show."""
+
+import json
+import os
+import resource
+import subprocess
+import sys
+import tempfile
+from contextlib import suppress
+from dataclasses import asdict, astuple
+from importlib import import_module
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import psutil
+
+from harness import results
+from harness.flags import BenchmarkError
+from peers.contenders import CONTENDERS, QDP, Options
+from peers.problem import Problem
+
+MEMORY_TARGET_MIB = 512
+COLD_TARGET_SECONDS = 30
+WARM_TARGET_SECONDS = 2
+
+
+def _peak_bytes() -> int:
+    # On Linux, getrusage's figure starts at the parent's peak.
+    with suppress(OSError, IndexError):
+        return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+    unit = 1 if sys.platform == "darwin" else 1024
+    return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+def _first_step(problem: Problem) -> dict[str, float]:
+    for module in CONTENDERS[QDP].imports:
+        import_module(module)
+    imported, start = psutil.Process().memory_info().rss, perf_counter()
+    CONTENDERS[QDP].build(problem, Options())()
+    return {"seconds": perf_counter() - start, "peak_mib": (_peak_bytes() - imported) / 2**20}
+
+
+def _in_new_process(problem: Problem, **environment: str) -> dict[str, Any]:
+    child = subprocess.run(
+        [sys.executable, "-m", __name__, json.dumps(astuple(problem))],
+        cwd=Path(__file__).parent.parent,
+        env=os.environ | environment,
+        capture_output=True,
+        text=True,
+    )
+    if child.returncode:
+        raise BenchmarkError(f"a new process failed at {problem}:\n{child.stderr}")
+    *messages, figures = child.stdout.splitlines()
+    said = "compil" in "".join([*messages, child.stderr]).lower()
+    return json.loads(figures) | {"said_compiling": said}
+
+
+def memory(problem: Problem) -> dict[str, Any]:
+    figures = _in_new_process(problem)
+    if figures["said_compiling"]:
+        # The compiler's memory is not the engine's, and is needed only once.
+        figures = _in_new_process(problem)
+    peak = figures["peak_mib"]
+    verdict = results.verdict(peak, MEMORY_TARGET_MIB, " MiB", at_most=True)
+    print(f"{problem}: peak {peak:,.0f} MiB above the imports  {verdict}", flush=True)
+    return asdict(problem) | {"peak_mib": peak, "target_mib": MEMORY_TARGET_MIB}
+
+
+def startup(problem: Problem) -> dict[str, Any]:
+    row = asdict(problem)
+    with tempfile.TemporaryDirectory() as cache:
+        for name, target in (("cold", COLD_TARGET_SECONDS), ("warm", WARM_TARGET_SECONDS)):
+            figures = _in_new_process(problem, NUMBA_CACHE_DIR=cache)
+            seconds, said = figures["seconds"], figures["said_compiling"]
+            row[name] = {"seconds": seconds, "said_compiling": said, "target_seconds": target}
+            print(
+                f"{problem}, {name} cache: first step done {seconds:.2f} s after the imports, "
+                f"{'saying that it compiles' if said else 'with no word of compiling'}  "
+                f"{results.verdict(seconds, target, ' s', at_most=True)}",
+                flush=True,
+            )
+    return row
+
+
+if __name__ == "__main__":
+    print(json.dumps(_first_step(Problem(*json.loads(sys.argv[1])))))

@@ -1,0 +1,101 @@
+"""Which contenders meet on which problems, and the ratios that qdp should reach."""
+
+from collections.abc import Sequence
+
+from peers.contenders import (
+    DEFAULT,
+    DEFAULT_GPU,
+    DEFAULT_JAX,
+    DEVICE_ADJOINT,
+    DEVICE_ONLY,
+    LIGHTNING,
+    LIGHTNING_GPU,
+    QDP,
+    QDP_GPU,
+    TENSORCIRCUIT,
+)
+from peers.problem import GATES, REUPLOADING, Problem
+from peers.race import Heat
+
+Shape = tuple[int, int, int]
+
+MAIN_SHAPE = (10, 2, 64)
+CPU_TARGETS: dict[Shape, dict[str, float]] = {
+    MAIN_SHAPE: {TENSORCIRCUIT: 5, DEFAULT: 60, LIGHTNING: 500},
+    (10, 6, 256): {TENSORCIRCUIT: 15, DEFAULT: 80, LIGHTNING: 500},
+    (14, 4, 64): {TENSORCIRCUIT: 15, DEFAULT: 60},
+    (4, 4, 32): {TENSORCIRCUIT: 1, DEFAULT: 20},
+    (18, 2, 4): {TENSORCIRCUIT: 2, LIGHTNING: 2},
+    (20, 2, 1): {TENSORCIRCUIT: 2, LIGHTNING: 2},
+}
+GPU_TARGETS: dict[Shape, dict[str, float]] = {
+    MAIN_SHAPE: {LIGHTNING_GPU: 300, DEFAULT_GPU: 20},
+    (10, 6, 4096): {DEFAULT_GPU: 50},
+    (20, 10, 8): {DEFAULT_GPU: 10},
+}
+DEVICE_ONLY_TARGET = 100
+FMA_TARGETS: dict[Shape, float] = {(10, 6, 256): 0.5}
+GPU_FMA_TARGETS: dict[Shape, float] = {(10, 6, 4096): 0.25}
+
+_CPU = (QDP, TENSORCIRCUIT, DEFAULT_JAX, DEFAULT, LIGHTNING)
+_GPU = (QDP_GPU, DEFAULT_GPU, LIGHTNING_GPU)
+
+
+def _table(
+    shapes: Sequence[Shape], names: tuple[str, ...], table: dict[Shape, dict[str, float]]
+) -> list[Heat]:
+    return [
+        Heat(Problem(*s), names, {(names[0], peer): t for peer, t in table.get(s, {}).items()})
+        for s in shapes or table
+    ]
+
+
+def cpu_targets(shapes: Sequence[Shape]) -> list[Heat]:
+    return _table(shapes, _CPU, CPU_TARGETS)
+
+
+def gpu_targets(shapes: Sequence[Shape]) -> list[Heat]:
+    return _table(shapes, _GPU, GPU_TARGETS)
+
+
+def circuits(shapes: Sequence[Shape]) -> list[Heat]:
+    """Other ways to write a model keep half the stock circuit's target."""
+    heats = []
+    for shape in shapes or [s for s, targets in CPU_TARGETS.items() if DEFAULT in targets]:
+        stock = CPU_TARGETS.get(shape, {}).get(DEFAULT)
+        targets = {(QDP, DEFAULT): stock / 2} if stock else {}
+        heats += [Heat(Problem(*shape, c), (QDP, DEFAULT), targets) for c in (GATES, REUPLOADING)]
+    return heats
+
+
+def device_only(shapes: Sequence[Shape]) -> list[Heat]:
+    ours = (DEVICE_ONLY, DEVICE_ADJOINT)
+    targets: dict[tuple[str, str], float] = {(n, LIGHTNING): DEVICE_ONLY_TARGET for n in ours}
+    return [
+        Heat(Problem(*shape), (*ours, LIGHTNING), targets if shape == MAIN_SHAPE else {})
+        for shape in shapes or [MAIN_SHAPE]
+    ]
+
+
+def sweep(shapes: Sequence[Shape], with_gpu: bool) -> list[Heat]:
+    return [Heat(Problem(*shape), _CPU + _GPU * with_gpu) for shape in shapes]
+
+
+def qubit_shapes(qubit_counts: Sequence[int]) -> list[Shape]:
+    """Above 14 qubits the batch shrinks, so that the peers' stored states fit in memory."""
+    return [(n, 2, max(1, min(64, (1 << 20) >> n))) for n in sorted(qubit_counts)]
+
+
+def batch_shapes(batch_sizes: Sequence[int]) -> list[Shape]:
+    return [(10, 2, batch) for batch in sorted(batch_sizes)]
+
+
+def crossover(rows: list[dict], swept: str) -> int | None:
+    """The smallest size from which qdp is faster on the GPU at every size measured."""
+    found = None
+    for row in sorted(rows, key=lambda row: row[swept], reverse=True):
+        cpu, gpu = (row["cells"][name].get("throughput", 0) for name in (QDP, QDP_GPU))
+        if gpu <= cpu:
+            break
+        found = row[swept]
+    return found

@@ -1,0 +1,169 @@
+import json
+import sys
+
+import numpy as np
+import pytest
+
+pytest.importorskip("pennylane")
+
+import benchmark_peers
+from harness import machine
+from harness.agreement import TOLERANCE, relative_gap
+from harness.flags import BenchmarkError
+from peers import plan, race
+from peers.contenders import CONTENDERS, DEFAULT, LIGHTNING, QDP, QDP_GPU, TENSORCIRCUIT, Options
+from peers.problem import GATES, REUPLOADING, Problem
+from peers.worker import Stopped, Worker, _Server
+
+QUICK = ["--rounds", "1", "--device", "cpu", "--timeout", "600"]
+LIMITS = race.Limits(rounds=2, budget_seconds=10, timeout_seconds=10, memory_gib=1)
+
+
+def answer(name, problem):
+    return _Server(name, Options()).answer(problem)
+
+
+@pytest.mark.parametrize("name", [name for name in CONTENDERS if "gpu" not in name.lower()])
+def test_each_contender_computes_the_same_step(name):
+    for module in CONTENDERS[name].imports:
+        if not module.startswith("qdp"):
+            pytest.importorskip(module, exc_type=ModuleNotFoundError)
+    # The oracle spells out the gates, so this checks Problem.ring against the template too.
+    expected = answer(DEFAULT, Problem(3, 3, 5, GATES))
+    assert max(map(relative_gap, answer(name, Problem(3, 3, 5)), expected)) < TOLERANCE / 10
+
+
+def test_part_of_a_batch_is_its_first_rows():
+    problem = Problem(3, 2, 9, REUPLOADING)
+    (x, w, y), (part_x, part_w, part_y) = problem.arrays(), problem.first(4).arrays()
+    for whole, part in ((x[:4], part_x), (w, part_w), (y[:4], part_y)):
+        np.testing.assert_array_equal(whole, part)
+
+
+def test_sections_merge_into_one_file_that_can_be_drawn(tmp_path, capsys):
+    file, plot = tmp_path / "peers.json", tmp_path / "peers.png"
+    common = [*QUICK, "--json", str(file), "--peers", "lightning"]
+    benchmark_peers.main([*common, "--sections", "qubits", "--shapes", "2,1,65", "3,1,2"])
+    benchmark_peers.main([*common, "--sections", "memory", "--shapes", "3,2,4"])
+    assert "(timed on 64 samples)" in capsys.readouterr().out
+    sections = json.loads(file.read_text())["sections"]
+    assert {name: len(rows) for name, rows in sections.items()} == {"qubits": 2, "memory": 1}
+    row = sections["qubits"]["2 qubits, 1 layers, batch 65"]
+    ours, theirs = row["cells"].values()
+    assert (ours["samples"], theirs["samples"]) == (65, 64)
+    assert row["ratios"][0]["ratio"] == pytest.approx(ours["throughput"] / theirs["throughput"])
+
+    benchmark_peers.main(["--plot-from", str(file), "--plot", str(plot)])
+    assert plot.read_bytes().startswith(b"\x89PNG")
+
+
+@pytest.fixture
+def scripted(monkeypatch):
+    """A track whose workers are scripted: the peer fails at large sizes, or is wrong."""
+
+    class Scripted:
+        error, prepared = 0.0, []
+
+        def __init__(self, name, *limits):
+            self.name = name
+
+        def call(self, method, argument):
+            if method == "time":
+                return 0.25 if self.name == QDP else 1.0
+            if self.name == QDP:
+                return 0.75, (0.5, np.ones(3))
+            self.prepared.append(argument.qubits)
+            if argument.qubits > 4:
+                raise Stopped("took over 1 GiB", outgrown=True)
+            return 4.0, (0.5, np.ones(3) + self.error)
+
+        start = wait_until_loaded = release = stop = lambda self: None
+
+    monkeypatch.setattr(race, "Worker", Scripted)
+    return Scripted, race.Track(LIMITS, Options(), {TENSORCIRCUIT: "not installed"})
+
+
+def test_ratios_targets_and_compile_times(scripted, capsys):
+    heat = race.Heat(Problem(2, 1, 8), (QDP, TENSORCIRCUIT, DEFAULT), {(QDP, DEFAULT): 5})
+    row = scripted[1].run(heat)
+    assert row["ratios"] == [{"of": QDP, "over": DEFAULT, "ratio": 4, "target": 5}]
+    assert [cell.get("compile_seconds") for cell in row["cells"].values()] == [0.5, None, 3]
+    race.print_row("title", row)
+    printed = capsys.readouterr().out
+    assert "4.00x  target 5x: MISSED" in printed
+    assert "not timed: not installed" in printed
+
+
+def test_a_peer_that_disagrees_is_not_timed(scripted):
+    workers, track = scripted
+    workers.error = 0.01
+    with pytest.raises(BenchmarkError, match="disagree"):
+        track.run(race.Heat(Problem(2, 1, 8), (QDP, DEFAULT)))
+
+
+def test_a_stopped_peer_skips_larger_problems_only(scripted):
+    workers, track = scripted
+    rows = [track.run(race.Heat(Problem(n, 1, 8), (QDP, DEFAULT))) for n in (5, 6, 3)]
+    assert workers.prepared == [5, 3]
+    assert rows[1]["cells"][DEFAULT] == {"not_timed": f"took over 1 GiB at {Problem(5, 1, 8)}"}
+    assert [len(row["ratios"]) for row in rows] == [0, 0, 1]
+
+
+def test_a_worker_is_stopped_at_its_limits(request):
+    worker = Worker(LIGHTNING, Options(), timeout=600, memory_gib=100)
+    request.addfinalizer(worker.stop)
+    worker.call("prepare", Problem(2, 1, 1))
+    process, worker._timeout = worker._process, 0.2
+    with pytest.raises(Stopped, match=r"took over 0\.2 s"):
+        worker.call("time", 10**9)
+    assert not process.is_alive()
+
+    worker._memory_gib = 0.001
+    with pytest.raises(Stopped, match=r"took over 0\.001 GiB"):
+        worker.call("prepare", Problem(2, 1, 1))
+
+
+def test_the_gpu_overtakes_only_where_it_stays_ahead():
+    def rows(*gpu):
+        cells = [{QDP: {"throughput": 10}, QDP_GPU: {"throughput": g}} for g in gpu]
+        return [{"batch": 2**i, "cells": c} for i, c in enumerate(cells)]
+
+    assert plan.crossover(rows(11, 9, 12, 40), "batch") == 4
+    assert plan.crossover(rows(11, 9), "batch") is None
+
+
+@pytest.mark.parametrize("other", ["machine", "kind", "text"])
+def test_another_result_file_is_not_overwritten(tmp_path, other):
+    file = tmp_path / "peers.json"
+    host = machine.describe() | {"cpu": "another"}
+    text = {
+        "machine": json.dumps({"format": 1, "machine": host, "sections": {}}),
+        "kind": json.dumps({"format": 1, "paths": {}}),
+        "text": "notes",
+    }[other]
+    file.write_text(text)
+    with pytest.raises(BenchmarkError, match="--json"):
+        benchmark_peers.main([*QUICK, "--json", str(file)])
+    assert file.read_text() == text
+
+
+def test_bad_flags(tmp_path, capsys):
+    with pytest.raises(SystemExit):
+        benchmark_peers.main(["--shapes", "10,2"])
+    assert "QUBITS,LAYERS,BATCH" in capsys.readouterr().err
+    with pytest.raises(BenchmarkError, match="needs a GPU"):
+        benchmark_peers.main([*QUICK, "--sections", "gpu"])
+    with pytest.raises(BenchmarkError, match="no sweep"):
+        benchmark_peers.main([*QUICK, "--sections", "fma", "--plot", str(tmp_path / "a.png")])
+
+
+def test_a_missing_peer_is_named(monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorcircuit", None)
+    assert "--group peers" in benchmark_peers.unavailable_peers(with_gpu=False)[TENSORCIRCUIT]
+
+
+@pytest.mark.gpu
+def test_the_gpu_sections(capsys):
+    flags = ["--sections", "gpu", "batch", "--shapes", "3,2,4", "--peers", "default-gpu"]
+    benchmark_peers.main([*flags, "--rounds", "1", "--timeout", "600"])
+    assert "The GPU overtakes the CPU" in capsys.readouterr().out
