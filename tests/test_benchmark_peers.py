@@ -1,5 +1,6 @@
 import json
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ import benchmark_peers
 from harness import machine
 from harness.agreement import TOLERANCE, relative_gap
 from harness.flags import BenchmarkError
-from peers import plan, race
+from peers import footprint, plan, race
 from peers.contenders import CONTENDERS, DEFAULT, LIGHTNING, QDP, QDP_GPU, TENSORCIRCUIT, Options
 from peers.problem import GATES, REUPLOADING, Problem
 from peers.worker import Stopped, Worker, _Server
@@ -121,6 +122,29 @@ def test_a_worker_is_stopped_at_its_limits(request):
     worker._memory_gib = 0.001
     with pytest.raises(Stopped, match=r"took over 0\.001 GiB"):
         worker.call("prepare", Problem(2, 1, 1))
+
+
+def test_start_up_is_measured_with_an_empty_cache_and_then_the_same_one(monkeypatch, capsys):
+    def process(problem, NUMBA_CACHE_DIR):
+        kernel = Path(NUMBA_CACHE_DIR, "kernel")
+        cold = not kernel.exists()
+        kernel.touch()
+        return {"seconds": 31 if cold else 1, "said_compiling": cold}
+
+    monkeypatch.setattr(footprint, "_in_new_process", process)
+    benchmark_peers.main([*QUICK, "--sections", "startup"])
+    cold, warm = capsys.readouterr().out.splitlines()[-2:]
+    assert cold.endswith("saying that it compiles  target at most 30 s: MISSED")
+    assert warm.endswith("no word of compiling  target at most 2 s: met")
+
+
+def test_the_fma_share_is_printed_beside_its_target(mocker, capsys):
+    fma = mocker.Mock()
+    fma.measure_fma_share.return_value = {"peak_gfma": 100, "kernel_gfma": 40, "share": 0.4}
+    mocker.patch.dict(sys.modules, {"harness.fma": fma})
+    benchmark_peers.main([*QUICK, "--sections", "fma"])
+    fma.measure_fma_share.assert_called_once_with(10, 6, 256)
+    assert "40%  target 50%: MISSED" in capsys.readouterr().out
 
 
 def test_the_gpu_overtakes_only_where_it_stays_ahead():

@@ -14,19 +14,17 @@ from models.data import breast_cancer
 from models.task import DEFAULT, ENGINE, LIGHTNING, Step
 
 WIRES, REPEATS = range(10), 2
-# Without it the states are nearly orthogonal, and the kernel tells nothing.
-BANDWIDTH = 0.25
 
 
 def circuit(inputs: torch.Tensor) -> Any:
-    qml.IQPEmbedding(BANDWIDTH * inputs, WIRES, n_repeats=REPEATS)
+    qml.IQPEmbedding(inputs, WIRES, n_repeats=REPEATS)
     return qml.state()
 
 
 def states_on(simulator: str) -> Callable[[torch.Tensor], torch.Tensor]:
     """One state a sample, never one circuit a pair: every simulator's fastest way to a kernel."""
     if simulator == ENGINE:
-        return lambda x: qdp.encode(BANDWIDTH * x, method="iqp", n_repeats=REPEATS)
+        return lambda x: qdp.encode(x, method="iqp", n_repeats=REPEATS)
     qnode = simulators.qnode(circuit, simulator, len(WIRES), diff_method=None)
     return lambda x: torch.as_tensor(qnode(x)).to(torch.complex64)
 
