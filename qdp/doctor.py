@@ -18,7 +18,7 @@ _PACKAGES = ("torch", "numpy", "numba", "pennylane", "pennylane-lightning", "pya
 _GPU_PACKAGES = ("cupy", "cupy-cuda12x", "cupy-cuda13x", "pennylane-lightning-gpu")
 _GPU_REMEDY = (
     "It needs Linux, an NVIDIA GPU with its driver, and the extra that matches torch's CUDA: "
-    "pip install 'qdp[cuda12]' or 'qdp[cuda13]'."
+    "pip install '.[cuda12]' or '.[cuda13]' in qdp's checkout."
 )
 
 

@@ -3,6 +3,7 @@
 import operator
 import os
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
@@ -54,7 +55,8 @@ def _position(argument: str, key: object) -> int:
 
 
 def fold(name: str) -> str:
-    return name.strip().casefold()
+    """Equal for names that differ only in letter case, outer spaces or Unicode form."""
+    return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
 class Columns:

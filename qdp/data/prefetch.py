@@ -31,7 +31,6 @@ class Prefetch(Generic[Item]):
         self._thread.start()
 
     def _run(self, produce: Callable[[threading.Event], Generator[Item, None, None]]) -> None:
-        end: BaseException = StopIteration()
         try:
             with closing(produce(self._closed)) as items:
                 for item in items:
@@ -42,7 +41,12 @@ class Prefetch(Generic[Item]):
                     if self._closed.is_set():
                         break
         except BaseException as error:
-            end = error
+            # Kept in no local: a cycle through its traceback would hold mapped files open.
+            self._finish(error)
+        else:
+            self._finish(StopIteration())
+
+    def _finish(self, end: BaseException) -> None:
         with self._changed:
             self._end = self._end or end
             self._changed.notify_all()

@@ -1,6 +1,7 @@
 """Many files as one table of rows, all of one width and dtype, with labels as numbers."""
 
 import re
+import warnings
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
@@ -108,6 +109,16 @@ class Table:
             with reading(reader.file.name), closing(reader.text_labels()) as chunks:
                 for labels in chunks:
                     classes.update(pc.unique(labels).drop_null().to_pylist())
+        spellings: dict[str, str] = {}
+        for name in sorted(classes):
+            # Not merged: in a set of letters, "a" and "A" are rightly two classes.
+            if (other := spellings.setdefault(fold(name).rstrip("."), name)) != name:
+                warnings.warn(
+                    f"{self.files[0].name}: the labels {other!a} and {name!a} are read as two "
+                    "classes. If they are one, spell them the same way.",
+                    stacklevel=2,
+                )
+                break
         return sorted(classes)
 
 

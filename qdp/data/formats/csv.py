@@ -49,7 +49,7 @@ class CsvReader(Reader):
         with self._open() as stream:
             head = _read_lines(stream, _HEAD_CHARACTERS) + "".join(islice(stream, 4))
             if "\0" in head:
-                raise DataError(f"{file.name} is not UTF-8 text. Save it as UTF-8.")
+                raise DataError(f"{file.name} holds NUL bytes. Save it as plain UTF-8 text.")
             if max(head.count(mark, 0, head.find("\n")) for mark in ",;\t|") >= MAX_COLUMNS:
                 raise DataError(
                     f"{file.name} has more than {MAX_COLUMNS} columns, the limit for CSV. Save it "
@@ -198,7 +198,8 @@ class CsvReader(Reader):
             ).to_arrow_table()
         except duckdb.Error:
             raise self._malformed(stretch) from None
-        cells = pc.utf8_trim_whitespace(pa.concat_arrays([c for a in table for c in a.chunks]))
+        chunks = [chunk for column in table for chunk in column.chunks]
+        cells = pc.utf8_trim_whitespace(pa.concat_arrays(chunks or [pa.array([], pa.string())]))
         lengths = np.asarray(pc.binary_length(cells).fill_null(-1)).reshape(count, len(table))
         is_row = (lengths > 0).any(axis=0)
         if (is_row & (lengths[width - 1] < 0)).any() or (lengths[width:] > 0).any():

@@ -17,10 +17,12 @@ import duckdb
 from fsspec.implementations.memory import MemoryFileSystem
 
 from qdp.data.columns import fold
+from qdp.data.errors import DataError
 from qdp.data.formats.csv_cells import is_number, is_word, shows_decimal_comma
 
 _SAMPLE_RECORDS = 200
 _MAX_TITLE_RECORDS = 30
+_WHOLE_PAIR = re.compile(r"[-+]?\d+,\d+")
 
 
 @dataclass(frozen=True)
@@ -77,7 +79,13 @@ def find_layout(name: str, head: str, wanted: set[str]) -> tuple[Layout, list[Re
         # np.savetxt starts its header with "# ".
         names = [header.cells[0].removeprefix("# "), *header.cells[1 : header.extent]]
         return Layout(separator, names, len(names), padded_width, header.last_line), rows
-    rows = sample[_count_titles(sample) :]
+    titles = _count_titles(sample)
+    rows = sample[titles:]
+    if titles and separator == "," and all(_WHOLE_PAIR.fullmatch(",".join(r.cells)) for r in rows):
+        raise DataError(
+            f"{name}: line {rows[0].first_line} may be two whole numbers under a title, or one "
+            "number with a decimal comma under a header. Name both columns, or use decimal points."
+        )
     _warn_of_numbered_header(name, rows)
     # A last column that is empty in every row is a trailing separator.
     width = min(len(rows[0].cells), max(record.extent for record in rows))
@@ -88,6 +96,10 @@ def _find_separator(head: str) -> str:
     # The end of the sample, since a title need not follow the table's dialect.
     lines = [line for line in head.split("\n", _SAMPLE_RECORDS)[:_SAMPLE_RECORDS] if line.strip()]
     lines = lines[len(lines) // 2 :] if len(lines) > 2 else lines
+    # One line with no separator would make DuckDB settle for a single column.
+    lines = [line for line in lines if re.search(r"[,;\t|]", line)]
+    if not lines:
+        return ","
     # To DuckDB, 1,5;2,0 is three cells split by commas.
     for separator in ";\t|":
         between_numbers = re.compile(rf"\d,\d+ *[{separator}]|[{separator}] *[-+]?\d+,\d")
