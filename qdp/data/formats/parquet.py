@@ -23,7 +23,8 @@ _BAND_COLUMNS = 16
 SPAN_BYTES = 16 << 20
 _FEW_COLUMNS = 4
 _SPANS_AT_ONCE = 2
-_BATCHES_AHEAD = 4
+# In quarter blocks: with whole ones, what Arrow's allocator retains varies widely from run to run.
+_BATCHES_AHEAD = 12
 
 
 class ParquetReader(ArrowReader):
@@ -56,7 +57,7 @@ class ParquetReader(ArrowReader):
             sizes = [metadata.row_group(i).total_byte_size for i in range(metadata.num_row_groups)]
             # Some file systems hand every opener the same stream, which threads cannot share.
             if len(columns) <= _FEW_COLUMNS and self.file.is_mappable:
-                yield from self._in_parallel(metadata, _spans(sizes), columns, step)
+                yield from self._in_parallel(metadata, _spans(sizes), columns, -(-step // 4))
                 return
             for span in _spans(sizes):
                 if len(columns) > _MANY_COLUMNS and sizes[span[0]] > LARGE_GROUP_BYTES:
