@@ -45,7 +45,9 @@ class QdpEngine:
     def __repr__(self) -> str:
         return f"QdpEngine(device={self._device}, precision={self._precision})"
 
-    def encode(self, data: Any, num_qubits: int, encoding_method: str = "amplitude") -> torch.Tensor:
+    def encode(
+        self, data: Any, num_qubits: int, encoding_method: str = "amplitude"
+    ) -> torch.Tensor:
         """One sample, a batch, or the rows of the file at a path, as `(batch, 2**num_qubits)`."""
         method, qubits = str(encoding_method).lower(), checked_qubits(num_qubits)
         if method not in _METHODS:

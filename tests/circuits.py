@@ -25,7 +25,9 @@ def leaves(result):
 
 def with_gradients(result, tensors):
     """The results, and the gradients of a fixed random mean over them, as CPU doubles."""
-    outputs = [torch.view_as_real(t.resolve_conj()) if t.is_complex() else t for t in leaves(result)]
+    outputs = [
+        torch.view_as_real(t.resolve_conj()) if t.is_complex() else t for t in leaves(result)
+    ]
     count = sum(output.numel() for output in outputs)
     loss = sum((t * rand(*t.shape, seed=n).to(t)).sum() for n, t in enumerate(outputs)) / count
     if tensors and loss.requires_grad:
@@ -45,7 +47,9 @@ def double_default():
         torch.set_default_dtype(torch.float32)
 
 
-def assert_device_matches(circuit, *values, wires=None, dtype=torch.float64, device="cpu"):
+def assert_device_matches(
+    circuit, *values, wires=None, dtype=torch.float64, device="cpu", split=False
+):
     def trainable(value, real, place):
         kind = real.to_complex() if value.is_complex() else real
         return value.detach().to(place, kind).requires_grad_()
@@ -53,8 +57,9 @@ def assert_device_matches(circuit, *values, wires=None, dtype=torch.float64, dev
     theirs = [trainable(value, torch.float64, "cpu") for value in values]
     ours = [trainable(value, dtype, device) for value in values]
     with double_default():
-        expected = qml.QNode(circuit, qml.device("default.qubit", wires=wires), "torch")(*theirs)
-        expected = with_gradients(expected, theirs)
+        oracle = qml.QNode(circuit, qml.device("default.qubit", wires=wires), "torch")
+        oracle = qml.transforms.broadcast_expand(oracle) if split else oracle
+        expected = with_gradients(oracle(*theirs), theirs)
     actual = qml.QNode(circuit, qml.device("qdp.qubit", wires=wires), "torch")(*ours)
     assert {leaf.dtype.to_real() for leaf in leaves(actual)} == {dtype}
     actual = with_gradients(actual, ours)
@@ -65,7 +70,9 @@ def layer_pair(circuit, shapes, wires=None, dtype=torch.float64, device="cpu"):
     """A QuantumLayer, and a TorchLayer on default.qubit in double precision with its weights."""
     torch.manual_seed(0)
     ours = QuantumLayer(qml.QNode(circuit, qml.device("qdp.qubit", wires=wires)), shapes)
-    theirs = qml.qnn.TorchLayer(qml.QNode(circuit, qml.device("default.qubit", wires=wires)), shapes)
+    theirs = qml.qnn.TorchLayer(
+        qml.QNode(circuit, qml.device("default.qubit", wires=wires)), shapes
+    )
     theirs.load_state_dict(ours.state_dict())
     return ours.to(device, dtype), theirs.double()
 

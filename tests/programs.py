@@ -46,7 +46,9 @@ def random_program(rng, wires, gates=40, prepare=None, returns_state=None):
     preparation = None
     if prepared:
         normalize = prepare == "normalised"
-        preparation = Preparation(len(prepared), complex(rng.choice([0, 0.1]) * normalize), normalize)
+        preparation = Preparation(
+            len(prepared), complex(rng.choice([0, 0.1]) * normalize), normalize
+        )
     return builder.program(
         preparation,
         [paulis(some_wires(0, 4)) for _ in range(4)] + [{wire: "Z"} for wire in range(wires)],

@@ -9,9 +9,11 @@ from pennylane import X, Y, Z
 from scipy.stats import unitary_group
 
 
+UNITARIES = {wires: unitary_group.rvs(1 << wires, random_state=wires) for wires in (1, 2, 4)}
+
+
 def hermitian(wires):
-    matrix = unitary_group.rvs(1 << wires, random_state=wires)
-    return matrix + matrix.conj().T
+    return UNITARIES[wires] + UNITARIES[wires].conj().T
 
 
 def symmetric(c):
@@ -78,7 +80,8 @@ def test_on_the_device(name, batch):
 @pytest.mark.parametrize("name", MEASUREMENTS)
 def test_in_a_layer(name):
     shapes = {"weights": (2, 4, 3), "c": 4}
-    assert_layer_matches(circuit_for(MEASUREMENTS[name]), shapes, rand(3, 4), wires=4)
+    traces = name != "trainable dot"  # qml.dot compares each coefficient with 1.
+    assert_layer_matches(circuit_for(MEASUREMENTS[name]), shapes, rand(3, 4), 4, traces=traces)
 
 
 @pytest.mark.parametrize("name", ["expval sum", "var Hermitian", "several", "entropy", "state"])

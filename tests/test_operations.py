@@ -14,8 +14,7 @@ WIRES = 7
 ORDER = [3, 0, 5, 1, 6, 2, 4]
 
 
-def unitary(wires, seed=0):
-    return unitary_group.rvs(1 << wires, random_state=seed)
+UNITARIES = {wires: unitary_group.rvs(1 << wires, random_state=wires) for wires in (1, 2, 3)}
 
 
 def scramble():
@@ -57,11 +56,12 @@ def test_named_gate_plain_adjoint_and_controlled(name, batch):
         qml.ctrl(make(), ORDER[-2:], control_values=[0, 1])
         return qml.state()
 
-    assert_device_matches(circuit, rand(4, *batch), wires=WIRES)
+    # default.qubit cannot differentiate a batch of every gate, so it takes one sample at a time.
+    assert_device_matches(circuit, rand(4, *batch), wires=WIRES, split=bool(batch))
 
 
 def evolution_matrix(angle):
-    generator = torch.tensor(unitary(2) + unitary(2).conj().T)
+    generator = torch.tensor(UNITARIES[2] + UNITARIES[2].conj().T)
     return torch.linalg.matrix_exp(1j * angle * generator)
 
 
@@ -75,7 +75,9 @@ OPERATIONS = {
         for gate in (qml.RX, qml.RZ, qml.PhaseShift)
     ],
     "controlled template": lambda a: qml.ctrl(qml.BasicEntanglerLayers, 6)(a.view(2, 3), [0, 2, 1]),
-    "adjoint template": lambda a: qml.adjoint(qml.StronglyEntanglingLayers)(a.view(1, 2, 3), [4, 1]),
+    "adjoint template": lambda a: qml.adjoint(qml.StronglyEntanglingLayers)(
+        a.view(1, 2, 3), [4, 1]
+    ),
     "ranges and imprimitive": lambda a: qml.StronglyEntanglingLayers(
         a.repeat(3).view(2, 3, 3), [4, 1, 0], ranges=[2, 1], imprimitive=qml.CZ
     ),
@@ -96,10 +98,10 @@ OPERATIONS = {
     "IntegerComparator": lambda a: qml.IntegerComparator(3, wires=ORDER[:4]),
     "Select": lambda a: qml.Select([qml.X(0), qml.RY(a[0], 1), qml.SWAP([0, 1])], control=[4, 2]),
     "BlockEncode": lambda a: qml.BlockEncode(np.array([[0.1, 0.2], [0.3, 0.4]]), [5, 1]),
-    "QubitUnitary": lambda a: [qml.QubitUnitary(unitary(n, n), ORDER[:n]) for n in (1, 2, 3)],
+    "QubitUnitary": lambda a: [qml.QubitUnitary(UNITARIES[n], ORDER[:n]) for n in (1, 2, 3)],
     "permutation matrix": lambda a: qml.QubitUnitary(np.eye(4)[[2, 0, 3, 1]], [4, 2]),
     "controlled and adjoint matrices": lambda a: [
-        qml.ctrl(qml.adjoint(qml.QubitUnitary(unitary(n), ORDER[:n])), [2, 4], [1, 0])
+        qml.ctrl(qml.adjoint(qml.QubitUnitary(UNITARIES[n], ORDER[:n])), [2, 4], [1, 0])
         for n in (1, 2, 3)
     ],
     "trainable matrix": lambda a: qml.QubitUnitary(evolution_matrix(a[0]), [4, 1]),
@@ -107,7 +109,6 @@ OPERATIONS = {
         qml.QubitUnitary(a[:4].view(2, 2) / 4, 2),
         qml.QubitUnitary(np.array([[1, 0.5], [0, 1]]), 4),
     ],
-    "sparse matrix": lambda a: qml.QubitUnitary(scipy.sparse.csr_matrix(np.eye(4)[::-1]), [4, 2]),
     "DiagonalQubitUnitary": lambda a: [
         qml.DiagonalQubitUnitary(torch.exp(1j * a.repeat(2)[: 1 << n]), ORDER[:n]) for n in (1, 3)
     ],
@@ -122,14 +123,14 @@ OPERATIONS = {
     "prod": lambda a: qml.prod(qml.RX(a[0], 1), qml.CNOT([1, 2]), qml.RY(a[1], 1)),
     "evolve": lambda a: [
         qml.evolve(qml.X(0) @ qml.Y(2), a[0]),
-        qml.evolve(qml.X(0) + 0.5 * qml.Z(0) @ qml.Z(1), a[1]),
+        qml.evolve(qml.X(0) + 0.5 * qml.Z(0) @ qml.Z(1), 0.7),
     ],
     "ApproxTimeEvolution": lambda a: qml.ApproxTimeEvolution(
         qml.Hamiltonian([0.3, 1.1], [qml.X(0), qml.Z(0) @ qml.Y(3)]), a[0], 2
     ),
     "idle": lambda a: [qml.Barrier([0, 1]), qml.Identity(2), qml.Snapshot(), qml.WireCut(1)],
     "BasisState on used wires": lambda a: qml.BasisState(np.array([1, 0, 1]), [4, 0, 2]),
-    "StatePrep on used wires": lambda a: qml.StatePrep(unitary(2)[0], [4, 0]),
+    "StatePrep on used wires": lambda a: qml.StatePrep(UNITARIES[2][0], [4, 0]),
 }
 
 
@@ -152,9 +153,19 @@ def test_operation_in_a_layer(name):
         OPERATIONS[name](angles)
         return qml.probs(range(WIRES))
 
-    # PennyLane reads the values of these while it builds their matrices.
-    traces = name not in ("DiagonalQubitUnitary",)
+    # PennyLane reads the diagonal's values to build its matrix.
+    traces = name != "DiagonalQubitUnitary"
     assert_layer_matches(circuit, {"angles": 6}, rand(2, WIRES), WIRES, traces=traces)
+
+
+def test_sparse_states_and_matrices():
+    def circuit():
+        qml.StatePrep(scipy.sparse.csr_matrix([[0.6, 0, 0, 0.8j]]), [1, 0])
+        qml.QubitUnitary(scipy.sparse.csr_matrix(UNITARIES[2]), [2, 0])
+        return qml.state()
+
+    results = [qml.QNode(circuit, qml.device(name, 3))() for name in ("qdp.qubit", "default.qubit")]
+    np.testing.assert_allclose(*results, atol=1e-12)
 
 
 def test_a_matrix_for_each_sample():

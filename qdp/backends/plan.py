@@ -30,6 +30,7 @@ MAX_TERMS = 128
 # MARGINAL    values[flip0 + outcome] += |ψ[j]|², where selector t gives bit t of the outcome.
 #             The outcome stays the same for runs of 2**flip1 places of the walk.
 #
+# PHASE and WORDS have at most MAX_TERMS terms, in order of `local`.
 # A selector's bit is (σ(j) < 0) XOR term.slot. The walks of the two kinds with selectors carry the
 # bits parity(j & term.local) above bit 32.
 ROTATE, CONTROLLED, PHASE, WORDS, MARGINAL = range(5)

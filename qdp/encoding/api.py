@@ -64,7 +64,9 @@ def encode(
     dtype = state_dtype(precision, tensor.dtype)
     target = tensor.device if device is None else checked_device(device)
     *batch_shape, features = tensor.shape
-    qubits = qubits_for(method, features, None if num_qubits is None else checked_qubits(num_qubits))
+    qubits = qubits_for(
+        method, features, None if num_qubits is None else checked_qubits(num_qubits)
+    )
     size, count = 1 << qubits, tensor.numel() // features
 
     if out is None:

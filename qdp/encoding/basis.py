@@ -18,7 +18,8 @@ def basis(rows: torch.Tensor, qubits: int, dtype: torch.dtype, validate: bool) -
         allowed = "0 or 1" if limit == 2 else f"a whole number from 0 to {limit - 1}"
         remedy = "Correct it, or raise num_qubits." if features == 1 else "Correct it."
         raise BadRowError(
-            row, f"holds {float(values[row, place]):.15g} in column {place}, not {allowed}. {remedy}"
+            row,
+            f"holds {float(values[row, place]):.15g} in column {place}, not {allowed}. {remedy}",
         )
     shifts = torch.arange(features - 1, -1, -1, device=rows.device)
     indices = (values.masked_fill(is_wrong, 0).long() << shifts).sum(dim=1, keepdim=True)

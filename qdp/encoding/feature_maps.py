@@ -28,7 +28,9 @@ def run_feature_map(
 ) -> torch.Tensor:
     """The states for `angles`, which were computed from the features in `rows`."""
     if rows.is_complex():
-        raise ValueError("angles must be real, but data is complex. Pass data.real or data.angle().")
+        raise ValueError(
+            "angles must be real, but data is complex. Pass data.real or data.angle()."
+        )
     if angles.dtype is not dtype.to_real():
         # Take whole turns off before rounding. Every gate here repeats after two.
         angles = angles.double().fmod(2 * math.tau).to(dtype.to_real())

@@ -36,7 +36,10 @@ class Builder:
                 f"the circuit uses {num_wires} wires, but the limit is {MAX_QUBITS}. Use fewer."
             )
         self.num_wires = num_wires
-        order = [*(wire for wire in range(num_wires) if wire not in prepared_wires), *prepared_wires]
+        order = [
+            *(wire for wire in range(num_wires) if wire not in prepared_wires),
+            *prepared_wires,
+        ]
         self._reads = [1 << (num_wires - 1 - order.index(wire)) for wire in range(num_wires)]
         self._flips = list(self._reads)
         self._inverted = [0] * num_wires

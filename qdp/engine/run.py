@@ -104,7 +104,8 @@ def _explain(batch: Batch, row: int) -> BadRowError:
         batch.per_sample is not None and not batch.per_sample[row].isfinite().all()
     ):
         return BadRowError(
-            row, "gives a gate an angle that is NaN or infinite. Replace the value, or drop the row."
+            row,
+            "gives a gate an angle that is NaN or infinite. Replace the value, or drop the row.",
         )
     return bad_row_error(batch.rows, row, "Drop it, or add a constant feature.")
 

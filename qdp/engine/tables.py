@@ -71,9 +71,10 @@ class _PassWriter:
         self._steps: list[tuple[int, ...]] = []
         self._terms: list[_Term] = []
         for layer in stretch.layers:
-            for phases in _pieces(layer.phases, layout.MAX_TERMS):
-                self._add(layout.PHASE, map(self._gate_term, phases))
-            for rotations in _pieces([gate for gate in layer.rotations if not gate.controls], group):
+            self._add_diagonal(layout.PHASE, map(self._gate_term, layer.phases))
+            for rotations in _pieces(
+                [gate for gate in layer.rotations if not gate.controls], group
+            ):
                 self._add_rotations(layout.ROTATE, rotations)
             for gate in layer.rotations:
                 if gate.controls:
@@ -91,7 +92,11 @@ class _PassWriter:
         )
 
     def _add(
-        self, kind: int, terms: Iterable[_Term], flips: Sequence[int] = (), basis: Iterable[int] = ()
+        self,
+        kind: int,
+        terms: Iterable[_Term],
+        flips: Sequence[int] = (),
+        basis: Iterable[int] = (),
     ) -> None:
         first = len(self._terms)
         self._terms += terms
@@ -99,6 +104,10 @@ class _PassWriter:
         count = len(self._terms) - first
         self._steps.append((kind, first, count, len(self._walks), *[*flips, 0, 0, 0][:3], sources))
         self._walks += walk(basis)
+
+    def _add_diagonal(self, kind: int, terms: Iterable[_Term], flips: Sequence[int] = ()) -> None:
+        for piece in _pieces(sorted(terms, key=lambda term: term[1]), layout.MAX_TERMS):
+            self._add(kind, piece, flips)
 
     def _local_sign(self, sign: int) -> int:
         return parities(sign, self._basis)
@@ -128,8 +137,7 @@ class _PassWriter:
             term = (sign, self._local_sign(sign), index, layout.CONSTANT, factor, 0.0)
             groups.setdefault((self._local_flip(flip), parity(flip & sign)), []).append(term)
         for flips, terms in groups.items():
-            for piece in _pieces(terms, layout.MAX_TERMS):
-                self._add(layout.WORDS, piece, flips)
+            self._add_diagonal(layout.WORDS, terms, flips)
 
     def _add_marginals(self, program: Program) -> None:
         slot = len(program.words)

@@ -40,6 +40,8 @@ def twin_gradients(
     outputs, gradients = zip(*pairs, strict=True)
     chosen = [tensor for tensor, need in zip(inputs, needs, strict=True) if need]
     found = iter(
-        torch.autograd.grad(outputs, chosen, gradients, create_graph=create_graph, allow_unused=True)
+        torch.autograd.grad(
+            outputs, chosen, gradients, create_graph=create_graph, allow_unused=True
+        )
     )
     return [next(found) if need else None for need in needs]

@@ -27,7 +27,9 @@ def embeddings_recorded(validate: bool) -> Iterator[dict[int, tuple[Any, Embeddi
     """Take over StatePrep's padding and normalising, which read values, and note their input."""
     original, origins = vars(qml.StatePrep)["_preprocess"], {}
 
-    def preprocess(state: Any, wires: Any, pad_with: Any, normalize: bool, validate_norm: bool) -> Any:
+    def preprocess(
+        state: Any, wires: Any, pad_with: Any, normalize: bool, validate_norm: bool
+    ) -> Any:
         if not (getattr(_probing, "is_on", False) and isinstance(state, torch.Tensor)):
             return original(state, wires, pad_with, normalize, validate_norm)
         qubits = len(qml.wires.Wires(wires))

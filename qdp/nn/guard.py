@@ -164,18 +164,20 @@ class Guard:
             # A wrapper, such as qml.adjoint(f), holds the user's function and its settings.
             self._pending += [_contents(cell) for cell in cells]
             return
-        own_names, code_objects = set(), [function.__code__]
+        global_names, code_objects = set(), [function.__code__]
         for code in code_objects:
             code_objects += [const for const in code.co_consts if inspect.iscode(const)]
-            own_names.update(code.co_names)
-            # getattr(settings, "scale") names an attribute too.
-            own_names.update(c for c in code.co_consts if type(c) is str and c.isidentifier())
+            # getattr(settings, "scale") and globals()["scale"] name things too.
+            quoted = {c for c in code.co_consts if type(c) is str and c.isidentifier()}
+            self._names |= {*code.co_names, *quoted}
+            global_names |= quoted if "globals" in code.co_names else set()
             if hidden := _HIDDEN_STATE.intersection(code.co_names):
                 raise UntraceableError(f"uses {min(hidden)}, which a trace cannot follow")
             for step in dis.get_instructions(code):
                 if step.opname == "IMPORT_NAME":
                     self._pending.append(sys.modules.get(step.argval))
-        self._names |= own_names
+                elif step.opname.endswith(("_GLOBAL", "_NAME")):
+                    global_names.add(step.argval)
 
         def restore(values: list[Any]) -> None:
             for cell, value in zip(cells, values, strict=False):
@@ -190,7 +192,7 @@ class Guard:
             ],
             restore,
         )
-        self._follow_names(function.__globals__, own_names & function.__globals__.keys())
+        self._follow_names(function.__globals__, global_names)
 
     def _visit_class(self, kind: type) -> None:
         for base in kind.__mro__:
@@ -218,7 +220,7 @@ class Guard:
         kind, names = type(value), set(self._names)
         self._pending.append(kind)
         if isinstance(value, qml.operation.Operator):
-            self._pending += value.data
+            self._pending += [*value.data, *filter(torch.is_tensor, vars(value).values())]
             return
         if isinstance(value, torch.nn.Module):
             # A model that holds the layer is not called by it, but any other module may be.

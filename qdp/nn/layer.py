@@ -10,6 +10,7 @@ import pennylane as qml
 import torch
 
 from qdp.engine.amplitude import BadRowError
+from qdp.engine.transforms import is_transformed
 from qdp.nn.recorder import UntraceableError
 from qdp.nn.trace import Trace
 from qdp.plugin.sources import mixed_devices
@@ -18,10 +19,18 @@ _EXACT_DEVICES = {"qdp.qubit", "default.qubit", "lightning.qubit", "lightning.gp
 _EXACT_DEVICES |= {"lightning.kokkos", "lightning.amdgpu"}
 _EXACT_GRADIENTS = ("best", "backprop", "adjoint", "device", "parameter-shift", "hadamard")
 # They rewrite the circuit and keep its results, so a trace can leave them out.
-_NEUTRAL_TRANSFORMS = (
-    "broadcast_expand cancel_inverses combine_global_phases commute_controlled decompose "
-    "defer_measurements merge_rotations remove_barrier split_non_commuting split_to_single_terms"
-).split()
+_NEUTRAL_TRANSFORMS = [
+    "broadcast_expand",
+    "cancel_inverses",
+    "combine_global_phases",
+    "commute_controlled",
+    "decompose",
+    "defer_measurements",
+    "merge_rotations",
+    "remove_barrier",
+    "split_non_commuting",
+    "split_to_single_terms",
+]
 _MAX_TRACES = 16
 
 
@@ -71,7 +80,9 @@ class QuantumLayer(qml.qnn.TorchLayer):
         if 0 in batch_shape:
             return self._empty_output(inputs)
 
-        trace = self._trace_for(tensors, batch_shape) if self._is_tracing else None
+        # Under torch.func the probes would be wrapped too.
+        is_tracing = self._is_tracing and not is_transformed()
+        trace = self._trace_for(tensors, batch_shape) if is_tracing else None
         try:
             if trace is not None:
                 return trace(tensors)
@@ -94,7 +105,11 @@ class QuantumLayer(qml.qnn.TorchLayer):
         single = self.forward(sample.expand(*[1] * (inputs.ndim - 1), -1))
         # Several measurements may stack in front of the batch axes.
         front = int(single.shape[0] != 1)
-        shape = [*single.shape[:front], *inputs.shape[:-1], *single.shape[front + inputs.ndim - 1 :]]
+        shape = [
+            *single.shape[:front],
+            *inputs.shape[:-1],
+            *single.shape[front + inputs.ndim - 1 :],
+        ]
         return single.expand(shape).clone()
 
     def _trace_for(self, tensors: list[torch.Tensor], batch_shape: torch.Size) -> Trace | None:

@@ -14,9 +14,31 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 # What may be asked of a tensor, because the trace is kept apart for each answer.
 _METADATA = frozenset(
-    "shape size ndim dim ndimension numel nelement __len__ dtype device layout type is_cuda is_cpu "
-    "is_sparse is_meta is_complex is_floating_point element_size itemsize requires_grad "
-    "result_type __hash__".split()
+    [
+        "shape",
+        "size",
+        "ndim",
+        "dim",
+        "ndimension",
+        "numel",
+        "nelement",
+        "__len__",
+        "dtype",
+        "device",
+        "layout",
+        "type",
+        "is_cuda",
+        "is_cpu",
+        "is_sparse",
+        "is_meta",
+        "is_complex",
+        "is_floating_point",
+        "element_size",
+        "itemsize",
+        "requires_grad",
+        "result_type",
+        "__hash__",
+    ]
 )
 
 
@@ -98,6 +120,9 @@ class Recorder(TorchFunctionMode):
             self.captured.append(tensor)
             self._add_foreign(tensor)
         return self._slots[id(tensor)]
+
+    def is_constant(self, tensor: torch.Tensor) -> bool:
+        return not self.has_mutation and self._slots.get(id(tensor)) in self.constants
 
     def refuse(self, reason: str) -> UntraceableError:
         self.refusal = self.refusal or UntraceableError(reason)
@@ -181,12 +206,12 @@ class _Watcher(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, recorder = kwargs or {}, self._recorder
-        reads = torch.Tag.data_dependent_output in func.tags
+        read = []
         if func is torch.ops.aten.index.Tensor:
-            reads = any(i.dtype in (torch.bool, torch.uint8) for i in _tensors_in(args[1]))
-        elif torch.Tag.dynamic_output_shape in func.tags:
-            reads = True
-        if reads and not self._is_constant:
+            read = [i for i in _tensors_in(args[1]) if i.dtype in (torch.bool, torch.uint8)]
+        elif {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*func.tags}:
+            read = _tensors_in(args)
+        if not (self._is_constant or all(map(recorder.is_constant, read))):
             raise recorder.refuse(f"reads a tensor's value ({func.overloadpacket.__name__})")
         self.is_random |= torch.Tag.nondeterministic_seeded in func.tags
         for position, argument in enumerate(func._schema.arguments):

@@ -59,7 +59,9 @@ class Trace:
         circuit = self._circuit
         real, device = circuit.dtype.to_real(), circuit.device
         shared, per_sample, coefficients = [
-            pack([piece(slots) for piece in pieces], is_per_sample, real, device) if pieces else None
+            pack([piece(slots) for piece in pieces], is_per_sample, real, device)
+            if pieces
+            else None
             for pieces, is_per_sample in self._tables
         ]
         if coefficients is not None:
@@ -90,7 +92,9 @@ class Trace:
         except UntraceableError:
             raise
         except Exception as error:
-            raise recorder.refusal or UntraceableError(f"fails on probe values ({error})") from error
+            raise recorder.refusal or UntraceableError(
+                f"fails on probe values ({error})"
+            ) from error
         finally:
             is_unchanged = self.guard.holds()
             self.guard.restore()
@@ -122,7 +126,9 @@ class Trace:
         self._start = [*start, None]
         for tensor in recorder.captured:
             if tensor.requires_grad and not self.guard.sees(tensor) and self._uses(tensor):
-                raise UntraceableError("uses a trainable tensor from a place that cannot be watched")
+                raise UntraceableError(
+                    "uses a trainable tensor from a place that cannot be watched"
+                )
             self.guard.watch_tensor(tensor)
 
     def _uses(self, tensor: torch.Tensor) -> bool:
@@ -135,7 +141,9 @@ class Trace:
             return None
         shape = (circuit.batch_size or 1, circuit.programs[-1].outputs)
         places = torch.arange(shape[0] * shape[1], device="cpu").view(shape)
-        picked = self._output(circuit.read(places, None, Arguments(None, None, None, [])), places.dtype)
+        picked = self._output(
+            circuit.read(places, None, Arguments(None, None, None, [])), places.dtype
+        )
         if picked.shape == shape and picked.equal(places):
             return lambda values: values.to(dtype)
         if picked.flatten().equal(places.flatten()):

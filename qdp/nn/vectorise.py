@@ -13,12 +13,63 @@ from qdp.nn.recorder import Recorder, Slot
 
 # Calls that only pick and arrange elements of their first argument.
 _SELECTIONS = frozenset(
-    "__getitem__ select narrow unbind T mT t transpose permute swapaxes movedim reshape view "
-    "flatten ravel squeeze unsqueeze expand split chunk contiguous clone".split()
+    [
+        "__getitem__",
+        "select",
+        "narrow",
+        "unbind",
+        "T",
+        "mT",
+        "t",
+        "transpose",
+        "permute",
+        "swapaxes",
+        "movedim",
+        "reshape",
+        "view",
+        "flatten",
+        "ravel",
+        "squeeze",
+        "unsqueeze",
+        "expand",
+        "split",
+        "chunk",
+        "contiguous",
+        "clone",
+    ]
 )
 _ELEMENTWISE = frozenset(
-    "add sub mul div true_divide neg pow __radd__ __rsub__ __rmul__ __rtruediv__ __rdiv__ __pow__ "
-    "square sqrt exp log abs sin cos tan asin acos atan arcsin arccos arctan tanh sigmoid".split()
+    [
+        "add",
+        "sub",
+        "mul",
+        "div",
+        "true_divide",
+        "neg",
+        "pow",
+        "__radd__",
+        "__rsub__",
+        "__rmul__",
+        "__rtruediv__",
+        "__rdiv__",
+        "__pow__",
+        "square",
+        "sqrt",
+        "exp",
+        "log",
+        "abs",
+        "sin",
+        "cos",
+        "tan",
+        "asin",
+        "acos",
+        "atan",
+        "arcsin",
+        "arccos",
+        "arctan",
+        "tanh",
+        "sigmoid",
+    ]
 )
 _MAX_DEPTH = 6
 
@@ -125,14 +176,16 @@ class Vectoriser:
             ):
                 root, indices = self._origin(call.inputs[0])
                 picked = call.apply({call.inputs[0]: indices.contiguous()})
-                self._origins.update((s, (root, p)) for s, p in zip(call.outputs, picked, strict=True))
+                self._origins.update(
+                    (s, (root, p)) for s, p in zip(call.outputs, picked, strict=True)
+                )
             else:
                 indices = torch.arange(tensor.numel(), device="cpu")
                 self._origins[slot] = slot, indices.view(tensor.shape)
         return self._origins[slot]
 
     def _width(self, leaf: _Leaf, batch_size: int | None) -> int:
-        return self._recorder.tensors[leaf.root].numel() // (leaf.is_columns and batch_size or 1)
+        return self._recorder.tensors[leaf.root].numel() // ((leaf.is_columns and batch_size) or 1)
 
     def _gather(self, leaf: _Leaf, batch_size: int | None) -> Piece:
         root, shape = leaf.root, (batch_size, -1) if leaf.is_columns else (-1,)

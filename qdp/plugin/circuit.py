@@ -45,7 +45,9 @@ class Circuit:
         self.programs = []
         for steps in runs:
             outputs = lowered.measurements.outputs if steps is runs[-1] else Outputs()
-            self.programs.append(build_program(num_wires, wires, preparation, tuple(steps), outputs))
+            self.programs.append(
+                build_program(num_wires, wires, preparation, tuple(steps), outputs)
+            )
             wires, preparation = tuple(range(num_wires)), Preparation(num_wires, 0j, False)
 
     def evolve(self, arguments: Arguments, validate: bool) -> tuple[torch.Tensor, Any, Any]:

@@ -54,7 +54,8 @@ class Embedding(NamedTuple):
         if len(wrong):
             row = int(wrong[0])
             raise BadRowError(
-                row, f"has norm {float(norms[row]):.6g}, but a state has norm 1. Pass normalize=True."
+                row,
+                f"has norm {float(norms[row]):.6g}, but a state has norm 1. Pass normalize=True.",
             )
 
     def states(

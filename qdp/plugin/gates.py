@@ -67,6 +67,11 @@ def _pswap(wires: _Wires, controls: Controls, angle: Angle) -> _Steps:
     return [Involution("swap", wires, controls), *shifts]
 
 
+def _fermionic_swap(wires: _Wires, controls: Controls, angle: Angle) -> _Steps:
+    shifts = [Shift(angle.times(0.5), (*controls, (wire, 1))) for wire in wires]
+    return [*_ising_xy(wires, controls, angle.times(-1)), *shifts]
+
+
 def _excitation(phase: float) -> _Rule:
     """A rotation from |0…01…1⟩ toward |1…10…0⟩; the other states get `phase` times the angle."""
 
@@ -118,6 +123,7 @@ _RULES: dict[type, _Rule] = {
     qml.CPhaseShift01: _shift(0, 1),
     qml.CPhaseShift10: _shift(1, 0),
     qml.PSWAP: _pswap,
+    qml.FermionicSWAP: _fermionic_swap,
     qml.SingleExcitation: _excitation(0),
     qml.SingleExcitationPlus: _excitation(0.5),
     qml.SingleExcitationMinus: _excitation(-0.5),
@@ -132,7 +138,6 @@ _EXACT_DECOMPOSITIONS = (
     qml.QFT,
     qml.GroverOperator,
     qml.OrbitalRotation,
-    qml.FermionicSWAP,
     qml.PCPhase,
     qml.QubitSum,
     qml.QubitCarry,
@@ -212,7 +217,9 @@ def _template(op: Any, wires: _Wires, sources: Sources, controls: Controls) -> _
             if entangler is qml.CNOT:
                 steps.append(Involution("x", (wires[second],), (*controls, (wires[first], 1))))
             else:
-                steps += _lower(entangler(wires=op.wires.subset([first, second])), sources, controls)
+                steps += _lower(
+                    entangler(wires=op.wires.subset([first, second])), sources, controls
+                )
     return steps
 
 

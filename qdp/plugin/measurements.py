@@ -63,7 +63,11 @@ class Measurements:
             return self._by_pennylane(process)
         if kind in (ExpectationMP, VarianceMP) and obs is not None:
             return self._moment(obs, wires, kind is VarianceMP)
-        if kind is ProbabilityMP and obs is None and len(wires or everything) <= _MAX_MARGINAL_WIRES:
+        if (
+            kind is ProbabilityMP
+            and obs is None
+            and len(wires or everything) <= _MAX_MARGINAL_WIRES
+        ):
             return self._marginal(wires or everything, 0, 1 << len(wires or everything))
         self._needs_state = True
         if kind is ProbabilityMP and obs is None:

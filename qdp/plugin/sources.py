@@ -148,7 +148,9 @@ class Sources:
                 entries.shape,
                 check_invariants=False,
             )
-        return torch.tensor(np.ascontiguousarray(value).reshape(np.shape(value)), device=self.device)
+        return torch.tensor(
+            np.ascontiguousarray(value).reshape(np.shape(value)), device=self.device
+        )
 
     def arguments(self) -> Arguments:
         real = self.dtype.to_real()

@@ -35,10 +35,24 @@ class EncodeJob(ctypes.Structure):
     _fields_ = [
         *[
             (name, ctypes.c_int64)
-            for name in (
-                "ticket first_bad rows out count features row_stride column_stride padded size "
-                "rule rows_per_ticket streaming phase segments partials"
-            ).split()
+            for name in [
+                "ticket",
+                "first_bad",
+                "rows",
+                "out",
+                "count",
+                "features",
+                "row_stride",
+                "column_stride",
+                "padded",
+                "size",
+                "rule",
+                "rows_per_ticket",
+                "streaming",
+                "phase",
+                "segments",
+                "partials",
+            ]
         ],
         ("pad_real", ctypes.c_double),
         ("pad_imag", ctypes.c_double),

@@ -137,7 +137,9 @@ def run_forward(
         job.target = address(states) if is_read_later and is_new else 0
         launch.run(current)
         job.source = address(states)
-    return _total(values, launch.slices, batch), -1 if job.first_bad == NO_BAD_ROW else job.first_bad
+    return _total(
+        values, launch.slices, batch
+    ), -1 if job.first_bad == NO_BAD_ROW else job.first_bad
 
 
 def run_backward(
@@ -152,7 +154,10 @@ def run_backward(
     job = launch.job
     shared = per_sample = start = None
     if wanted.shared and batch.shared is not None:
-        shared, job.shared_count = _new_sums(launch.tickets, batch.shared.shape), batch.shared.numel()
+        shared, job.shared_count = (
+            _new_sums(launch.tickets, batch.shared.shape),
+            batch.shared.numel(),
+        )
     if wanted.per_sample and batch.per_sample is not None:
         per_sample = _new_sums(launch.slices, batch.per_sample.shape)
     job.backward, job.grad_values = 1, grad_values.data_ptr()

@@ -25,7 +25,11 @@ def _multiply(tile: Any, index: int, cos: Any, sin: Any) -> None:
 @inlined
 def _multiply_run(tile: Any, start: int, count: int, cos: Any, sin: Any, backward: bool) -> None:
     """`cos` and `sin` point to vectors, or to scalars that serve every lane."""
-    psi, lam, weights = shifted(tile.psi, 2 * start), shifted(tile.cotangent, 2 * start), tile.weights
+    psi, lam, weights = (
+        shifted(tile.psi, 2 * start),
+        shifted(tile.cotangent, 2 * start),
+        tile.weights,
+    )
     if not backward:
         for j in range(count):
             _multiply(psi, j, cos[j], sin[j])

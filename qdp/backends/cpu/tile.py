@@ -28,13 +28,38 @@ class PassJob(ctypes.Structure):
 
     _fields_ = [
         (name, ctypes.c_int64)
-        for name in (
-            "ticket threads_started first_bad scratch scratch_bytes "
-            "backward steps step_count terms walks num_qubits block_bits "
-            "rows slices groups_per_ticket shared shared_count per_sample columns outputs "
-            "source target cotangent_source cotangent_target encoder encoder_job "
-            "values grad_values grad_shared grad_per_sample"
-        ).split()
+        for name in [
+            "ticket",
+            "threads_started",
+            "first_bad",
+            "scratch",
+            "scratch_bytes",
+            "backward",
+            "steps",
+            "step_count",
+            "terms",
+            "walks",
+            "num_qubits",
+            "block_bits",
+            "rows",
+            "slices",
+            "groups_per_ticket",
+            "shared",
+            "shared_count",
+            "per_sample",
+            "columns",
+            "outputs",
+            "source",
+            "target",
+            "cotangent_source",
+            "cotangent_target",
+            "encoder",
+            "encoder_job",
+            "values",
+            "grad_values",
+            "grad_shared",
+            "grad_per_sample",
+        ]
     ]
 
 

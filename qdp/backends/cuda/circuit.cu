@@ -1,0 +1,289 @@
+// One pass of a circuit, forward or backward, interpreted from the tables of backends/plan.py.
+//
+// Dynamic shared memory holds, for each group in turn: the state's tile, the cotangent's tile
+// (backward only), `capacity` staged terms, and `capacity` partial sums for each warp of the group.
+// That is `tile_bytes`, a multiple of 16. No sum uses an atomic, so results repeat bit for bit.
+#include "diagonals.cuh"
+#include "rotations.cuh"
+#include "row_norm.cuh"
+
+constexpr int MAX_THREADS = 512;  // _MAX_THREADS in circuit.py.
+
+// What the forward pass's `source` holds.
+enum { STATES, BYTES, REALS, COMPLEXES };
+
+struct Shape {
+    int num_qubits, bits, lanes, capacity, tile_bytes, slices;
+    long long rows;
+};
+
+// One group's view of the launch.
+template <class Real>
+struct Unit : Tile<Real> {
+    const Term* terms;
+    const long long* walks;
+    const Real* shared;
+    const Real* own_angles;
+    long long number, row;
+    bool is_spare;
+
+    __device__ Unit(const Shape& shape, bool backward) {
+        extern __shared__ __align__(16) unsigned char memory[];
+        this->bits = shape.bits, this->lanes = shape.lanes;
+        this->lane = threadIdx.x % shape.lanes;
+        const int group = threadIdx.x / shape.lanes;
+        this->psi = reinterpret_cast<Pair<Real>*>(memory + group * shape.tile_bytes);
+        this->cotangent = this->psi + (1 << shape.bits);
+        this->staged = reinterpret_cast<Staged<Real>*>(this->psi + ((1 + backward) << shape.bits));
+        this->partials = reinterpret_cast<Real*>(this->staged + shape.capacity);
+        number = static_cast<long long>(blockIdx.x) * (blockDim.x / shape.lanes) + group;
+        is_spare = number >= shape.rows * shape.slices;
+        if (is_spare) number = 0;
+        row = number % shape.rows;
+    }
+
+    __device__ void seek(const Shape& shape, int round) {
+        const long long* outside = walks + shape.bits + 1;
+        this->base = 0;
+        for (int block = number / shape.rows + round * shape.slices; block; block &= block - 1) {
+            this->base |= outside[__ffs(block) - 1];
+        }
+    }
+
+    // Calls visit(place in the tile, index in the state) for this thread's share of the block.
+    template <class Visit>
+    __device__ void for_amplitudes(Visit visit) const {
+        const int own = this->base ^ place_at(walks, this->lane);
+        const int size = 1 << this->bits, shift = __ffs(this->lanes) - 1;
+        int index = own;
+#pragma unroll 4
+        for (int j = this->lane, count = 1; j < size; j += this->lanes, ++count) {
+            visit(fold(j), index);
+            index ^= walks[shift + __ffs(count) - 1] ^ walks[shift - 1];
+        }
+    }
+
+    // Rows of `width` amplitudes; the rest are zero, as all are without a source. A spare group
+    // reads nothing, for the owner of unit 0 may be overwriting it.
+    __device__ void load(Pair<Real>* tile, const Pair<Real>* source, long long width) const {
+        const int filled = source && !is_spare ? width : 0;
+        for_amplitudes([&](int place, int index) {
+            tile[place] = index < filled ? source[row * width + index] : Pair<Real>{0, 0};
+        });
+    }
+
+    __device__ void store(const Pair<Real>* tile, Pair<Real>* target, long long width) const {
+        if (!target || is_spare) return;
+        for_amplitudes([&](int place, int index) { target[row * width + index] = tile[place]; });
+    }
+
+    __device__ Real sign(const Term& term) const { return parity(this->base & term.sign) ? -1 : 1; }
+
+    __device__ void flag(unsigned long long* first_bad_row) const {
+        if (first_bad_row && !is_spare) atomicMin(first_bad_row, (unsigned long long)row);
+    }
+
+    // The angles of a gate step, negated to undo it.
+    __device__ void stage_angles(const Step& step, int count, bool backward,
+                                 unsigned long long* first_bad_row) const {
+        for (int t = this->lane; t < count; t += this->lanes) {
+            const Term term = terms[step.first + t];
+            double turns = term.offset;
+            if (term.source) turns += term.scale * (term.source == SHARED ? shared : own_angles)[term.slot];
+            if (term.source == PER_SAMPLE && !isfinite(turns)) flag(first_bad_row);
+            turns = (turns - rint(turns)) * (backward ? -sign(term) : sign(term));
+            Staged<Real> staged{Real(turns * 0), 0, 0, term.local};
+            if (step.kind != PHASE) {
+                sincospi(Real(2 * turns), &staged.sin, &staged.cos);
+            } else if (isfinite(turns)) {
+                constexpr double HALF_RANGE = Fixed<Real>(1) << (8 * sizeof(Real) - 1);
+                staged.angle = Fixed<Real>(llrint(turns * HALF_RANGE)) << 1;
+            }
+            this->staged[t] = staged;
+        }
+    }
+
+    template <bool BACKWARD>
+    __device__ void apply_gates(const Step& step) const {
+        const long long* walk = walks + step.walk;
+        if (step.kind == PHASE) {
+            apply_phases<BACKWARD>(*this, step);
+        } else if (step.kind == CONTROLLED || step.count == 1) {
+            const int controls = this->selectors(terms + step.first + 1, step.count - 1);
+            rotate<1, BACKWARD>(*this, step, walk, controls);
+        } else if (step.count == 2) {
+            rotate<2, BACKWARD>(*this, step, walk, 0);
+        } else {
+            rotate<3, BACKWARD>(*this, step, walk, 0);
+        }
+    }
+
+    // Shares each outcome's run of amplitudes among up to a warp of lanes. Every thread calls
+    // visit(place, slot) for its amplitudes and adds up the results; one calls finish(slot, sum).
+    template <class Visit, class Finish>
+    __device__ void for_outcomes(const Step& step, Visit visit, Finish finish) const {
+        const long long* walk = walks + step.walk;
+        const int length = 1 << step.flip[1], runs = 1 << (this->bits - step.flip[1]);
+        const int width = min(max(this->lanes / runs, 1), 32), member = this->lane % width;
+        const int at_origin = this->selectors(terms + step.first, step.count);
+        for (int first = 0; first < runs; first += this->lanes / width) {
+            const int run = first + this->lane / width;
+            const long long start = run < runs ? place_at(walk, run * length) : 0;
+            const int slot = step.flip[0] + (at_origin ^ int(start >> 32));
+            Real sum = 0;
+            for (int offset = member; run < runs && offset < length; offset += width) {
+                sum += visit(fold(int(start ^ place_at(walk, offset))), slot);
+            }
+            sum = sum_over(width, sum);
+            if (run < runs && member == 0) finish(slot, sum);
+        }
+    }
+};
+
+// The fused encoder: a row of data becomes the tile, which is the whole state.
+template <class Element, class Real>
+__device__ inline bool encode(const Unit<Real>& unit, const void* rows, long long row_stride,
+                              long long column_stride, int features, int padded, double2 pad,
+                              bool normalize) {
+    const Element* first = static_cast<const Element*>(rows) + unit.row * row_stride;
+    const Row<Element> row{first, column_stride, features, pad};
+    const SquareSum squares = row.template squares<Real>(unit.lane, unit.lanes);
+    Norm norm = row.norm(merge_over_group(squares, unit.lanes), padded, false);
+    if (!normalize) norm.scale = norm.inverse = 1;
+    for (int j = unit.lane; j < 1 << unit.bits; j += unit.lanes) {
+        const double2 amplitude = j < padded ? row.amplitude(j, norm) : make_double2(0, 0);
+        unit.psi[fold(j)] = {Real(amplitude.x), Real(amplitude.y)};
+    }
+    return norm.is_bad;
+}
+
+// `source` is rows to encode, or states of `padded` amplitudes, or null for |0...0>; it may be
+// `target`. A state of one block writes `values` (rows, outputs). A larger one adds to
+// `sums` (units, outputs), which start at zero. `first_bad_row` may be null, or starts as all ones.
+template <class Real>
+__global__ void __launch_bounds__(MAX_THREADS)
+forward_pass(const Step* steps, long long step_count, const Term* terms, const long long* walks,
+             long long num_qubits, long long bits, long long lanes, long long capacity,
+             long long tile_bytes, long long slices, long long rows, const Real* shared,
+             const Real* per_sample, long long columns, long long outputs, const void* source,
+             long long source_kind, long long row_stride, long long column_stride,
+             long long features, long long padded, double pad_re, double pad_im, bool normalize,
+             Pair<Real>* target, Real* values, double* sums, unsigned long long* first_bad_row) {
+    const Shape shape{int(num_qubits), int(bits),   int(lanes), int(capacity),
+                      int(tile_bytes), int(slices), rows};
+    Unit<Real> unit(shape, false);
+    unit.terms = terms, unit.walks = walks;
+    unit.shared = shared, unit.own_angles = per_sample + unit.row * columns;
+    const auto emit = [&](int slot, Real value) {
+        if (unit.is_spare) return;
+        if (sums) sums[unit.number * outputs + slot] += value;
+        else values[unit.row * outputs + slot] = value;
+    };
+
+    for (int round = 0; round < (1 << (shape.num_qubits - shape.bits)) / shape.slices; ++round) {
+        unit.seek(shape, round);
+        if (source_kind == STATES) {
+            unit.load(unit.psi, static_cast<const Pair<Real>*>(source), padded);
+            if (!source && unit.base == 0 && unit.lane == 0) unit.psi[0].x = 1;
+        } else {
+            const auto run = [&](auto element) {
+                return encode<decltype(element)>(unit, source, row_stride, column_stride, features,
+                                                 padded, make_double2(pad_re, pad_im), normalize);
+            };
+            const bool is_bad = source_kind == BYTES   ? run((unsigned char)0)
+                                : source_kind == REALS ? run(Real(0))
+                                                       : run(Complex<Real>{});
+            if (is_bad && unit.lane == 0) unit.flag(first_bad_row);
+        }
+
+        for (int index = 0; index < step_count; ++index) {
+            const Step step = steps[index];
+            if (step.kind == WORDS) {
+                for (int t = unit.lane; t < step.count; t += unit.lanes) {
+                    unit.staged[t].local = terms[step.first + t].local;
+                }
+            } else if (step.kind != MARGINAL) {
+                unit.stage_angles(step, step.kind == CONTROLLED ? 1 : step.count, false, first_bad_row);
+            }
+            __syncthreads();
+            if (step.kind == WORDS) {
+                apply_words<false>(unit, step);
+            } else if (step.kind == MARGINAL) {
+                const auto weight = [&](int place, int) {
+                    const Pair<Real> psi = unit.psi[place];
+                    return psi.x * psi.x + psi.y * psi.y;
+                };
+                unit.for_outcomes(step, weight, emit);
+            } else {
+                unit.template apply_gates<false>(step);
+            }
+            __syncthreads();
+            for (int t = unit.lane; step.kind == WORDS && t < step.count; t += unit.lanes) {
+                const Term term = terms[step.first + t];
+                emit(term.slot, Real(term.scale) * unit.sign(term) * unit.total(t));
+            }
+        }
+        // Each thread stores, and next loads, only its own places of the tile.
+        unit.store(unit.psi, target, 1ll << shape.num_qubits);
+    }
+}
+
+// Any of the four state pointers but `source` may be null, and a target may be its source.
+// `gradients` is (terms, units): by each term's angle in radians, for the terms with a parameter.
+template <class Real>
+__global__ void __launch_bounds__(MAX_THREADS)
+backward_pass(const Step* steps, long long step_count, const Term* terms, const long long* walks,
+              long long num_qubits, long long bits, long long lanes, long long capacity,
+              long long tile_bytes, long long slices, long long rows, const Real* shared,
+              const Real* per_sample, long long columns, long long outputs,
+              const Pair<Real>* source, Pair<Real>* target, const Pair<Real>* cotangent_source,
+              Pair<Real>* cotangent_target, const Real* grad_values, double* gradients) {
+    const Shape shape{int(num_qubits), int(bits),   int(lanes), int(capacity),
+                      int(tile_bytes), int(slices), rows};
+    Unit<Real> unit(shape, true);
+    unit.terms = terms, unit.walks = walks;
+    unit.shared = shared, unit.own_angles = per_sample + unit.row * columns;
+    const Real* seeds = grad_values + unit.row * outputs;
+    const long long width = 1ll << shape.num_qubits;
+
+    for (int round = 0; round < (1 << (shape.num_qubits - shape.bits)) / shape.slices; ++round) {
+        unit.seek(shape, round);
+        unit.load(unit.psi, source, width);
+        unit.load(unit.cotangent, cotangent_source, width);
+        for (int index = 0; index < step_count; ++index) {
+            const Step step = steps[index];
+            const int angles = step.kind == CONTROLLED ? 1 : step.count;
+            if (step.kind == WORDS) {
+                for (int t = unit.lane; t < step.count; t += unit.lanes) {
+                    const Term term = terms[step.first + t];
+                    const Real seed = Real(2 * term.scale) * unit.sign(term) * seeds[term.slot];
+                    unit.staged[t] = {seed, 0, 0, term.local};
+                }
+            } else if (step.kind != MARGINAL) {
+                unit.stage_angles(step, angles, true, nullptr);
+            }
+            __syncthreads();
+            if (step.kind == WORDS) {
+                apply_words<true>(unit, step);
+            } else if (step.kind == MARGINAL) {
+                const auto seed = [&](int place, int slot) {
+                    unit.cotangent[place].x += 2 * seeds[slot] * unit.psi[place].x;
+                    unit.cotangent[place].y += 2 * seeds[slot] * unit.psi[place].y;
+                    return Real(0);
+                };
+                unit.for_outcomes(step, seed, [](int, Real) {});
+            } else {
+                unit.template apply_gates<true>(step);
+            }
+            __syncthreads();
+            for (int t = unit.lane; step.sources && !unit.is_spare && t < angles; t += unit.lanes) {
+                const Term term = terms[step.first + t];
+                if (term.source == CONSTANT) continue;
+                double& sum = gradients[(step.first + t) * (rows * slices) + unit.number];
+                sum = (round ? sum : 0.0) + unit.sign(term) * unit.total(t);
+            }
+        }
+        unit.store(unit.psi, target, width);
+        unit.store(unit.cotangent, cotangent_target, width);
+    }
+}

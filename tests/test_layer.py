@@ -1,0 +1,268 @@
+"""QuantumLayer stands in for TorchLayer."""
+
+import copy
+import io
+
+import pennylane as qml
+import pytest
+import torch
+from circuits import assert_layer_matches, assert_layers_match, layer_pair, rand
+from pennylane import Z
+
+import qdp
+from qdp.nn import QuantumLayer
+
+pytestmark = pytest.mark.filterwarnings("error:QuantumLayer runs")
+SHAPES = {"weights": (2, 3, 3)}
+
+
+def classifier(inputs, weights):
+    qml.AmplitudeEmbedding(inputs, range(3), pad_with=0.1)
+    qml.StronglyEntanglingLayers(weights, range(3))
+    return [qml.expval(Z(wire)) for wire in range(3)]
+
+
+def plain_layer(circuit, shapes=None, device="qdp.qubit", **settings):
+    return QuantumLayer(qml.QNode(circuit, qml.device(device)), shapes or {}, **settings)
+
+
+def measure_embedding(inputs):
+    qml.AmplitudeEmbedding(inputs, [0], normalize=True)
+    return qml.expval(Z(0))
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_new_batch_sizes_leading_axes_and_a_single_sample(dtype, device):
+    pair = layer_pair(classifier, SHAPES, dtype=dtype, device=device)
+    for batch in [(5,), (7,), (8,), (1,), (2, 3), (), (5,)]:
+        assert_layers_match(*pair, rand(*batch, 6), dtype, device)
+
+
+RETURNS = {
+    "one": lambda: qml.expval(Z(1)),
+    "list of one": lambda: [qml.expval(Z(1))],
+    "tuple of one": lambda: (qml.expval(Z(1)),),
+    "tuple": lambda: (qml.expval(Z(1)), qml.expval(Z(0))),
+    "repeated": lambda: [qml.expval(Z(1)), qml.probs([0, 1]), qml.expval(Z(1))],
+    "tuple of lists": lambda: ([qml.expval(Z(0)), qml.var(Z(1))], [qml.probs([1])]),
+    "probs": lambda: qml.probs([1, 0]),
+}
+
+
+@pytest.mark.parametrize("batch", [(), (1,), (4,), (2, 3)], ids=str)
+@pytest.mark.parametrize("name", RETURNS)
+def test_output_layout(name, batch):
+    def circuit(inputs, weights):
+        qml.AngleEmbedding(inputs, range(3))
+        qml.StronglyEntanglingLayers(weights, range(3))
+        return RETURNS[name]()
+
+    assert_layer_matches(circuit, SHAPES, rand(*batch, 3))
+
+
+def in_place(inputs, w):
+    angles = torch.zeros_like(inputs)
+    angles[..., 1] = inputs[..., 0] * w[0, 0]
+    angles += w[1]
+    return [angles[..., i] for i in range(3)]
+
+
+ANGLES = {
+    "columns": lambda x, w: [x[..., i] for i in (2, 0, 0)],
+    "iteration": lambda x, w: [angle for row in w for angle in row],
+    "affine": lambda x, w: [x[..., i] * w[k, i] + w[2 - k, i] for k in range(2) for i in range(3)],
+    "constants": lambda x, w: [0.5 * x[..., 0], x[..., 1] * 2, 1 - w[0, 0], 2 / w[1, 1], -w[0, 1]],
+    "functions": lambda x, w: [torch.arctan(x[..., i] ** 2) * w[i, i].cos() for i in range(3)],
+    "whole tensors": lambda x, w: list((torch.tanh(x) @ w).movedim(-1, 0)),
+    "transposed": lambda x, w: [x.transpose(0, -1)[1], w.T[0, 1], w.reshape(-1)[5]],
+    "across the batch": lambda x, w: [x.mean(), x.flip(0)[..., 0], x[..., 1] - x.flatten()[0]],
+    "fancy indices": lambda x, w: [x[..., [2, 1]][..., 0], w[torch.tensor(1), 0]],
+    "detached": lambda x, w: [x[..., 0].detach() * w[0, 0], w[1, 1].detach(), w[2, 2]],
+    "where": lambda x, w: [
+        torch.where(x[..., 0] > 0, x[..., 1], w[0, 0]),
+        (x > 0).sum(-1) * w[1, 0],
+    ],
+    "shape": lambda x, w: [w[0, 0] * len(x), w[0, 1].expand(x.shape[:-1])],
+    "in place": in_place,
+}
+
+
+@pytest.mark.parametrize("batch", [(), (1,), (3,), (4,)], ids=str)
+@pytest.mark.parametrize("name", ANGLES)
+def test_angles_computed_gate_by_gate(name, batch):
+    def circuit(inputs, w):
+        qml.RY(inputs[..., 0], 0)
+        for index, angle in enumerate(ANGLES[name](inputs, w)):
+            (qml.RX, qml.RY, qml.RZ)[index % 3](angle, index % 2)
+            qml.CNOT([index % 2, 1 - index % 2])
+        qml.Hadamard(0)
+        return qml.probs([0, 1])
+
+    pair = layer_pair(circuit, {"w": (3, 3)})
+    for seed in range(2):
+        assert_layers_match(*pair, rand(*batch, 3, seed=seed))
+
+
+def test_a_traced_step_does_not_call_the_circuit(monkeypatch):
+    layer = plain_layer(classifier, SHAPES, device="lightning.qubit")
+    expected = layer(rand(4, 6).float())
+    monkeypatch.setattr(qml.operation.Operator, "__init__", None)
+    assert torch.equal(layer(rand(4, 6).float()), expected)
+
+
+def test_torch_calls_in_a_step_do_not_grow_with_the_gates():
+    def calls(layers):
+        def circuit(inputs, scale, bias):
+            for layer in range(layers):
+                for wire in range(4):
+                    qml.RY(inputs[:, wire] * scale[layer, wire] + bias[layer, wire], wire)
+                qml.CZ([0, 1])
+            return [qml.expval(Z(wire)) for wire in range(4)]
+
+        model = plain_layer(circuit, {"scale": (layers, 4), "bias": (layers, 4)})
+        inputs = rand(5, 4)
+        model(inputs)
+        with torch.profiler.profile() as profile:
+            model(inputs)
+        return len(profile.events())
+
+    assert calls(20) == calls(2)
+
+
+def test_a_batch_as_long_as_the_state_and_integer_inputs(device):
+    inputs = torch.tensor([[3, 4], [4, 3]], dtype=torch.uint8, device=device)
+    for trace in (True, False):
+        output = plain_layer(measure_embedding, trace=trace)(inputs)
+        torch.testing.assert_close(output.cpu(), torch.tensor([-0.28, 0.28]))
+
+
+def test_a_trace_does_not_remember_a_first_batch_of_unit_norm():
+    pair = layer_pair(measure_embedding, {})
+    pair[0](torch.tensor([[0.6, 0.8], [1.0, 0.0]], dtype=torch.float64))
+    for size in (2, 5):
+        assert_layers_match(*pair, rand(size, 2))
+
+
+def test_unit_norm_is_required_where_it_is_not_made():
+    def circuit(inputs):
+        qml.AmplitudeEmbedding(inputs, [0])
+        return qml.expval(Z(0))
+
+    layer = plain_layer(circuit)
+    assert layer(torch.tensor([[0.6, 0.8]])).item() == pytest.approx(-0.28)
+    with pytest.raises(ValueError, match=r"row 1 has norm 5.*normalize=True"):
+        layer(torch.tensor([[0.6, 0.8], [3, 4]]))
+
+
+@pytest.mark.parametrize("trace", [True, False])
+@pytest.mark.parametrize("value", [0.0, torch.nan])
+def test_a_state_with_no_direction_names_its_row(value, trace):
+    inputs = torch.ones(2, 3, 2)
+    inputs[1, 2] = value
+    with pytest.raises(ValueError, match=r"row \(1, 2\)"):
+        plain_layer(measure_embedding, trace=trace)(inputs)
+    unchecked = plain_layer(measure_embedding, validate=False)(inputs)
+    assert unchecked.isnan().nonzero().tolist() == [[1, 2]]
+
+
+def test_an_empty_batch():
+    layer = plain_layer(classifier, SHAPES)
+    output = layer(torch.ones(0, 6))
+    output.sum().backward()
+    assert output.shape == (0, 3) and not layer.weights.grad.any()
+    assert layer(torch.ones(2, 0, 6)).shape == (2, 0, 3)
+
+
+def test_double_no_grad_inference_mode_and_half():
+    ours, theirs = layer_pair(classifier, SHAPES, dtype=torch.float32)
+    inputs = rand(4, 6)
+    with torch.inference_mode():
+        first = ours(inputs.float())
+    with torch.no_grad():
+        assert torch.equal(ours(inputs.float()), first)
+    ours(inputs.float()).sum().backward()
+    torch.testing.assert_close(ours(inputs.half()), first.half(), atol=5e-3, rtol=0)
+    assert_layers_match(ours.double(), theirs, inputs)
+
+
+def test_deepcopy_pickle_and_a_torchlayer_checkpoint():
+    ours, theirs = layer_pair(classifier, SHAPES)
+    inputs = rand(4, 6)
+    before = ours(inputs)
+    twin, buffer = copy.deepcopy(ours), io.BytesIO()
+    torch.save(ours, buffer)
+    with torch.no_grad():
+        theirs.weights += 1
+    for assign in (False, True):
+        ours.load_state_dict(theirs.state_dict(), assign=assign)
+        assert_layers_match(ours, theirs, inputs)
+    assert torch.equal(twin(inputs), before)
+    buffer.seek(0)
+    assert torch.equal(torch.load(buffer, weights_only=False)(inputs), before)
+
+
+def test_the_same_seed_gives_torchlayers_initial_weights():
+    states = []
+    for kind in (QuantumLayer, qml.qnn.TorchLayer):
+        torch.manual_seed(3)
+        states.append(kind(qml.QNode(classifier, qml.device("qdp.qubit")), SHAPES).state_dict())
+    torch.testing.assert_close(*states, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize("embedding", [qml.AmplitudeEmbedding, qdp.AmplitudeEmbedding])
+def test_training_between_classical_layers_follows_default_qubit(embedding):
+    def curve(kind, embedding):
+        def circuit(inputs, weights):
+            embedding(inputs, range(3), pad_with=0.0)
+            qml.StronglyEntanglingLayers(weights, range(3))
+            return [qml.expval(Z(wire)) for wire in range(3)]
+
+        torch.manual_seed(0)
+        quantum = kind(qml.QNode(circuit, qml.device("default.qubit")), SHAPES)
+        model = torch.nn.Sequential(torch.nn.Linear(4, 7), quantum, torch.nn.Linear(3, 2)).double()
+        optimizer, inputs, losses = torch.optim.Adam(model.parameters(), 0.05), rand(17, 4), []
+        for _ in range(12):
+            optimizer.zero_grad()
+            loss = torch.nn.functional.cross_entropy(model(inputs), (inputs[:, 0] > 0).long())
+            loss.backward()
+            optimizer.step()
+            losses.append(loss.item())
+        return losses
+
+    ours = curve(QuantumLayer, embedding)
+    assert ours == pytest.approx(curve(qml.qnn.TorchLayer, qml.AmplitudeEmbedding), abs=1e-7)
+    assert ours[-1] < 0.7 * ours[0]
+
+
+def test_gradcheck_and_second_derivatives():
+    layer = plain_layer(classifier, SHAPES).double()
+
+    def function(inputs, weights):
+        return torch.func.functional_call(layer, {"weights": weights}, inputs)
+
+    values = rand(2, 5).requires_grad_(), rand(2, 3, 3).requires_grad_()
+    assert torch.autograd.gradcheck(function, values)
+    assert torch.autograd.gradgradcheck(function, values, fast_mode=True)
+
+
+def test_per_sample_gradients_with_torch_func():
+    layer, inputs = plain_layer(classifier, SHAPES).double(), rand(3, 5)
+
+    def loss(weights, sample):
+        return torch.func.functional_call(layer, {"weights": weights}, sample).sum()
+
+    actual = torch.func.vmap(torch.func.grad(loss), (None, 0))(layer.weights.detach(), inputs)
+    expected = [torch.autograd.grad(layer(sample).sum(), layer.weights)[0] for sample in inputs]
+    torch.testing.assert_close(actual, torch.stack(expected))
+
+
+def test_inputs_and_weights_on_different_devices():
+    with pytest.raises(ValueError, match="different devices: cpu and meta"):
+        plain_layer(classifier, SHAPES)(torch.ones(2, 6, device="meta"))
+
+
+def test_a_fault_in_the_circuit_is_raised_and_does_not_end_tracing():
+    layer = plain_layer(classifier, SHAPES)
+    with pytest.raises(ValueError, match="8 or smaller"):
+        layer(torch.ones(2, 9))
+    assert layer(torch.ones(2, 6)).shape == (2, 3) and layer._traces

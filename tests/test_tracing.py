@@ -1,0 +1,294 @@
+"""A trace is never stale: what could change the answer is followed, or the circuit is not traced."""
+
+import dataclasses
+import functools
+import itertools
+import random
+import time
+import types
+import warnings
+
+import numpy as np
+import pennylane as qml
+import pytest
+import torch
+from circuits import assert_layers_match, layer_pair, rand
+
+from qdp.nn import QuantumLayer
+
+SCALE = 1.0
+
+
+def rotation_by(angle):
+    """A circuit that turns by `angle(inputs[:, 0])`."""
+
+    def circuit(inputs, w):
+        qml.RX(angle(inputs[:, 0]) + w, 0)
+        return qml.expval(qml.Z(0))
+
+    return circuit
+
+
+def scaled_by_the_global(x):
+    return x * SCALE
+
+
+@dataclasses.dataclass(slots=True)
+class Slotted:
+    scale: float = 1.0
+
+
+class Settings:
+    shared = 1.0
+
+    def __init__(self):
+        self.scale = 1.0
+
+    @property
+    def doubled(self):
+        return 2 * self.scale
+
+    def __call__(self, x):
+        return x * self.scale
+
+
+def changing_state():
+    """Pairs of an angle function and a change that it must notice."""
+    scale, tensor = 1.0, torch.tensor(1.0)
+    items, table, array = [1.0], {"a": {"b": 1.0}}, np.ones(2)
+    settings, slotted, holder = Settings(), Slotted(), types.SimpleNamespace(t=torch.tensor(1.0))
+    module = types.ModuleType("users_module")
+    module.scale = 1.0
+    dropout, linear = torch.nn.Dropout(1.0), torch.nn.Linear(1, 1).double()
+    bound = functools.partial(lambda x, by: x * by, by=1.0)
+
+    def with_default(x, by=1.0):
+        return x * by
+
+    def rebind():
+        nonlocal scale, tensor
+        scale, tensor = 2.0, torch.tensor(2.0)
+
+    def setter(target, name, value=2.0):
+        return lambda: setattr(target, name, value)
+
+    return {
+        "closure": (lambda x: x * scale, rebind),
+        "global": (scaled_by_the_global, lambda: globals().update(SCALE=SCALE + 1)),
+        "list item": (lambda x: x * items[0], lambda: items.__setitem__(0, 2.0)),
+        "list length": (lambda x: x * len(items), lambda: items.append(0)),
+        "nested dict": (lambda x: x * table["a"]["b"], lambda: table["a"].update(b=2.0)),
+        "array": (lambda x: x * float(array[1]), lambda: array.fill(2)),
+        "attribute": (lambda x: x * settings.scale, setter(settings, "scale")),
+        "by getattr": (lambda x: x * getattr(settings, "new", 1), setter(settings, "new")),
+        "property": (lambda x: x * settings.doubled, setter(settings, "scale")),
+        "callable object": (settings, setter(settings, "scale")),
+        "class attribute": (
+            lambda x: x * settings.shared,
+            setter(Settings, "shared", time.time() % 1),
+        ),
+        "shadowed attribute": (lambda x: x * settings.shared, setter(settings, "shared", 3.0)),
+        "slot": (lambda x: x * slotted.scale, setter(slotted, "scale")),
+        "module": (lambda x: x * module.scale, setter(module, "scale")),
+        "default": (with_default, setter(with_default, "__defaults__", (2.0,))),
+        "partial": (bound, lambda: bound.keywords.update(by=2.0)),
+        "tensor in place": (lambda x: x * tensor, lambda: tensor.add_(1)),
+        "tensor rebound": (lambda x: x * tensor, rebind),
+        "tensor attribute": (lambda x: x * holder.t, setter(holder, "t", torch.tensor(3.0))),
+        "eval": (dropout, dropout.eval),
+        "parameter replaced": (
+            lambda x: linear(x[:, None])[:, 0],
+            setter(linear, "bias", torch.nn.Parameter(torch.ones(1).double())),
+        ),
+    }
+
+
+@pytest.mark.parametrize("name", changing_state())
+def test_a_change_of_python_state_is_followed(name):
+    angle, change = changing_state()[name]
+    ours, theirs = layer_pair(rotation_by(angle), {"w": 1})
+    assert_layers_match(ours, theirs, rand(3, 1))
+    before = theirs(rand(3, 1))
+    change()
+    assert not torch.allclose(theirs(rand(3, 1)), before)
+    assert_layers_match(ours, theirs, rand(3, 1))
+
+
+def test_state_behind_a_pennylane_wrapper_is_followed():
+    settings = Settings()
+    inverse = qml.adjoint(lambda: qml.RX(settings.scale, 0))
+
+    def circuit(inputs):
+        qml.RX(inputs[:, 0], 0)
+        inverse()
+        return qml.expval(qml.Z(0))
+
+    pair = layer_pair(circuit, {})
+    for settings.scale in (1.0, 2.0):
+        assert_layers_match(*pair, rand(3, 1))
+
+
+@pytest.mark.filterwarnings("error:QuantumLayer runs")
+def test_a_model_whose_method_is_the_circuit_traces_once_and_trains_its_own_parameters():
+    class Model(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.gain, self.steps = torch.nn.Parameter(torch.tensor(0.5)), 0
+            self.layer = QuantumLayer(qml.QNode(self.circuit, qml.device("qdp.qubit")), {})
+
+        def circuit(self, inputs):
+            qml.RX(inputs[:, 0] * self.gain, 0)
+            return qml.expval(qml.Z(0))
+
+        def forward(self, inputs):
+            self.steps += 1
+            return self.layer(inputs)
+
+    model, inputs = Model(), torch.tensor([[2.0]])
+    model(inputs)
+    (trace,) = model.layer._traces.values()
+    model.gain.data.fill_(0.25)
+    model(inputs).backward()
+    assert list(model.layer._traces.values()) == [trace]
+    assert model.gain.grad.item() == pytest.approx(-2 * np.sin(0.5))
+
+
+def test_an_outside_hamiltonian_keeps_its_live_coefficients():
+    coefficients = torch.tensor([1.0, 2.0], dtype=torch.float64, requires_grad=True)
+    hamiltonian = qml.Hamiltonian(coefficients, [qml.Z(0), qml.Y(0)])
+
+    def circuit(inputs):
+        qml.RX(inputs[:, 0], 0)
+        return qml.expval(hamiltonian)
+
+    pair = layer_pair(circuit, {})
+    for _ in range(2):
+        assert_layers_match(*pair, rand(3, 1))
+        coefficients.data += 1
+
+
+class StraightThrough(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx, x):
+        return x.round()
+
+    @staticmethod
+    def backward(ctx, gradient):
+        return gradient
+
+
+def untraceable():
+    """Angle functions, made anew for each layer, with the reason that the warning must give."""
+    generator, python_generator = np.random.default_rng(0), random.Random(0)
+    counter, calls, log = itertools.count(), 0, []
+
+    def count_calls(x):
+        nonlocal calls
+        calls += 1
+        return x * calls
+
+    def swallow(x):
+        try:
+            return x * float(x[0].detach())
+        except Exception:
+            return x
+
+    return {
+        "branch": (lambda x: x if x.max() > 100 else 2 * x, "reads a tensor's value"),
+        "item": (lambda x: x * x[0].item(), "reads a tensor's value"),
+        "tolist": (lambda x: x * x.tolist()[0], "reads a tensor's value"),
+        "numpy": (lambda x: x * x.detach().numpy().std(), "reads a tensor's value"),
+        "mask": (lambda x: x * len(x[x > 0]), "reads a tensor's value"),
+        "nonzero": (lambda x: x * len(x.relu().nonzero()), "reads a tensor's value"),
+        "slice bound": (lambda x: x * len(x[: x.argmax()]), "reads a tensor's value"),
+        "caught": (swallow, "reads a tensor's value"),
+        "np.random": (lambda x: x + np.random.normal(), "draws random numbers"),
+        "rare branch": (lambda x: -x if random.random() < 1e-9 else x, "draws random numbers"),
+        "generator": (lambda x: x + generator.normal(), "draws random numbers"),
+        "python generator": (lambda x: x + python_generator.random(), "draws random numbers"),
+        "unseeded": (lambda x: x + 0 * np.random.default_rng().normal(), "draws random numbers"),
+        "clock": (lambda x: x + 0 * time.time(), "reads the clock"),
+        "iterator": (lambda x: x * next(counter), "iterator"),
+        "counter": (count_calls, "changes Python state"),
+        "log": (lambda x: log.append(0) or x * len(log), "changes Python state"),
+        "custom gradient": (StraightThrough.apply, "custom autograd.Function"),
+    }
+
+
+@pytest.mark.parametrize("name", untraceable())
+def test_what_cannot_be_traced_runs_as_torchlayer_with_one_warning(name):
+    def history(index):
+        layer = layer_pair(rotation_by(untraceable()[name][0]), {"w": 1})[index]
+        np.random.seed(0)
+        results = []
+        for inputs in (rand(3, 1), 200 * rand(3, 1, seed=1).abs(), rand(3, 1, seed=2)):
+            output = layer(inputs.requires_grad_())
+            results += [output, *torch.autograd.grad(output.sum(), inputs)]
+        return results
+
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        actual = history(0)
+    (warning,) = [w for w in caught if "QuantumLayer" in str(w.message)]
+    assert untraceable()[name][1] in str(warning.message)
+    assert warning.filename == __file__
+    torch.testing.assert_close(actual, history(1))
+
+
+@pytest.mark.filterwarnings("error:QuantumLayer runs")
+def test_torchs_random_numbers_are_drawn_afresh_and_in_the_same_order():
+    def noisy(x):
+        torch.rand(2)
+        return x + torch.randn_like(x) + torch.rand(())
+
+    histories = []
+    for layer in layer_pair(rotation_by(noisy), {"w": 1}):
+        torch.manual_seed(1)
+        histories.append([layer(rand(3, 1)) for _ in range(3)])
+    assert not torch.equal(*histories[0][:2])
+    torch.testing.assert_close(*histories)
+
+
+def test_an_outside_tensor_is_not_changed_by_probes():
+    total = torch.zeros(())
+    layer = layer_pair(rotation_by(lambda x: x * total.add_(1)), {"w": 1})[0]
+    with pytest.warns(UserWarning, match="in place"):
+        layer(rand(3, 1))
+    assert total == 1
+
+
+def qnode_on(device="default.qubit", **settings):
+    return qml.QNode(rotation_by(lambda x: x), qml.device(device, wires=1), **settings)
+
+
+@pytest.mark.parametrize(
+    ("make", "reason"),
+    [
+        (lambda: qnode_on("default.mixed"), "is on default.mixed"),
+        (lambda: qml.set_shots(qnode_on(), 10), "finite shots"),
+        (lambda: qnode_on(diff_method="spsa"), "diff_method='spsa'"),
+        (lambda: qml.noise.insert(qnode_on(), qml.RX, 0.3), "has the transform"),
+    ],
+)
+def test_a_qnode_whose_answer_could_differ_is_called(make, reason):
+    layer = QuantumLayer(make(), {"w": 1})
+    with pytest.warns(UserWarning, match=reason):
+        layer(rand(3, 1))
+    assert not layer._traces
+
+
+@pytest.mark.filterwarnings("error:QuantumLayer runs")
+def test_neutral_transforms_are_traced_and_trace_false_is_silent():
+    traced = QuantumLayer(qml.transforms.merge_rotations(qnode_on()), {"w": 1})
+    called = QuantumLayer(qnode_on("default.mixed"), {"w": 1}, trace=False)
+    called.load_state_dict(traced.state_dict())
+    torch.testing.assert_close(traced(rand(3, 1)), called(rand(3, 1)))
+    assert traced._traces and not called._traces
+
+
+def test_a_qnode_that_is_given_shots_later_is_no_longer_traced():
+    layer = QuantumLayer(qnode_on(), {"w": 1})
+    layer(rand(3, 1))
+    layer.qnode = qml.set_shots(layer.qnode, 1)
+    with pytest.warns(UserWarning, match="finite shots"):
+        assert layer(rand(3, 1)).abs().tolist() == [1, 1, 1]
