@@ -6,7 +6,7 @@ import torch
 from qdp.backends.plan import PER_SAMPLE, SHARED, Batch, Preparation
 from qdp.engine.builder import Builder
 from qdp.engine.program import Angle
-from qdp.engine.run import _in_wire_order, run
+from qdp.engine.run import in_wire_order, run
 from qdp.engine.twin import run_twin
 
 TOLERANCE = {torch.complex64: 1e-5, torch.complex128: 1e-10}
@@ -88,7 +88,7 @@ def results_and_gradients(batch, values, states):
 
 def assert_matches_twin(program, batch):
     values, states = run_twin(program, batch)
-    states = None if program.readout is None else _in_wire_order(program, states)
+    states = None if program.readout is None else in_wire_order(program, states)
     expected = results_and_gradients(batch, values, states)
     actual = results_and_gradients(batch, *run(program, batch))
     torch.testing.assert_close(actual, expected, atol=TOLERANCE[batch.dtype], rtol=0)

@@ -44,9 +44,14 @@ class Backend(Protocol):
         """How many samples to run at a time, and how many bytes of final states to save."""
 
     def run_forward(
-        self, plan: Plan, batch: Batch, states: torch.Tensor | None, validate: bool
-    ) -> tuple[torch.Tensor, int]:
-        """The (batch, outputs) values and the first bad row, as `encode_amplitude` reports it.
+        self,
+        plan: Plan,
+        batch: Batch,
+        values: torch.Tensor,
+        states: torch.Tensor | None,
+        validate: bool,
+    ) -> int:
+        """Write the contiguous (batch, outputs) `values`; report bad rows as the encoder does.
 
         The final states go into `states`, if it is given. A row is also bad if one of its own
         angles is not finite. Any such angle, a shared one too, makes the results NaN.

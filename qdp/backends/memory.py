@@ -5,7 +5,7 @@ import torch
 from qdp.backends import backend_for
 
 # Asking how much is free costs more than a small allocation, which cannot do harm anyway.
-_ALWAYS_FITS = 1 << 28
+ALWAYS_FITS = 1 << 28
 
 
 def format_bytes(count: float) -> str:
@@ -17,7 +17,7 @@ def format_bytes(count: float) -> str:
 
 
 def require_memory(needed: int, device: torch.device, what: str, remedy: str) -> None:
-    if needed <= _ALWAYS_FITS:
+    if needed <= ALWAYS_FITS:
         return
     available = backend_for(device).available_bytes(device)
     if needed > available:

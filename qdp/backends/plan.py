@@ -15,6 +15,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from qdp.backends.workspace import work_array
+
 # A state is never narrower than this, nor a block, and a block holds whole runs of this many bits.
 MIN_QUBITS = 3
 MAX_TERMS = 128
@@ -100,7 +102,15 @@ class Batch(NamedTuple):
     per_sample: torch.Tensor | None
 
     def new_states(self, num_qubits: int) -> torch.Tensor:
-        return torch.empty((self.size, 1 << num_qubits), dtype=self.dtype, device=self.device)
+        return work_array((self.size, 1 << num_qubits), self.dtype, self.device)
+
+    def new_gradients(self, wanted: "Wanted") -> tuple[torch.Tensor | None, torch.Tensor | None]:
+        """Uninitialised, for the shared and the per-sample angles."""
+        shared, per_sample = self.shared, self.per_sample
+        return (
+            torch.empty_like(shared) if wanted.shared and shared is not None else None,
+            torch.empty_like(per_sample) if wanted.per_sample and per_sample is not None else None,
+        )
 
 
 class Gradients(NamedTuple):
@@ -112,9 +122,9 @@ class Gradients(NamedTuple):
 
 
 class Wanted(NamedTuple):
+    start: bool
     shared: bool
     per_sample: bool
-    start: bool
 
 
 Transfer = tuple[torch.Tensor | None, torch.Tensor | None]

@@ -43,10 +43,10 @@ def _make_plan(program: Program, geometry: Geometry, wanted: Wanted | None) -> P
 def _reversed(passes: list[Pass], wanted: Wanted) -> list[Pass]:
     """The passes in reverse, down to the first step that a wanted gradient depends on."""
     sources = wanted.shared * layout.SHARED | wanted.per_sample * layout.PER_SAMPLE
-    while passes and not wanted.start:
+    while not wanted.start:
         needed = np.flatnonzero(passes[0].steps["sources"] & sources)
-        if len(needed):
-            passes[0].steps = passes[0].steps[needed[0] :]
+        if len(needed) or len(passes) == 1:
+            passes[0].steps = passes[0].steps[needed.min(initial=len(passes[0].steps)) :]
             break
         del passes[0]
     for current in passes:

@@ -12,11 +12,10 @@ def is_transformed(*gradients: torch.Tensor | None) -> bool:
 
     Their tensors are wrappers, whose memory a kernel cannot read or whose tangent it would lose.
     """
-    return (
-        torch._C._are_functorch_transforms_active()
-        or forward_ad._current_level >= 0
-        or any(g is not None and torch._C._functorch.is_legacy_batchedtensor(g) for g in gradients)
-    )
+    for gradient in gradients:
+        if gradient is not None and torch._C._functorch.is_legacy_batchedtensor(gradient):
+            return True
+    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
 
 
 def twin_gradients(

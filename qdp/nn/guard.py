@@ -92,9 +92,9 @@ class Guard:
 
     def watch_tensor(self, tensor: torch.Tensor) -> None:
         """A replay reads the values afresh, but the trace depends on everything else."""
-        self._watch(lambda: (tensor.shape, tensor.dtype, tensor.get_device(), tensor.requires_grad))
+        self.watch(lambda: (tensor.shape, tensor.dtype, tensor.get_device(), tensor.requires_grad))
 
-    def _watch(self, read: Callable[[], Any], restore: Any = None) -> list[Any]:
+    def watch(self, read: Callable[[], Any], restore: Any = None) -> list[Any]:
         values = list(read())
         self._checks.append(_Check(read, values, restore))
         return values
@@ -103,7 +103,7 @@ class Guard:
         self._count += len(read())
         if self._count > _MAX_VALUES:
             raise UntraceableError(f"can reach over {_MAX_VALUES} Python values, too many to watch")
-        self._pending += self._watch(read, restore)
+        self._pending += self.watch(read, restore)
 
     def _follow_names(self, namespace: Mapping[str, Any], names: Any) -> None:
         names = sorted(names)
@@ -156,7 +156,7 @@ class Guard:
             self._follow(lambda: list(array.flat))
         else:
             contents = array.copy()
-            self._watch(lambda: [array.tobytes()], lambda _: np.copyto(array, contents))
+            self.watch(lambda: [array.tobytes()], lambda _: np.copyto(array, contents))
 
     def _visit_function(self, function: types.FunctionType) -> None:
         cells = function.__closure__ or ()

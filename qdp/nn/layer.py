@@ -67,13 +67,15 @@ class QuantumLayer(qml.qnn.TorchLayer):
             raise TypeError(
                 f"inputs must be a torch tensor, not {type(inputs).__name__}. Use torch.as_tensor."
             )
-        # Not qnode_weights' values, which go stale when torch swaps a parameter.
-        weights = [self._weight(name) for name in self.qnode_weights]
-        if not (inputs.dtype.is_floating_point or inputs.dtype.is_complex):
-            inputs = inputs.to(weights[0].dtype if weights else torch.get_default_dtype())
         dtype, device, batch_shape = inputs.dtype, inputs.device, inputs.shape[:-1]
+        if not (dtype.is_floating_point or dtype.is_complex):
+            weight = next(self.parameters(), None)
+            return self.forward(inputs.to(torch.get_default_dtype() if weight is None else weight.dtype))
         tensors = [inputs.flatten(0, -2) if len(batch_shape) > 1 else inputs]
-        for weight in weights:
+        for name in self.qnode_weights:
+            # Not qnode_weights' own values, which go stale when torch swaps a parameter.
+            weight = self._parameters.get(name)
+            weight = getattr(self, name) if weight is None else weight
             if weight.device != device:
                 raise mixed_devices([device, weight.device])
             tensors.append(weight if weight.dtype is dtype else weight.to(dtype))
@@ -91,10 +93,6 @@ class QuantumLayer(qml.qnn.TorchLayer):
             if len(batch_shape) < 2:
                 raise
             raise error.at(tuple(map(int, np.unravel_index(error.row, batch_shape)))) from None
-
-    def _weight(self, name: str) -> torch.Tensor:
-        weight = self._parameters.get(name)
-        return getattr(self, name) if weight is None else weight
 
     def _named(self, tensors: list[torch.Tensor]) -> dict[str, torch.Tensor]:
         return dict(zip((self.input_arg, *self.qnode_weights), tensors, strict=True))
@@ -114,13 +112,11 @@ class QuantumLayer(qml.qnn.TorchLayer):
 
     def _trace_for(self, tensors: list[torch.Tensor], batch_shape: torch.Size) -> Trace | None:
         qnode = self.qnode
-        key = (
-            (qnode.func, id(qnode.device), qnode.shots, qnode.diff_method),
-            (len(qnode.compile_pipeline), batch_shape, tensors[0].dtype, tensors[0].device),
-            *((tensor.shape, tensor.requires_grad) for tensor in tensors),
-        )
+        key: tuple[Any, ...] = (batch_shape, tensors[0].dtype, tensors[0].device)
+        for tensor in tensors:
+            key += (tensor.shape, tensor.requires_grad)
         trace = self._traces.get(key)
-        if trace is not None and trace.guard.holds():
+        if trace is not None and trace.qnode is qnode and trace.guard.holds():
             return trace
         try:
             _check_qnode(qnode)

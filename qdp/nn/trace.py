@@ -1,5 +1,6 @@
 """A QNode, traced once on random probes, as a function of its tensors that needs no PennyLane."""
 
+import math
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -20,6 +21,7 @@ from qdp.plugin.lowering import Lowered, lower
 from qdp.plugin.measurements import Selection
 from qdp.plugin.sources import Arguments, pack
 
+_QNODE_SETTINGS = ("func", "device", "_shots", "diff_method", "_compile_pipeline")
 # Tracing patches two library functions for its duration, so one thread traces at a time.
 _tracing = threading.RLock()
 
@@ -38,7 +40,9 @@ class Trace:
         finish: Callable[[Any, torch.dtype], torch.Tensor],
         validate: bool,
     ) -> None:
-        self.guard = Guard(qnode.func)
+        self.qnode, self.guard = qnode, Guard(qnode.func)
+        settings = vars(qnode)
+        self.guard.watch(lambda: (*map(settings.get, _QNODE_SETTINGS), len(qnode.compile_pipeline)))
         self._finish, self._validate = finish, validate
         inputs = next(iter(arguments.values()))
         self._dtype = inputs.dtype
@@ -47,7 +51,7 @@ class Trace:
             recorder = Recorder(list(probes.values()))
             lowered = self._record(qnode, probes, recorder, inputs.device)
             self._plan(lowered, recorder)
-            self._shortcut = self._find_shortcut()
+            self._plan_selection()
         self._start[: len(probes)] = [None] * len(probes)
 
     def __call__(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
@@ -56,21 +60,19 @@ class Trace:
         for call in self._calls:
             for slot, tensor in zip(call.outputs, call.apply(slots), strict=True):
                 slots[slot] = tensor  # Slot -1 is a spare, for outputs that are not new.
-        circuit = self._circuit
-        real, device = circuit.dtype.to_real(), circuit.device
-        shared, per_sample, coefficients = [
-            pack([piece(slots) for piece in pieces], is_per_sample, real, device)
-            if pieces
-            else None
-            for pieces, is_per_sample in self._tables
-        ]
+        tables: list[Any] = [None, None, None]
+        for index, pieces in self._tables:
+            tables[index] = pack([piece(slots) for piece in pieces], index == 1, *self._table_kind)
+        shared, per_sample, coefficients = tables
         if coefficients is not None:
             coefficients = coefficients.flatten()[self._coefficient_slots]
         arguments = Arguments(shared, per_sample, coefficients, [slots[s] for s in self._extras])
-        values, states, _ = circuit.evolve(arguments, self._validate)
-        if self._shortcut is not None:
-            return self._shortcut(values)
-        return self._output(circuit.read(values, states, arguments), self._dtype)
+        values, states, _ = self._circuit.evolve(arguments, self._validate)
+        if not self._is_selection:
+            return self._output(self._circuit.read(values, states, arguments), self._dtype)
+        if self._picked is not None:
+            values = values.take(self._picked)
+        return values if values.dtype is self._dtype else values.to(self._dtype)
 
     def _output(self, results: list[torch.Tensor], dtype: torch.dtype) -> torch.Tensor:
         return self._finish(pytrees.unflatten(results, self._structure), dtype)
@@ -116,8 +118,9 @@ class Trace:
         shared = vectoriser.plan(sources.shared.tensors, None)
         per_sample = vectoriser.plan(sources.per_sample.tensors, sources.batch_size)
         coefficients = vectoriser.plan(sources.coefficients.tensors, None)
-        self._tables = [(shared.pieces, False), (per_sample.pieces, True)]
-        self._tables.append((coefficients.pieces, False))
+        plans = enumerate((shared, per_sample, coefficients))
+        self._tables = [(index, plan.pieces) for index, plan in plans if plan.pieces]
+        self._table_kind = sources.dtype.to_real(), sources.device
         self._coefficient_slots = torch.tensor(coefficients.slots, device=sources.device)
         self._extras = [recorder.slot_of(tensor) for tensor in sources.extras]
         self._circuit = Circuit(lowered, {SHARED: shared.slots, PER_SAMPLE: per_sample.slots})
@@ -134,23 +137,20 @@ class Trace:
     def _uses(self, tensor: torch.Tensor) -> bool:
         return any(tensor is held for held in self._start)
 
-    def _find_shortcut(self) -> Callable[[torch.Tensor], torch.Tensor] | None:
+    def _plan_selection(self) -> None:
         """Where the output only rearranges the values, one call does for any number of them."""
-        circuit, dtype = self._circuit, self._dtype
-        if not all(isinstance(reading, Selection) for reading in circuit.readings):
-            return None
-        shape = (circuit.batch_size or 1, circuit.programs[-1].outputs)
-        places = torch.arange(shape[0] * shape[1], device="cpu").view(shape)
-        picked = self._output(
-            circuit.read(places, None, Arguments(None, None, None, [])), places.dtype
-        )
-        if picked.shape == shape and picked.equal(places):
-            return lambda values: values.to(dtype)
-        if picked.flatten().equal(places.flatten()):
-            output_shape = picked.shape
-            return lambda values: values.view(output_shape).to(dtype)
-        picked = picked.to(circuit.device)
-        return lambda values: values.take(picked).to(dtype)
+        circuit, runner = self._circuit, self._circuit.runners[-1]
+        self._is_selection = all(isinstance(reading, Selection) for reading in circuit.readings)
+        self._picked: torch.Tensor | None = None
+        if not self._is_selection:
+            return
+        places = torch.arange(math.prod(runner.values_shape), device="cpu")
+        results = circuit.read(places.view(runner.values_shape), None, Arguments(None, None, None, []))
+        picked = self._output(results, places.dtype)
+        if picked.flatten().equal(places):
+            runner.values_shape = tuple(picked.shape)
+        else:
+            self._picked = picked.to(circuit.device)
 
 
 def _probe(like: torch.Tensor) -> torch.Tensor:

@@ -10,10 +10,10 @@ from typing import Any
 
 import torch
 
-from qdp.backends.plan import Batch, Preparation
+from qdp.backends.plan import Preparation
 from qdp.engine.amplitude import BadRowError
 from qdp.engine.dense import apply_matrix
-from qdp.engine.run import run
+from qdp.engine.run import Runner
 from qdp.plugin.instructions import Dense, Instruction, Outputs, Rotate, Shift, build_program
 from qdp.plugin.lowering import Lowered
 from qdp.plugin.sources import Arguments
@@ -42,25 +42,25 @@ class Circuit:
         preparation = Preparation(len(wires), 0j, False) if wires else None
         if len(self._starts) == 1:
             preparation = self._starts[0].embedding.preparation
-        self.programs = []
+        self._size = 1 if self.batch_size is None else self.batch_size
+        self.runners = []
         for steps in runs:
             outputs = lowered.measurements.outputs if steps is runs[-1] else Outputs()
-            self.programs.append(
-                build_program(num_wires, wires, preparation, tuple(steps), outputs)
-            )
+            program = build_program(num_wires, wires, preparation, tuple(steps), outputs)
+            self.runners.append(Runner(program, self._size, self.dtype, self.device))
             wires, preparation = tuple(range(num_wires)), Preparation(num_wires, 0j, False)
 
     def evolve(self, arguments: Arguments, validate: bool) -> tuple[torch.Tensor, Any, Any]:
         """The last Program's values and states, and the chance of passing every postselection."""
-        size = 1 if self.batch_size is None else self.batch_size
-        rows, survival = self._first_rows(arguments.extras, size, validate), 1.0
-        for index, program in enumerate(self.programs):
-            batch = Batch(size, self.dtype, self.device, rows, *arguments[:2])
-            # Past the first Program a state of zero is a matrix's doing, not a fault of the data.
-            values, states = run(program, batch, validate and index == 0)
-            if states is not None and index < len(self._dense):
-                rows, chance = _apply(self._dense[index], states, arguments.extras, validate)
-                survival = survival * chance
+        shared, per_sample, _, extras = arguments
+        rows, survival = self._first_rows(extras, self._size, validate), 1.0
+        states: Any
+        values, states = self.runners[0](rows, shared, per_sample, validate)
+        for index, step in enumerate(self._dense, start=1):
+            rows, chance = _apply(step, states, extras, validate)
+            survival = survival * chance
+            # From here on a state of zero is a matrix's doing, not a fault of the data.
+            values, states = self.runners[index](rows, shared, per_sample, False)
         return values, states, survival
 
     def __call__(self, arguments: Arguments, validate: bool) -> list[torch.Tensor]:

@@ -50,10 +50,13 @@ def pack(
     """The table as the engine takes it."""
     if not tensors:
         return None
-    tensors = [t if t.device == device else t.to(device) for t in tensors]
     if len(tensors) == 1 and (not is_per_sample or tensors[0].ndim == 2):
         packed = tensors[0]
-    elif all(tensor.ndim == is_per_sample for tensor in tensors):
+        is_ready = packed.dtype is dtype and packed.device == device and packed.is_contiguous()
+        if is_ready and not packed.is_neg():
+            return packed
+    tensors = [tensor.to(device) for tensor in tensors]
+    if all(tensor.ndim == is_per_sample for tensor in tensors):
         packed = torch.stack(tensors, dim=-1)
     elif is_per_sample:
         packed = torch.cat([t.flatten(1) if t.ndim > 1 else t[:, None] for t in tensors], dim=1)

@@ -1,5 +1,6 @@
 """The launcher of the amplitude encoder."""
 
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -39,11 +40,20 @@ def prepare_job(
     rows: torch.Tensor, dtype: torch.dtype, padded: int, size: int, pad_with: complex, rule: int
 ) -> tuple[Any, kernel.EncodeJob]:
     """The kernel for `readable` rows, and a job for all of them that lacks only its `out`."""
-    count, features = rows.shape
-    row_stride, column_stride = rows.stride()
+    layout = (rows.dtype, rows.shape, rows.stride())
+    encoder, template = _template(layout, dtype, padded, size, pad_with, rule, host.vector_unit()[1])
+    job = kernel.EncodeJob.from_buffer_copy(template)
+    job.rows = rows.data_ptr()
+    return encoder, job
+
+
+@lru_cache(maxsize=64)
+def _template(
+    layout: Any, dtype: torch.dtype, padded: int, size: int, pad_with: complex, rule: int, width: int
+) -> tuple[Any, bytes]:
+    row_dtype, (count, features), (row_stride, column_stride) = layout
     job = kernel.EncodeJob(
         first_bad=kernel.NO_BAD_ROW,
-        rows=rows.data_ptr(),
         count=count,
         features=features,
         row_stride=row_stride,
@@ -56,8 +66,7 @@ def prepare_job(
         pad_real=pad_with.real,
         pad_imag=pad_with.imag,
     )
-    width = host.vector_unit()[1]
-    return kernel.encode_kernel(*_ELEMENTS[rows.dtype], REAL_NAMES[dtype], width), job
+    return kernel.encode_kernel(*_ELEMENTS[row_dtype], REAL_NAMES[dtype], width), bytes(job)
 
 
 def launch(encoder: Any, job: kernel.EncodeJob, out: torch.Tensor) -> int:

@@ -18,7 +18,7 @@ import numpy as np
 from qdp.backends.cpu import simd
 from qdp.backends.cpu.jit import compile_kernel, routine
 from qdp.backends.cpu.simd import load, multiply_add, pointer, shifted, store, stream, width_of
-from qdp.backends.cpu.threads import lower_to, take_ticket
+from qdp.backends.cpu.threads import integer_fields, lower_to, take_ticket
 
 FUSED, SUM, WRITE = range(3)
 # What becomes of a row once its norm is known.
@@ -32,31 +32,12 @@ _SAFE_LOW, _SAFE_HIGH = 1e-280, 1e280
 
 
 class EncodeJob(ctypes.Structure):
-    _fields_ = [
-        *[
-            (name, ctypes.c_int64)
-            for name in [
-                "ticket",
-                "first_bad",
-                "rows",
-                "out",
-                "count",
-                "features",
-                "row_stride",
-                "column_stride",
-                "padded",
-                "size",
-                "rule",
-                "rows_per_ticket",
-                "streaming",
-                "phase",
-                "segments",
-                "partials",
-            ]
-        ],
+    _fields_ = (
+        *integer_fields("ticket first_bad rows out count features row_stride column_stride"),
+        *integer_fields("padded size rule rows_per_ticket streaming phase segments partials"),
         ("pad_real", ctypes.c_double),
         ("pad_imag", ctypes.c_double),
-    ]
+    )
 
 
 ENCODE_JOB = np.dtype(EncodeJob)

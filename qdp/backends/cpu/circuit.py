@@ -1,7 +1,13 @@
-"""The launchers of the engine's passes."""
+"""The launchers of the engine's passes.
+
+A small step is over in microseconds, so a launch does little in Python: it copies a prepared job,
+and the kernel clears and adds up its own sums.
+"""
 
 import ctypes
 import threading
+from functools import cache
+from typing import Any, NamedTuple
 
 import torch
 
@@ -28,6 +34,7 @@ _SAVED_BYTES = 1 << 27
 # Amplitudes × steps in a tile's pass: the least that repays waking a thread.
 _WORK_PER_THREAD = 4096
 _TICKETS_PER_THREAD = 8
+_MAX_PREPARED = 32
 
 _scratch = threading.local()
 
@@ -37,84 +44,106 @@ def _lanes(dtype: torch.dtype) -> int:
 
 
 def geometry(dtype: torch.dtype, device: torch.device) -> Geometry:
+    return _geometry(host.vector_unit()[0])
+
+
+@cache
+def _geometry(vector_unit: str) -> Geometry:
     # Undoing three rotations at once takes more than AVX2's 16 registers.
-    backward_group = 3 if host.vector_unit()[0] in ("AVX-512", "NEON") else 2
+    backward_group = 3 if vector_unit in ("AVX-512", "NEON") else 2
     return Geometry(_BLOCK_BITS, _BLOCK_BITS, MIN_QUBITS, 3, backward_group)
 
 
 def chunking(plan: Plan, batch: Batch) -> tuple[int, int]:
-    state_bytes, lanes = batch.dtype.itemsize << plan.num_qubits, _lanes(batch.dtype)
+    state_bytes, most = batch.dtype.itemsize << plan.num_qubits, _SAVED_BYTES // 4
+    # The kernel keeps sums in double precision for each sample.
+    sample_bytes = state_bytes + 8 * plan.outputs
     if plan.num_qubits == plan.block_bits:
-        return _SAVED_BYTES // 4 // state_bytes, _SAVED_BYTES
-    chunk_bytes = _CHUNK_BYTES * max(1, torch.get_num_threads() // 2)
+        return max(1, most // sample_bytes), _SAVED_BYTES
+    lanes, wanted = _lanes(batch.dtype), _CHUNK_BYTES * max(1, torch.get_num_threads() // 2)
     # With a sample in every lane, the lanes share their diagonals. That is worth some cache misses.
-    fewest = lanes if lanes * state_bytes <= _SAVED_BYTES // 4 else 1
-    return max(fewest, min(chunk_bytes, _SAVED_BYTES // 4) // state_bytes), _SAVED_BYTES
+    if lanes * state_bytes <= most:
+        return lanes * max(1, min(wanted, most) // (lanes * state_bytes)), _SAVED_BYTES
+    return max(1, most // state_bytes), _SAVED_BYTES
 
 
-class _Launch:
-    """The job that a plan's passes share, cut to suit the batch and the threads."""
+class _Launch(NamedTuple):
+    """What the passes of a plan share, for one shape of batch and number of threads."""
 
-    def __init__(self, plan: Plan, batch: Batch) -> None:
-        lanes, blocks = _lanes(batch.dtype), 1 << (plan.num_qubits - plan.block_bits)
-        steps = 1 + sum(len(current.steps) for current in plan.passes)
-        work = (-(-batch.size * blocks // lanes) * steps) << plan.block_bits
-        self.threads = threads.threads_for(work / _WORK_PER_THREAD)
-        most_tickets = self.threads * _TICKETS_PER_THREAD
-        self.slices = min(blocks, 1 << ((most_tickets * lanes - 1) // batch.size).bit_length())
-        groups = -(-batch.size * self.slices // lanes)
-        self.threads = min(self.threads, groups)
-        groups_per_ticket = max(1, groups // most_tickets)
-        self.tickets = -(-groups // groups_per_ticket)
-        self.kernel = pass_kernel(amplitude.REAL_NAMES[batch.dtype], lanes)
-
-        each = -(-scratch_bytes(plan.block_bits, lanes * batch.dtype.itemsize // 2) // 64) * 64
-        memory = getattr(_scratch, "memory", None)
-        if memory is None or memory.nbytes < each * self.threads:
-            memory = torch.empty(each * self.threads, dtype=torch.uint8, device="cpu")
-            _scratch.memory = memory
-        self.job = PassJob(
-            first_bad=NO_BAD_ROW,
-            scratch=memory.data_ptr(),
-            scratch_bytes=each,
-            num_qubits=plan.num_qubits,
-            block_bits=plan.block_bits,
-            rows=batch.size,
-            slices=self.slices,
-            groups_per_ticket=groups_per_ticket,
-            shared=address(batch.shared),
-            per_sample=address(batch.per_sample),
-            columns=0 if batch.per_sample is None else batch.per_sample.shape[1],
-            outputs=plan.outputs,
-        )
-
-    def run(self, current: Pass) -> None:
-        job = self.job
-        if "cpu" not in current.prepared:
-            tables = (current.steps, current.terms, current.walks)
-            current.prepared["cpu"] = [table.ctypes.data for table in tables]
-        job.steps, job.terms, job.walks = current.prepared["cpu"]
-        job.step_count = len(current.steps)
-        job.ticket = job.threads_started = 0
-        threads.run(self.kernel, job, self.threads)
+    kernel: Any
+    threads: int
+    template: bytes
+    memory_bytes: int
 
 
-def _new_sums(parts: int, shape: tuple[int, ...]) -> torch.Tensor:
-    shape = shape if parts == 1 else (parts, *shape)
-    return torch.zeros(shape, dtype=torch.float64, device="cpu")
+def _prepare(plan: Plan, batch: Batch, is_backward: bool, shared_count: int, columns: int) -> _Launch:
+    lanes, blocks = _lanes(batch.dtype), 1 << (plan.num_qubits - plan.block_bits)
+    steps = 1 + sum(len(current.steps) for current in plan.passes)
+    work = (-(-batch.size * blocks // lanes) * steps) << plan.block_bits
+    thread_count = threads.threads_for(work / _WORK_PER_THREAD)
+    most_tickets = thread_count * _TICKETS_PER_THREAD if thread_count > 1 else 1
+    slices = min(blocks, 1 << ((most_tickets * lanes - 1) // batch.size).bit_length())
+    groups = -(-batch.size * slices // lanes)
+    groups_per_ticket = max(1, groups // most_tickets)
+    tickets = -(-groups // groups_per_ticket)
+    thread_count = min(thread_count, tickets)
+    job = PassJob(
+        first_bad=NO_BAD_ROW,
+        scratch_bytes=-(-scratch_bytes(plan.block_bits, 4 * host.vector_unit()[1]) // 64) * 64,
+        backward=is_backward,
+        num_qubits=plan.num_qubits,
+        block_bits=plan.block_bits,
+        rows=batch.size,
+        slices=slices,
+        groups_per_ticket=groups_per_ticket,
+        tickets=tickets,
+        shared_count=shared_count,
+        columns=columns,
+        outputs=plan.outputs,
+        unit_width=columns if is_backward else plan.outputs,
+        is_first=True,
+    )
+    job.unit_sums = job.scratch_bytes * thread_count
+    job.ticket_sums = job.unit_sums + 8 * batch.size * slices * job.unit_width
+    memory_bytes = job.ticket_sums + 8 * tickets * shared_count * is_backward
+    kernel = pass_kernel(amplitude.REAL_NAMES[batch.dtype], lanes)
+    return _Launch(kernel, thread_count, bytes(job), memory_bytes)
 
 
-def _total(sums: torch.Tensor, parts: int, batch: Batch) -> torch.Tensor:
-    return (sums if parts == 1 else sums.sum(0)).to(batch.dtype.to_real())
+def _new_job(plan: Plan, batch: Batch, is_backward: bool) -> tuple[_Launch, PassJob]:
+    size, dtype, _, _, shared, per_sample = batch
+    shared_count = 0 if shared is None else shared.numel()
+    columns = 0 if per_sample is None else per_sample.shape[1]
+    key = (size, dtype, shared_count, columns, torch.get_num_threads(), host.vector_unit())
+    launch = plan.prepared.get(key)
+    if launch is None:
+        if len(plan.prepared) >= _MAX_PREPARED:
+            plan.prepared.clear()
+        launch = plan.prepared[key] = _prepare(plan, batch, is_backward, shared_count, columns)
+    if getattr(_scratch, "size", 0) < launch.memory_bytes:
+        _scratch.memory = torch.empty(launch.memory_bytes, dtype=torch.uint8, device="cpu")
+        _scratch.size, _scratch.address = launch.memory_bytes, _scratch.memory.data_ptr()
+    job = PassJob.from_buffer_copy(launch.template)
+    job.scratch, job.shared, job.per_sample = _scratch.address, address(shared), address(per_sample)
+    return launch, job
+
+
+def _run(launch: _Launch, job: PassJob, current: Pass, is_last: bool) -> None:
+    if "cpu" not in current.prepared:
+        tables = (current.steps, current.terms, current.walks)
+        current.prepared["cpu"] = (*(table.ctypes.data for table in tables), len(current.steps))
+    job.steps, job.terms, job.walks, job.step_count = current.prepared["cpu"]
+    job.is_last = is_last
+    threads.run(launch.kernel, job, launch.threads)
+    if not is_last:
+        job.ticket = job.threads_started = job.is_first = 0
 
 
 def run_forward(
-    plan: Plan, batch: Batch, states: torch.Tensor | None, validate: bool
-) -> tuple[torch.Tensor, int]:
-    launch = _Launch(plan, batch)
-    job = launch.job
-    values = _new_sums(launch.slices, (batch.size, plan.outputs))
-    job.values = values.data_ptr()
+    plan: Plan, batch: Batch, values: torch.Tensor, states: torch.Tensor | None, validate: bool
+) -> int:
+    launch, job = _new_job(plan, batch, False)
+    job.unit_results = values.data_ptr()
     is_whole, is_kept = plan.num_qubits == plan.block_bits, states is not None
     if states is None and not is_whole:
         states = batch.new_states(plan.num_qubits)
@@ -131,15 +160,14 @@ def run_forward(
             amplitude.launch(encoder, encoder_job, states)
             job.first_bad, job.source = encoder_job.first_bad, states.data_ptr()
 
+    place = address(states)
     for current in plan.passes:
-        is_read_later = is_kept or current is not plan.passes[-1]
-        is_new = current.changes_state or not job.source
-        job.target = address(states) if is_read_later and is_new else 0
-        launch.run(current)
-        job.source = address(states)
-    return _total(
-        values, launch.slices, batch
-    ), -1 if job.first_bad == NO_BAD_ROW else job.first_bad
+        is_last = current is plan.passes[-1]
+        if (is_kept or not is_last) and (current.changes_state or not job.source):
+            job.target = place
+        _run(launch, job, current, is_last)
+        job.source, job.target = place, 0
+    return -1 if job.first_bad == NO_BAD_ROW else job.first_bad
 
 
 def run_backward(
@@ -150,25 +178,14 @@ def run_backward(
     grad_states: torch.Tensor | None,
     wanted: Wanted,
 ) -> Gradients:
-    launch = _Launch(plan, batch)
-    job = launch.job
-    shared = per_sample = start = None
-    if wanted.shared and batch.shared is not None:
-        shared, job.shared_count = (
-            _new_sums(launch.tickets, batch.shared.shape),
-            batch.shared.numel(),
-        )
-    if wanted.per_sample and batch.per_sample is not None:
-        per_sample = _new_sums(launch.slices, batch.per_sample.shape)
-    job.backward, job.grad_values = 1, grad_values.data_ptr()
-    job.grad_shared, job.grad_per_sample = address(shared), address(per_sample)
+    launch, job = _new_job(plan, batch, True)
+    shared, per_sample = batch.new_gradients(wanted)
+    job.grad_values = grad_values.data_ptr()
+    job.shared_results, job.unit_results = address(shared), address(per_sample)
+    start = None
     for current, state, cotangent in backward_route(plan, batch, states, grad_states, wanted.start):
-        job.source, job.target = map(address, state)
-        job.cotangent_source, job.cotangent_target = map(address, cotangent)
-        launch.run(current)
+        job.source, job.target = address(state[0]), address(state[1])
+        job.cotangent_source, job.cotangent_target = address(cotangent[0]), address(cotangent[1])
+        _run(launch, job, current, current is plan.passes[-1])
         start = cotangent[1]
-    return Gradients(
-        None if shared is None else _total(shared, launch.tickets, batch),
-        None if per_sample is None else _total(per_sample, launch.slices, batch),
-        start,
-    )
+    return Gradients(shared, per_sample, start)

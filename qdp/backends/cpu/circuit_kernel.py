@@ -20,9 +20,12 @@ from qdp.backends.cpu.tile import (
     PASS_JOB,
     TABLE_SIZE,
     THREADS_STARTED_OFFSET,
+    TICKETS_DONE_OFFSET,
     WORK_VECTORS,
     Lanes,
     Tile,
+    ticket_sums,
+    unit_sums,
 )
 from qdp.backends.plan import MARGINAL, MAX_TERMS, PHASE, STEP, WORDS
 
@@ -140,6 +143,22 @@ def _run_block(tile: Any, scratch: int) -> None:
     _transfer(tile, tile.cotangent, job.cotangent_target, False)
 
 
+@routine
+def _clear(sums: Any, count: int) -> None:
+    for index in range(count):
+        sums[index] = 0.0
+
+
+@routine
+def _add_up(sums: Any, parts: int, count: int, results: Any) -> None:
+    """`sums` is (parts, count), and is used up."""
+    for part in range(1, parts):
+        for index in range(count):
+            sums[index] += sums[part * count + index]
+    for index in range(count):
+        results[index] = sums[index]
+
+
 @cache
 def pass_kernel(real_name: str, width: int) -> Any:
     real = np.dtype(real_name).type(0)
@@ -156,11 +175,22 @@ def pass_kernel(real_name: str, width: int) -> Any:
             start = lanes.ticket * share
             if start >= units:
                 return
-            for first_unit in range(start, min(units, start + share), width):
+            stop = min(units, start + share)
+            if job.is_first:
+                _clear(unit_sums(job, start), (stop - start) * job.unit_width)
+                _clear(ticket_sums(job, lanes.ticket), job.shared_count * job.backward)
+            for first_unit in range(start, stop, width):
                 lanes.first_unit, lanes.valid = first_unit, min(width, units - first_unit)
                 for round_ in range((1 << (job.num_qubits - job.block_bits)) // job.slices):
                     _assign_lanes(tile, round_)
                     _run_block(tile, scratch)
+            if job.is_last and take_ticket(address + TICKETS_DONE_OFFSET) == job.tickets - 1:
+                if job.unit_results:
+                    results = pointer(job.unit_results, real)
+                    _add_up(unit_sums(job, 0), job.slices, job.rows * job.unit_width, results)
+                if job.shared_results:
+                    results = pointer(job.shared_results, real)
+                    _add_up(ticket_sums(job, 0), job.tickets, job.shared_count, results)
 
     notice = f"qdp: compiling the {real_name} circuit kernels for this CPU. This happens once."
     return compile_kernel(run_pass, f"{real_name}_{width}", notice)

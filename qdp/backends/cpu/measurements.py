@@ -10,7 +10,7 @@ import numpy as np
 from qdp.backends.cpu import simd
 from qdp.backends.cpu.jit import routine
 from qdp.backends.cpu.simd import multiply_add, negated, pointer, scalars, splat
-from qdp.backends.cpu.tile import add_to_units, selector_bits, signed, term_at
+from qdp.backends.cpu.tile import add_to_units, selector_bits, signed, term_at, unit_sums
 from qdp.backends.cpu.walsh import expand, project, run_bits
 
 
@@ -31,7 +31,7 @@ def measure_words(tile: Any, step: Any) -> None:
     for index in range(step.count):
         term = term_at(job, step.first + index)
         value = signed(tile, term, tile.term_sums[index])
-        add_to_units(tile, job.values, job.outputs, term.slot, value, term.scale)
+        add_to_units(tile, term.slot, value, term.scale)
 
 
 @routine
@@ -60,7 +60,7 @@ def seed_words(tile: Any, step: Any) -> None:
 def apply_marginal(tile: Any, step: Any, backward: bool) -> None:
     job, psi, lam = tile.job, tile.psi, tile.cotangent
     walk = simd.shifted(pointer(job.walks, 0), step.walk)
-    gradients, values = pointer(job.grad_values, scalars(psi)[0]), pointer(job.values, 0.0)
+    gradients = pointer(job.grad_values, scalars(psi)[0])
     at_origin = selector_bits(tile, step.first, step.count)
     # Short runs keep the sums in working precision accurate.
     bits = min(step.flip1, 6)
@@ -81,5 +81,5 @@ def apply_marginal(tile: Any, step: Any, backward: bool) -> None:
             visited += 1
             place ^= walk[simd.trailing_zeros(visited)]
         for lane in range(0 if backward else tile.lanes.valid):
-            slot = (tile.lanes.first_unit + lane) * job.outputs + simd.lane_of(slots, lane)
-            values[slot] += simd.lane_of(weight, lane)
+            sums = unit_sums(job, tile.lanes.first_unit + lane)
+            sums[simd.lane_of(slots, lane)] += simd.lane_of(weight, lane)

@@ -24,6 +24,11 @@ from numba.extending import intrinsic
 from qdp.backends import IMPORTING_PROCESS
 
 
+def integer_fields(names: str) -> list[tuple[str, Any]]:
+    """Fields of a job, for counts and addresses alike."""
+    return [(name, ctypes.c_int64) for name in names.split()]
+
+
 @intrinsic
 def take_ticket(_: Any, counter: Any) -> Any:
     """Add 1 to the int64 at the address `counter`, atomically, and return its old value."""

@@ -17,54 +17,31 @@ from qdp.backends.cpu.amplitude_kernel import EncodeJob
 from qdp.backends.cpu.angles import fixed_point
 from qdp.backends.cpu.jit import inlined, macro, routine
 from qdp.backends.cpu.simd import negated, parity, pointer, scalars, splat, where, width_of
-from qdp.backends.cpu.threads import lower_to
+from qdp.backends.cpu.threads import integer_fields, lower_to
 from qdp.backends.plan import CONSTANT, MAX_TERMS, PER_SAMPLE, SHARED, TERM
 
 
 class PassJob(ctypes.Structure):
-    """Addresses are 0 where there is nothing. `values` is (units, outputs), `grad_shared` is
-    (tickets, shared_count) and `grad_per_sample` is (units, columns): doubles, that are added to.
+    """Addresses are 0 where there is nothing.
+
+    The passes of a plan add to two tables of doubles, at offsets into `scratch`: `unit_sums` is
+    (units, unit_width), for values or per-sample gradients, and `ticket_sums` is (tickets,
+    shared_count). The first pass clears them, and the last adds them up into the results.
     """
 
-    _fields_ = [
-        (name, ctypes.c_int64)
-        for name in [
-            "ticket",
-            "threads_started",
-            "first_bad",
-            "scratch",
-            "scratch_bytes",
-            "backward",
-            "steps",
-            "step_count",
-            "terms",
-            "walks",
-            "num_qubits",
-            "block_bits",
-            "rows",
-            "slices",
-            "groups_per_ticket",
-            "shared",
-            "shared_count",
-            "per_sample",
-            "columns",
-            "outputs",
-            "source",
-            "target",
-            "cotangent_source",
-            "cotangent_target",
-            "encoder",
-            "encoder_job",
-            "values",
-            "grad_values",
-            "grad_shared",
-            "grad_per_sample",
-        ]
-    ]
+    _fields_ = (
+        *integer_fields("ticket threads_started tickets_done first_bad scratch scratch_bytes"),
+        *integer_fields("backward is_first is_last steps step_count terms walks"),
+        *integer_fields("num_qubits block_bits rows slices groups_per_ticket tickets"),
+        *integer_fields("shared shared_count per_sample columns outputs grad_values"),
+        *integer_fields("source target cotangent_source cotangent_target encoder encoder_job"),
+        *integer_fields("unit_sums unit_width unit_results ticket_sums shared_results"),
+    )
 
 
 PASS_JOB = np.dtype(PassJob)
 THREADS_STARTED_OFFSET = PassJob.threads_started.offset
+TICKETS_DONE_OFFSET = PassJob.tickets_done.offset
 FIRST_BAD_OFFSET = PassJob.first_bad.offset
 _TERM_BYTES = TERM.itemsize
 
@@ -72,12 +49,12 @@ _TERM_BYTES = TERM.itemsize
 class Lanes(ctypes.Structure):
     """What a thread's lanes are working on. `origins` is (row << num_qubits) | base."""
 
-    _fields_ = [
-        *[(name, ctypes.c_int64) for name in ("job", "ticket", "first_unit", "valid", "same_base")],
+    _fields_ = (
+        *integer_fields("job ticket first_unit valid same_base"),
         ("rows", ctypes.c_int64 * 16),
         ("origins", ctypes.c_int64 * 16),
         ("encoder_job", EncodeJob),
-    ]
+    )
 
 
 # Diagonals are expanded, and projected on their terms, this many amplitudes at a time.
@@ -138,11 +115,20 @@ def angle_of(tile: Any, term: Any) -> Any:
     return signed(tile, term, angle)
 
 
+@inlined
+def unit_sums(job: Any, unit: int) -> Any:
+    return simd.shifted(pointer(job.scratch + job.unit_sums, 0.0), unit * job.unit_width)
+
+
+@inlined
+def ticket_sums(job: Any, ticket: int) -> Any:
+    return simd.shifted(pointer(job.scratch + job.ticket_sums, 0.0), ticket * job.shared_count)
+
+
 @routine
-def add_to_units(tile: Any, table: int, columns: int, slot: int, vector: Any, scale: float) -> None:
+def add_to_units(tile: Any, slot: int, vector: Any, scale: float) -> None:
     for lane in range(tile.lanes.valid):
-        place = (tile.lanes.first_unit + lane) * columns + slot
-        pointer(table, 0.0)[place] += scale * simd.lane_of(vector, lane)
+        unit_sums(tile.job, tile.lanes.first_unit + lane)[slot] += scale * simd.lane_of(vector, lane)
 
 
 @routine
@@ -151,13 +137,13 @@ def add_gradient(tile: Any, term: Any, by_angle: Any) -> None:
     if term.source == CONSTANT:
         return
     job, scale, by_angle = tile.job, term.scale * math.tau, signed(tile, term, by_angle)
-    if term.source == SHARED and job.grad_shared:
+    if term.source == SHARED and job.shared_results:
         for lane in range(tile.lanes.valid, width_of(by_angle)):
             by_angle = simd.with_lane(by_angle, lane, 0.0)
-        place = tile.lanes.ticket * job.shared_count + term.slot
-        pointer(job.grad_shared, 0.0)[place] += scale * simd.total(simd.convert(by_angle, 0.0))
-    elif term.source == PER_SAMPLE and job.grad_per_sample:
-        add_to_units(tile, job.grad_per_sample, job.columns, term.slot, by_angle, scale)
+        total = simd.total(simd.convert(by_angle, 0.0))
+        ticket_sums(job, tile.lanes.ticket)[term.slot] += scale * total
+    elif term.source == PER_SAMPLE and job.unit_results:
+        add_to_units(tile, term.slot, by_angle, scale)
 
 
 @routine

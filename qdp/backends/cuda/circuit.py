@@ -146,15 +146,11 @@ def _first_source(
 
 
 def run_forward(
-    plan: Plan, batch: Batch, states: torch.Tensor | None, validate: bool
-) -> tuple[torch.Tensor, int]:
-    is_whole, is_kept = plan.num_qubits == plan.block_bits, states is not None
-    shape, real, device = (batch.size, plan.outputs), batch.dtype.to_real(), batch.device
-    values = sums = None
-    if is_whole:
-        values = torch.empty(shape, dtype=real, device=device)
-    else:
-        sums = torch.zeros((_slices(plan, batch), *shape), dtype=torch.float64, device=device)
+    plan: Plan, batch: Batch, values: torch.Tensor, states: torch.Tensor | None, validate: bool
+) -> int:
+    is_kept, device, sums = states is not None, batch.device, None
+    if plan.num_qubits > plan.block_bits:
+        sums = values.new_zeros((_slices(plan, batch), *values.shape), dtype=torch.float64)
         states = batch.new_states(plan.num_qubits) if states is None else states
     flagged = torch.full((1,), -1, dtype=torch.int64, device=device) if validate else None
     source, bad_row = _first_source(plan, batch, states, validate)
@@ -165,10 +161,9 @@ def run_forward(
         _launch(plan, batch, current, False, *source, target, values, sums, flagged)
         source = _from_states(states)
     if sums is not None:
-        values = sums.sum(0).to(real)
-    assert values is not None
+        values.copy_(sums.sum(0))
     bad_rows = (bad_row, -1 if flagged is None else int(flagged.item()))
-    return values, min((row for row in bad_rows if row >= 0), default=-1)
+    return min((row for row in bad_rows if row >= 0), default=-1)
 
 
 def run_backward(

@@ -21,13 +21,7 @@ def sum_gradients(
     plan: Plan, batch: Batch, by_term: torch.Tensor, wanted: Wanted
 ) -> tuple[torch.Tensor | None, torch.Tensor | None]:
     """`by_term` has a row for each term of each pass in turn, and a column for each unit."""
-    shared, per_sample = (
-        torch.empty_like(table) if is_wanted and table is not None else None
-        for table, is_wanted in (
-            (batch.shared, wanted.shared),
-            (batch.per_sample, wanted.per_sample),
-        )
-    )
+    shared, per_sample = batch.new_gradients(wanted)
     shared_count = 0 if shared is None else shared.numel()
     columns = 0 if per_sample is None else per_sample.shape[1]
     blocks = shared_count + -(-batch.size * columns // _BLOCK)
