@@ -1,8 +1,10 @@
 """qdp.qubit and qdp.AmplitudeEmbedding, as a PennyLane user meets them."""
 
+import os
 import re
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pennylane as qml
@@ -153,15 +155,16 @@ def test_a_hessian_in_torch():
     torch.testing.assert_close(hessian("qdp.qubit"), hessian("default.qubit"))
 
 
-def test_jax_gets_parameter_shift_gradients():
+def test_jax_gets_gradients_under_jit():
     jax = pytest.importorskip("jax")
 
-    @qml.qnode(qml.device("qdp.qubit", wires=1))
-    def circuit(angle):
-        qml.RX(angle, 0)
-        return qml.expval(qml.Z(0))
+    def gradients(name):
+        circuit = qml.QNode(entangled, qml.device(name, wires=3))
+        arrays = (jax.numpy.asarray(t.float().numpy()) for t in (rand(2, 8), rand(1, 3, 3)))
+        return jax.jit(jax.grad(lambda *a: circuit(*a).sum(), (0, 1)))(*arrays)
 
-    assert float(jax.grad(circuit)(0.5)) == pytest.approx(-np.sin(0.5), abs=1e-6)
+    for ours, theirs in zip(gradients("qdp.qubit"), gradients("default.qubit"), strict=True):
+        np.testing.assert_allclose(ours, theirs, atol=1e-5)
 
 
 def test_clear_errors_for_devices_batches_and_wires():
@@ -217,9 +220,16 @@ def test_nan_input_gradients_on_another_device_point_to_qdp_qubit():
 
 
 def test_pennylanes_own_device_suite(tmp_path):
-    command = [sys.executable, "-c", "from pennylane.devices.tests import cli; cli()"]
-    command += ["--device", "qdp.qubit", "--shots", "None", "-q", "-p", "no:cacheprovider"]
-    output = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path).stdout
+    # It starts whichever pytest is first on the path.
+    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
+    command = ["pl-device-test", "--device", "qdp.qubit", "--shots", "None"]
+    output = subprocess.run(
+        [*command, "-q", "-p", "no:cacheprovider"],
+        capture_output=True,
+        text=True,
+        cwd=tmp_path,
+        env={**os.environ, "PATH": path},
+    ).stdout
     summary = output.strip().splitlines()[-1]
     assert not re.search(r"\d (failed|error)", summary), output[-5000:]
-    assert int(re.search(r"(\d+) passed", summary)[1]) > 300
+    assert int(re.search(r"(\d+) passed", summary)[1]) > 400

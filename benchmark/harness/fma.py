@@ -63,7 +63,11 @@ def _peak_kernel(width: int) -> Any:
 
 
 def measure_fma_share(qubits: int, layers: int, batch: int) -> dict[str, float]:
-    program, device, width = stock_program(qubits, layers), torch.device("cpu"), host.vector_unit()[1]
+    program, device, width = (
+        stock_program(qubits, layers),
+        torch.device("cpu"),
+        host.vector_unit()[1],
+    )
     geometry, wanted = cpu.geometry(torch.complex64, device), Wanted(False, True, False)
     forward, backward = plan_for(program, geometry), plan_for(program, geometry, wanted)
     rows, weights = torch.rand(batch, 1 << qubits), 6 * torch.rand(3 * qubits * layers)
@@ -82,10 +86,14 @@ def measure_fma_share(qubits: int, layers: int, batch: int) -> dict[str, float]:
     }
     for step in steps.values():
         step()
-    turns = timing.take_turns({n: partial(timing.time_calls, step) for n, step in steps.items()}, 15)
+    turns = timing.take_turns(
+        {n: partial(timing.time_calls, step) for n, step in steps.items()}, 15
+    )
     seconds = {name: float(np.median(times)) for name, times in turns.items()}
     peak = torch.get_num_threads() * _ROUNDS * _CHAINS * width / seconds["peak"]
-    ours = batch * (multiply_adds(forward, False) + multiply_adds(backward, True)) / seconds["kernels"]
+    ours = (
+        batch * (multiply_adds(forward, False) + multiply_adds(backward, True)) / seconds["kernels"]
+    )
     return {
         "peak_gfma": peak / 1e9,
         "kernel_gfma": ours / 1e9,

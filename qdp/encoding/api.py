@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from qdp.backends.memory import require_memory
+from qdp.backends.memory import ALWAYS_FITS, require_memory
 from qdp.encoding.arguments import (
     check_out,
     checked_device,
@@ -52,30 +52,29 @@ def encode(
         MemoryError: If the result cannot fit, before any memory is taken.
     """
     tensor = as_tensor(data)
-    if tensor.ndim == 0 or tensor.shape[-1] == 0:
+    shape = tensor.shape
+    if not shape or shape[-1] == 0:
         raise ValueError(
-            f"data has shape {tuple(tensor.shape)}, so it has no features. "
+            f"data has shape {tuple(shape)}, so it has no features. "
             "Its last axis must hold at least one."
         )
     if on_zero not in ("raise", "ground"):
         raise ValueError(f'on_zero must be "raise" or "ground", not {on_zero!r}.')
     padding = checked_padding(pad_with)
-    check_method(method, options, padding)
+    if options or method != "amplitude":
+        check_method(method, options, padding)
     dtype = state_dtype(precision, tensor.dtype)
     target = tensor.device if device is None else checked_device(device)
-    *batch_shape, features = tensor.shape
+    *batch_shape, features = shape
     qubits = qubits_for(
         method, features, None if num_qubits is None else checked_qubits(num_qubits)
     )
     size, count = 1 << qubits, tensor.numel() // features
 
     if out is None:
-        require_memory(
-            count * size * dtype.itemsize,
-            target,
-            f"{count} state(s) of {qubits} qubits",
-            "Encode fewer rows at a time, or use fewer qubits.",
-        )
+        if (needed := count * size * dtype.itemsize) > ALWAYS_FITS:
+            remedy = "Encode fewer rows at a time, or use fewer qubits."
+            require_memory(needed, target, f"{count} state(s) of {qubits} qubits", remedy)
     elif isinstance(out, torch.Tensor):
         check_out(out, tensor, (*batch_shape, size), dtype, target)
     else:

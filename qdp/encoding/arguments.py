@@ -12,6 +12,8 @@ _STATE_DTYPES = {"float32": torch.complex64, "float64": torch.complex128}
 
 
 def checked_qubits(num_qubits: Any) -> int:
+    if type(num_qubits) is int and 1 <= num_qubits <= MAX_QUBITS:
+        return num_qubits
     if isinstance(num_qubits, bool) or not hasattr(num_qubits, "__index__"):
         raise TypeError(f"num_qubits must be a whole number, not {num_qubits!r}.")
     count = operator.index(num_qubits)
@@ -30,6 +32,8 @@ def state_dtype(precision: str | None, data_dtype: torch.dtype) -> torch.dtype:
 
 
 def checked_padding(pad_with: Any) -> complex:
+    if type(pad_with) is float and pad_with == 0:
+        return 0j
     if isinstance(pad_with, str) or not (
         hasattr(pad_with, "__float__") or hasattr(pad_with, "__complex__")
     ):

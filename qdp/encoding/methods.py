@@ -1,6 +1,7 @@
 """The encoding methods: each one's options, and how many qubits it needs."""
 
 from collections.abc import Callable, Collection
+from functools import lru_cache
 from typing import Any
 
 import torch
@@ -32,6 +33,7 @@ def check_method(method: Any, options: Collection[str], pad_with: complex) -> No
         raise ValueError(f"the {method} method does not pad. Leave pad_with out.")
 
 
+@lru_cache(maxsize=64)
 def qubits_for(method: str, features: int, num_qubits: int | None) -> int:
     """The number of qubits to use for rows of `features` values."""
     is_amplitude = method == "amplitude"

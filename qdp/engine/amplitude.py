@@ -62,7 +62,7 @@ def write_amplitudes(
     rows: torch.Tensor, out: torch.Tensor, pad_with: complex, ground: bool, validate: bool
 ) -> None:
     """Encode (batch, features) `rows` into (batch, 2**n) `out`, with no gradient."""
-    if out.shape[0] == 0:
+    if not out.numel():
         return
     if rows.is_conj() or rows.is_neg():
         rows = rows.resolve_conj().resolve_neg()
@@ -101,6 +101,6 @@ def amplitude(
         return amplitude_twin(rows, size, dtype, pad_with, ground)
     if rows.requires_grad and torch.is_grad_enabled():
         return _Amplitude.apply(rows, size, dtype, pad_with, ground, validate)
-    states = rows.new_empty((rows.shape[0], size), dtype=dtype)
+    states = torch.empty(rows.shape[0], size, dtype=dtype, device=rows.device)
     write_amplitudes(rows, states, pad_with, ground, validate)
     return states

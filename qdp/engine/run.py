@@ -92,7 +92,11 @@ class _Circuit(torch.autograd.Function):
         rows, shared, per_sample, *finals = ctx.saved_tensors
         runner, needs, tensors = ctx.runner, ctx.needs_input_grad[2:], (rows, shared, per_sample)
         if torch.is_grad_enabled() or is_transformed(grad_values, grad_states):
-            return None, None, *twin_gradients(runner.twin, tensors, needs, (grad_values, grad_states))
+            return (
+                None,
+                None,
+                *twin_gradients(runner.twin, tensors, needs, (grad_values, grad_states)),
+            )
         if grad_values is None:
             grad_values = runner.new_values().zero_()
         elif grad_values.is_neg() or not grad_values.is_contiguous():

@@ -70,7 +70,9 @@ class QuantumLayer(qml.qnn.TorchLayer):
         dtype, device, batch_shape = inputs.dtype, inputs.device, inputs.shape[:-1]
         if not (dtype.is_floating_point or dtype.is_complex):
             weight = next(self.parameters(), None)
-            return self.forward(inputs.to(torch.get_default_dtype() if weight is None else weight.dtype))
+            return self.forward(
+                inputs.to(torch.get_default_dtype() if weight is None else weight.dtype)
+            )
         tensors = [inputs.flatten(0, -2) if len(batch_shape) > 1 else inputs]
         for name in self.qnode_weights:
             # Not qnode_weights' own values, which go stale when torch swaps a parameter.

@@ -145,7 +145,9 @@ class Trace:
         if not self._is_selection:
             return
         places = torch.arange(math.prod(runner.values_shape), device="cpu")
-        results = circuit.read(places.view(runner.values_shape), None, Arguments(None, None, None, []))
+        results = circuit.read(
+            places.view(runner.values_shape), None, Arguments(None, None, None, [])
+        )
         picked = self._output(results, places.dtype)
         if picked.flatten().equal(places):
             runner.values_shape = tuple(picked.shape)

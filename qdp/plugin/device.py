@@ -15,13 +15,12 @@ from pennylane.math import Interface
 from pennylane.measurements import ClassicalShadowMP, ShadowExpvalMP, Shots
 from pennylane.transforms.core import CompilePipeline
 
-from qdp.plugin.autograd_bridge import call_torch
+from qdp.plugin.bridges import call_from_autograd, call_from_jax
 from qdp.plugin.circuit import Circuit
 from qdp.plugin.lowering import is_kept_whole, lower, wire_order
 
 NAME = "qdp.qubit"
 _OWN_METHODS = ("best", "backprop", "adjoint")
-_OWN_INTERFACES = (Interface.TORCH, Interface.AUTOGRAD, Interface.NUMPY, Interface.AUTO)
 
 
 def preprocessing(wires: Any) -> CompilePipeline:
@@ -49,6 +48,15 @@ def _split_shadow_batches(tape: Any) -> Any:
     if any(isinstance(m, ClassicalShadowMP | ShadowExpvalMP) for m in tape.measurements):
         return qml.transforms.broadcast_expand(tape)
     return [tape], preprocess.null_postprocessing
+
+
+def _is_foreign(parameter: Any) -> bool:
+    """Whether autograd or JAX may want its gradient."""
+    if isinstance(parameter, torch.Tensor | float):
+        return False
+    return isbox(parameter) or (
+        qml.math.get_interface(parameter) == "jax" and parameter.dtype.kind in "fc"
+    )
 
 
 @simulator_tracking
@@ -79,7 +87,6 @@ class QdpQubit(Device):
     def supports_derivatives(self, execution_config: Any = None, circuit: Any = None) -> bool:
         return execution_config is None or (
             execution_config.gradient_method in _OWN_METHODS
-            and execution_config.interface in _OWN_INTERFACES
             and not (circuit is not None and circuit.shots)
         )
 
@@ -111,13 +118,16 @@ class QdpQubit(Device):
 
     def _compute(self, tape: Any, config: ExecutionConfig) -> Any:
         parameters = tape.get_parameters(trainable_only=False)
-        traced = [index for index, parameter in enumerate(parameters) if isbox(parameter)]
+        foreign = [index for index, parameter in enumerate(parameters) if _is_foreign(parameter)]
         results: list[Any]
-        if traced:
-            results = call_torch(
-                lambda *tensors: self._results(tape.bind_new_parameters(tensors, traced)),
-                [parameters[index] for index in traced],
-            )
+        if foreign:
+            arrays = [parameters[index] for index in foreign]
+
+            @qml.QueuingManager.stop_recording()
+            def function(*tensors: torch.Tensor) -> list[torch.Tensor]:
+                return self._results(tape.bind_new_parameters(tensors, foreign))
+
+            results = (call_from_autograd if isbox(arrays[0]) else call_from_jax)(function, arrays)
         else:
             results = self._results(tape)
             wants_torch = config.interface is Interface.TORCH and not config.convert_to_numpy

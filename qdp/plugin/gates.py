@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 import pennylane as qml
 import torch
+from pennylane.allocation import Allocate, Deallocate
 from pennylane.exceptions import DeviceError
 from pennylane.operation import Channel, Operator
 from pennylane.ops import Adjoint, Controlled, Evolution, Pow, Prod
@@ -146,14 +147,28 @@ _EXACT_DECOMPOSITIONS = (
 
 def is_lowered_whole(op: Operator) -> bool:
     """False for the operations that would only be decomposed here."""
-    if isinstance(op, Controlled | Adjoint):
-        return is_lowered_whole(op.base)
-    return type(op) in _TEMPLATES or isinstance(op, _IDLE) or not _decomposes(op)
+    if isinstance(op, Controlled | Adjoint | Allocate | Deallocate):
+        return True
+    return (
+        type(op) in _RULES or type(op) in _TEMPLATES or isinstance(op, _IDLE) or not _decomposes(op)
+    )
 
 
 def _decomposes(op: Operator) -> bool:
+    """Whether `op` is taken by its decomposition, not its matrix. Raises if it has neither."""
+    if isinstance(op, Channel | qml.QubitDensityMatrix):
+        raise DeviceError(
+            f"{op.name} is not supported on qdp.qubit, which simulates pure states with no noise. "
+            'Use qml.device("default.mixed").'
+        )
     if not op.has_decomposition:
-        return False
+        if op.has_matrix or op.has_sparse_matrix:
+            return False
+        raise DeviceError(
+            f"{op.name} is not supported on qdp.qubit: it has no matrix and no decomposition. "
+            "Give it one, or use the device that it was made for, such as default.gaussian for "
+            "continuous variables."
+        )
     if isinstance(op, Pow):
         return isinstance(op.z, int) or any(map(qml.math.requires_grad, op.data))
     if isinstance(op, Evolution):
@@ -183,11 +198,6 @@ def _lower(op: Any, sources: Sources, controls: Controls) -> _Steps:
         return rule(wires, controls, *sources.angles(op.data[0]))
     if kind in _TEMPLATES and (steps := _template(op, wires, sources, controls)) is not None:
         return steps
-    if isinstance(op, Channel):
-        raise DeviceError(
-            f"qdp.qubit simulates pure states, so it cannot run the noise channel {op.name}. "
-            'Use qml.device("default.mixed").'
-        )
     if _decomposes(op):
         return lower_gates(op.decomposition(), sources, controls)
     return [_by_matrix(op, wires, sources, controls)]
@@ -226,16 +236,7 @@ def _template(op: Any, wires: _Wires, sources: Sources, controls: Controls) -> _
 def _by_matrix(op: Any, wires: _Wires, sources: Sources, controls: Controls) -> Instruction:
     if type(op) is qml.DiagonalQubitUnitary and len(wires) > 2:
         return Dense(sources.extra(op.data[0], 1), wires, controls, is_diagonal=True)
-    if op.has_matrix:
-        matrix = op.matrix()
-    elif op.has_sparse_matrix:
-        matrix = op.sparse_matrix()
-    else:
-        raise DeviceError(
-            f"{op.name} has neither a matrix nor a decomposition, so qdp.qubit cannot run it. "
-            "Give it one, or use the device that it was made for, such as default.gaussian for "
-            "continuous-variable operations."
-        )
+    matrix = op.matrix() if op.has_matrix else op.sparse_matrix()
     if op.has_matrix and not isinstance(matrix, torch.Tensor) and 1 <= len(wires) <= 2:
         matrix = np.asarray(matrix, dtype=complex)
         identity = np.eye(1 << len(wires))

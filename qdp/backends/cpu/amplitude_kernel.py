@@ -25,8 +25,9 @@ FUSED, SUM, WRITE = range(3)
 NORMALISE, NORMALISE_OR_GROUND, KEEP = range(3)
 NO_BAD_ROW = 1 << 62
 
-# Squares are summed as doubles. Where even those overflow or vanish, the row is summed again
-# after multiplying by a power of two, which is exact.
+# Single-precision work is tried in single precision. Where its squares overflow or vanish they are
+# summed again as doubles; where even those do, after multiplying by a power of two, which is exact.
+_QUICK_LOW, _QUICK_HIGH = 1e-20, 1e30
 _BOOST = 2.0**600
 _SAFE_LOW, _SAFE_HIGH = 1e-280, 1e280
 
@@ -45,23 +46,21 @@ _FIRST_BAD_OFFSET = EncodeJob.first_bad.offset
 
 
 @routine
-def _sum_of_squares(row: Any, stride: int, count: int, boost: float, wide: Any) -> float:
+def _sum_of_squares(row: Any, stride: int, count: int, boost: float, like: Any) -> float:
     """Short plain sums, joined by Kahan's method: the error does not grow with the width."""
-    width = width_of(wide)
+    width = width_of(like)
     total = lost = 0.0
     index = 0
     while index < count:
         block = 0.0
-        if stride == 1 and count - index >= 2 * width:
-            even = odd = wide
-            for _ in range(min(32, (count - index) // (2 * width))):
-                first, second = load(row, index, wide), load(row, index + width, wide)
-                if boost != 1.0:
-                    first, second = first * boost, second * boost
+        if stride == 1 and boost == 1.0 and count - index >= 2 * width:
+            even = odd = like
+            for _ in range(min(16, (count - index) // (2 * width))):
+                first, second = load(row, index, like), load(row, index + width, like)
                 even = multiply_add(first, first, even)
                 odd = multiply_add(second, second, odd)
                 index += 2 * width
-            block = simd.total(even + odd)
+            block = simd.total(simd.convert(even + odd, 0.0))
         else:
             for _ in range(min(32, count - index)):
                 value = np.float64(row[index * stride]) * boost
@@ -75,19 +74,23 @@ def _sum_of_squares(row: Any, stride: int, count: int, boost: float, wide: Any) 
 
 
 @routine
-def _measure(job: Any, row: Any, start: int, stop: int, parts: int, wide: Any) -> Any:
+def _measure(job: Any, row: Any, start: int, stop: int, parts: int, quick: Any) -> Any:
     """(Σ |boost · x|², boost) over amplitudes `start` to `stop` of a padded row."""
     count = max(0, min(stop, job.features) - start) * parts
     padding = max(0, min(stop, job.padded) - max(start, job.features))
     values = shifted(row, start * parts * job.column_stride)
-    boost = 1.0
+    total, boost = _sum_of_squares(values, job.column_stride, count, 1.0, quick), 1.0
+    is_done = _QUICK_LOW < total < _QUICK_HIGH
     while True:
-        total = _sum_of_squares(values, job.column_stride, count, boost, wide)
+        if not is_done:
+            total = _sum_of_squares(
+                values, job.column_stride, count, boost, simd.convert(quick, 0.0)
+            )
         if padding:
             total += padding * ((job.pad_real * boost) ** 2 + (job.pad_imag * boost) ** 2)
         if boost != 1.0 or _SAFE_LOW < total < _SAFE_HIGH:
             return total, boost
-        boost = _BOOST if total <= _SAFE_LOW else 1 / _BOOST
+        boost, is_done = _BOOST if total <= _SAFE_LOW else 1 / _BOOST, False
 
 
 @routine
@@ -103,9 +106,11 @@ def _combine(partials: Any, segments: int) -> Any:
 
 
 @routine
-def _fill(out: Any, start: int, stop: int, real: Any, imag: Any, streaming: Any, wide: Any) -> None:
-    width = width_of(wide)
-    pairs = wide
+def _fill(
+    out: Any, start: int, stop: int, real: Any, imag: Any, streaming: Any, quick: Any
+) -> None:
+    width = width_of(quick)
+    pairs = quick
     for lane in range(width):
         pairs = simd.with_lane(pairs, lane, imag if lane & 1 else real)
     index = 2 * start
@@ -124,14 +129,14 @@ def _fill(out: Any, start: int, stop: int, real: Any, imag: Any, streaming: Any,
 
 @routine
 def _write(
-    job: Any, row: Any, out: Any, span: Any, boost: float, scale: float, parts: int, wide: Any
+    job: Any, row: Any, out: Any, span: Any, boost: float, scale: float, parts: int, quick: Any
 ) -> None:
     start, stop = span
-    width, stride, streaming = width_of(wide), job.column_stride, job.streaming
+    width, stride, streaming = width_of(quick), job.column_stride, job.streaming
     index, end = start * parts, min(stop, job.features) * parts
-    if stride == 1 and boost == 1.0:
+    if stride == 1 and boost == 1.0 and (simd.bits_of(quick) == 64 or 1e-30 < scale < 1e30):
         while index + width <= end:
-            values = simd.convert(load(row, index, wide) * scale, out[0])
+            values = simd.convert(load(row, index, quick) * scale, out[0])
             if parts == 2:
                 store(out, index, values)
             elif streaming:
@@ -146,12 +151,12 @@ def _write(
         else:
             out[2 * rest], out[2 * rest + 1] = value, 0
     real, imag = job.pad_real * boost * scale, job.pad_imag * boost * scale
-    _fill(out, max(start, job.features), min(stop, job.padded), real, imag, streaming, wide)
-    _fill(out, max(start, job.padded), stop, 0.0, 0.0, streaming, wide)
+    _fill(out, max(start, job.features), min(stop, job.padded), real, imag, streaming, quick)
+    _fill(out, max(start, job.padded), stop, 0.0, 0.0, streaming, quick)
 
 
 @routine
-def _encode(address: int, element: Any, parts: int, real: Any, wide: Any) -> None:
+def _encode(address: int, element: Any, parts: int, real: Any, quick: Any) -> None:
     job = simd.record(address, ENCODE_JOB)
     partials = pointer(job.partials, 0.0)
     pieces, length = job.count * job.segments, job.size // job.segments
@@ -168,7 +173,7 @@ def _encode(address: int, element: Any, parts: int, real: Any, wide: Any) -> Non
             if job.phase == WRITE:
                 total, boost = _combine(shifted(partials, 2 * index * job.segments), job.segments)
             else:
-                total, boost = _measure(job, row, start, start + length, parts, wide)
+                total, boost = _measure(job, row, start, start + length, parts, quick)
             if job.phase == SUM:
                 partials[2 * piece], partials[2 * piece + 1] = total, boost
             elif 0 < total < math.inf or job.rule == KEEP:
@@ -177,11 +182,11 @@ def _encode(address: int, element: Any, parts: int, real: Any, wide: Any) -> Non
                 scale = 1 / math.sqrt(total)
                 if job.rule == KEEP:
                     boost = scale = 1.0
-                _write(job, row, out, (start, start + length), boost, scale, parts, wide)
+                _write(job, row, out, (start, start + length), boost, scale, parts, quick)
             else:
                 is_ground = total == 0 and job.rule == NORMALISE_OR_GROUND
                 filler = 0.0 if is_ground else math.nan
-                _fill(out, start, start + length, filler, filler, 0, wide)
+                _fill(out, start, start + length, filler, filler, 0, quick)
                 if not is_ground:
                     lower_to(address + _FIRST_BAD_OFFSET, index)
                 elif start == 0:
@@ -193,7 +198,10 @@ def encode_kernel(element_name: str, parts: int, real_name: str, width: int) -> 
     """The kernel that reads `parts` (1 or 2) elements a feature and writes `real_name` pairs."""
     element, real = np.dtype(element_name).type(0), np.dtype(real_name).type(0)
 
+    is_single = real_name == "float32" and element_name in ("uint8", "float32")
+    work = np.float32(0) if is_single else np.float64(0)
+
     def encode(address: int) -> None:
-        _encode(address, element, parts, real, simd.zeros(0.0, width))
+        _encode(address, element, parts, real, simd.zeros(work, width))
 
     return compile_kernel(encode, f"{element_name}x{parts}_{real_name}_{width}")

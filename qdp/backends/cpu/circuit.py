@@ -76,7 +76,9 @@ class _Launch(NamedTuple):
     memory_bytes: int
 
 
-def _prepare(plan: Plan, batch: Batch, is_backward: bool, shared_count: int, columns: int) -> _Launch:
+def _prepare(
+    plan: Plan, batch: Batch, is_backward: bool, shared_count: int, columns: int
+) -> _Launch:
     lanes, blocks = _lanes(batch.dtype), 1 << (plan.num_qubits - plan.block_bits)
     steps = 1 + sum(len(current.steps) for current in plan.passes)
     work = (-(-batch.size * blocks // lanes) * steps) << plan.block_bits
@@ -150,15 +152,13 @@ def run_forward(
 
     if plan.preparation is not None and batch.rows is not None:
         qubits, pad_with, normalize = plan.preparation
-        rows, rule = amplitude.readable(batch.rows), NORMALISE if normalize else KEEP
-        encoder, encoder_job = amplitude.prepare_job(
-            rows, batch.dtype, 1 << qubits, 1 << plan.num_qubits, pad_with, rule
-        )
+        sizes, rule = (1 << qubits, 1 << plan.num_qubits), NORMALISE if normalize else KEEP
+        encoding = amplitude.Encoding(batch.rows, batch.dtype, sizes, pad_with, rule)
         if is_whole or states is None:
-            job.encoder, job.encoder_job = encoder.address, ctypes.addressof(encoder_job)
+            job.encoder, job.encoder_job = encoding.kernel.address, ctypes.addressof(encoding.job)
         else:
-            amplitude.launch(encoder, encoder_job, states)
-            job.first_bad, job.source = encoder_job.first_bad, states.data_ptr()
+            encoding.write(states)
+            job.first_bad, job.source = encoding.job.first_bad, states.data_ptr()
 
     place = address(states)
     for current in plan.passes:

@@ -1,5 +1,7 @@
 """What this machine's CPU and memory offer."""
 
+import ctypes
+import mmap
 from functools import cache
 from pathlib import Path
 
@@ -22,6 +24,14 @@ def vector_unit() -> tuple[str, int]:
         if features.get(feature):
             return name, floats
     return "NEON", 4
+
+
+def advise_huge_pages(address: int, size: int) -> None:
+    """Ask Linux for huge pages. Fresh small ones take far longer to fault in than to fill."""
+    if hasattr(mmap, "MADV_HUGEPAGE"):
+        skipped = -address % mmap.PAGESIZE
+        start, length = ctypes.c_void_p(address + skipped), ctypes.c_size_t(size - skipped)
+        ctypes.CDLL(None).madvise(start, length, mmap.MADV_HUGEPAGE)
 
 
 def available_bytes(device: torch.device) -> int:

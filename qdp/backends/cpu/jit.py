@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from numba import njit, types
 from numba.core.ccallback import CFunc
@@ -16,6 +16,12 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import register_jitable
 
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
+
+
+class Kernel(NamedTuple):
+    address: int
+    call: Callable[[int], None]  # Releases the GIL.
+    owner: CFunc
 
 
 def routine(function: Callable[..., Any]) -> Any:
@@ -40,7 +46,7 @@ def _source_digest() -> str:
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:10]
 
 
-def compile_kernel(function: Callable[[int], None], variant: str, notice: str = "") -> CFunc:
+def compile_kernel(function: Callable[[int], None], variant: str, notice: str = "") -> Kernel:
     """Compile `function`, or load it from the disk cache. `notice` is shown before compiling."""
     # A name of its own gives each variant its own cache index. Processes that add different
     # entries to one index at the same time can leave it pointing at the wrong code.
@@ -56,7 +62,7 @@ def compile_kernel(function: Callable[[int], None], variant: str, notice: str = 
         if notice:
             _announce_compiling(kernel, notice)
         kernel.compile()
-    return kernel
+    return Kernel(kernel.address, kernel.ctypes, kernel)
 
 
 def _announce_compiling(kernel: CFunc, notice: str) -> None:

@@ -98,12 +98,12 @@ def threads_for(work: float) -> int:
 def run(kernel: Any, job: ctypes.Structure, threads: int) -> None:
     address = ctypes.addressof(job)
     if threads == 1:
-        kernel.ctypes(address)
+        kernel.call(address)
     elif _openmp is not None:
         _openmp(kernel.address, address, threads, 0)
     else:
-        helpers = [_pool.submit(kernel.ctypes, address) for _ in range(threads - 1)]
+        helpers = [_pool.submit(kernel.call, address) for _ in range(threads - 1)]
         try:
-            kernel.ctypes(address)
+            kernel.call(address)
         finally:
             wait([helper for helper in helpers if not helper.cancel()])

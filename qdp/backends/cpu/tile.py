@@ -128,7 +128,9 @@ def ticket_sums(job: Any, ticket: int) -> Any:
 @routine
 def add_to_units(tile: Any, slot: int, vector: Any, scale: float) -> None:
     for lane in range(tile.lanes.valid):
-        unit_sums(tile.job, tile.lanes.first_unit + lane)[slot] += scale * simd.lane_of(vector, lane)
+        unit_sums(tile.job, tile.lanes.first_unit + lane)[slot] += scale * simd.lane_of(
+            vector, lane
+        )
 
 
 @routine
