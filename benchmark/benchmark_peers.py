@@ -10,12 +10,11 @@ from pathlib import Path
 from typing import Any
 
 import psutil
-import torch
 
-from harness import flags, machine, results, simulators, timing
+from harness import flags, machine, results, simulators
 from harness.flags import BenchmarkError
 from peers import footprint, plan
-from peers.contenders import CONTENDERS, LIGHTNING_GPU, QDP, QDP_GPU, Options
+from peers.contenders import CONTENDERS, LIGHTNING_GPU, QDP, Options
 from peers.problem import ANGLES, Problem
 from peers.race import Heat, Limits, Track, print_row
 
@@ -31,18 +30,8 @@ SECTIONS = {
     "startup": "Start-up",
 }
 MEMORY_SHAPES = [(16, 2, 64), (16, 50, 64), (16, 2, 2048)]
-# Forward and backward together, for one amplitude and one Rot.
-FMAS_A_GATE = 30
 
 Row = dict[str, Any]
-
-
-def shape(text: str) -> plan.Shape:
-    try:
-        qubits, layers, batch = text.split(",")
-        return flags.integer(1, 30)(qubits), flags.count(layers), flags.count(batch)
-    except ValueError:
-        raise argparse.ArgumentTypeError(f"write QUBITS,LAYERS,BATCH, not {text}") from None
 
 
 def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
@@ -51,7 +40,14 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
     peers = [c.flag for name, c in CONTENDERS.items() if not name.startswith(QDP)]
     half_the_memory = round(min(8, psutil.virtual_memory().available / 2**31), 1)
     add("--sections", nargs="+", choices=SECTIONS, help="default: all that can run here")
-    add("--shapes", nargs="+", type=shape, default=[], metavar="Q,L,B", help="in place of its own")
+    add(
+        "--shapes",
+        nargs="+",
+        type=flags.shape,
+        default=[],
+        metavar="Q,L,B",
+        help="in place of its own",
+    )
     add("--qubits", nargs="+", type=flags.integer(1, 30), default=[4, 8, 12, 16, 20])
     add("--batch-sizes", nargs="+", type=flags.count, default=[1, 8, 64, 512, 4096])
     add("--peers", nargs="*", choices=peers, default=peers, help="default: all")
@@ -126,16 +122,6 @@ def print_fma_share(problem: Problem, figures: dict[str, float], target: float |
     )
 
 
-def gpu_fma_share(problem: Problem, throughput: float) -> dict[str, float]:
-    """A whole step's multiply-adds a second, against a float32 matrix product's."""
-    side = 8192
-    matrix = torch.rand(side, side, device="cuda")
-    seconds = min(timing.time_calls(lambda: matrix @ matrix, 3) for _ in range(4))
-    gates = problem.qubits * problem.layers
-    ours, peak = throughput * FMAS_A_GATE * gates * 2**problem.qubits, side**3 / seconds
-    return {"peak_gfma": peak / 1e9, "kernel_gfma": ours / 1e9, "share": ours / peak}
-
-
 def measure(
     section: str, args: argparse.Namespace, track: Track, with_gpu: bool
 ) -> Iterator[tuple[Problem, Row]]:
@@ -158,10 +144,6 @@ def measure(
         for heat in heats_for(section, args, with_gpu):
             row = track.run(heat) | {"contractor": args.contractor}
             print_row(str(heat.problem), row)
-            if section == "gpu":
-                row["fma"] = gpu_fma_share(heat.problem, row["cells"][QDP_GPU]["throughput"])
-                target = plan.GPU_FMA_TARGETS.get(heat.problem.shape)
-                print_fma_share(heat.problem, row["fma"], target)
             yield heat.problem, row
 
 

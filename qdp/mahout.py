@@ -15,6 +15,7 @@ from qdp.encoding import encode
 from qdp.encoding.arguments import checked_device, checked_qubits, state_dtype
 from qdp.encoding.arrays import as_tensor
 from qdp.encoding.feature_maps import column, run_feature_map
+from qdp.engine.amplitude import BadRowError
 from qdp.engine.builder import Builder
 from qdp.engine.program import Program
 
@@ -57,7 +58,10 @@ class QdpEngine:
         if isinstance(data, str | os.PathLike):
             from qdp.data.table import read_rows
 
-            data = read_rows(data)
+            try:
+                return self.encode(read_rows(data), qubits, method)
+            except BadRowError as error:
+                raise ValueError(f"{os.fspath(data)}: {error}") from None
         rows = as_tensor(data)
         if rows.ndim > 2:
             raise ValueError(

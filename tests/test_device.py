@@ -55,9 +55,10 @@ PAIR_GATES = [qml.CNOT, qml.CNOT, qml.CZ, qml.SWAP, qml.CRX, qml.CRot, qml.Ising
 @pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["f32", "f64"])
 @pytest.mark.parametrize(
     ("wires", "batch"),
-    [(wires, (17, 65, 1, 3)[wires % 4]) for wires in range(1, 14)] + [(14, 3), (15, 1), (16, 1)],
+    [(wires, (17, 65, 1, 3)[wires % 4]) for wires in range(1, 13)]
+    + [(13, 3), (14, 3), (15, 1), (16, 1)],
 )
-def test_random_circuits(wires, batch, dtype):
+def test_random_circuits(wires, batch, dtype, device):
     def circuit(features, angles, weights):
         rng = np.random.default_rng(wires)
         qml.AmplitudeEmbedding(features, rng.permutation(wires).tolist(), pad_with=0.25)
@@ -70,7 +71,7 @@ def test_random_circuits(wires, batch, dtype):
         return qml.expval(word), qml.expval(qml.Z(wires - 1)), qml.probs(range(0, wires, 5))
 
     values = rand(batch, 2**wires - wires // 2), rand(batch, 9, seed=1), rand(9, seed=2)
-    assert_device_matches(circuit, *values, wires=wires, dtype=dtype)
+    assert_device_matches(circuit, *values, wires=wires, dtype=dtype, device=device)
 
 
 def entangled(features, weights):

@@ -2,10 +2,12 @@
 
 import copy
 import io
+from functools import partial
 
 import pennylane as qml
 import pytest
 import torch
+import torch.utils.checkpoint
 from circuits import assert_layer_matches, assert_layers_match, layer_pair, rand
 from pennylane import Z
 
@@ -254,6 +256,35 @@ def test_per_sample_gradients_with_torch_func():
     actual = torch.func.vmap(torch.func.grad(loss), (None, 0))(layer.weights.detach(), inputs)
     expected = [torch.autograd.grad(layer(sample).sum(), layer.weights)[0] for sample in inputs]
     torch.testing.assert_close(actual, torch.stack(expected))
+
+
+@pytest.mark.parametrize("method", ["amplitude", "iqp"])
+def test_qdp_encode_inside_the_circuit_is_traced(method):
+    def circuit(inputs, weights):
+        qml.StatePrep(qdp.encode(inputs, 3, method), range(3))
+        qml.StronglyEntanglingLayers(weights, range(3))
+        return qml.expval(Z(0))
+
+    pair = layer_pair(circuit, SHAPES)
+    for seed in range(2):
+        assert_layers_match(*pair, rand(4, 3, seed=seed))
+
+
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda layer: partial(torch.utils.checkpoint.checkpoint, layer, use_reentrant=False),
+        lambda layer: torch.compile(layer, backend="eager"),
+    ],
+    ids=["checkpoint", "compile"],
+)
+def test_under_torchs_wrappers(wrap):
+    ours, theirs = layer_pair(classifier, SHAPES)
+    wrapped = wrap(ours)
+    for seed in range(2):
+        for model in (wrapped, theirs):
+            model(rand(4, 6, seed=seed)).square().sum().backward()
+        torch.testing.assert_close(ours.weights.grad, theirs.weights.grad)
 
 
 def test_inputs_and_weights_on_different_devices():

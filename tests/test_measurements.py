@@ -8,7 +8,6 @@ from circuits import assert_device_matches, assert_layer_matches, rand
 from pennylane import X, Y, Z
 from scipy.stats import unitary_group
 
-
 UNITARIES = {wires: unitary_group.rvs(1 << wires, random_state=wires) for wires in (1, 2, 4)}
 
 
@@ -78,10 +77,12 @@ def test_on_the_device(name, batch):
 
 @pytest.mark.filterwarnings("ignore:Casting complex values")
 @pytest.mark.parametrize("name", MEASUREMENTS)
-def test_in_a_layer(name):
+def test_in_a_layer(name, device):
     shapes = {"weights": (2, 4, 3), "c": 4}
     traces = name != "trainable dot"  # qml.dot compares each coefficient with 1.
-    assert_layer_matches(circuit_for(MEASUREMENTS[name]), shapes, rand(3, 4), 4, traces=traces)
+    assert_layer_matches(
+        circuit_for(MEASUREMENTS[name]), shapes, rand(3, 4), 4, device=device, traces=traces
+    )
 
 
 @pytest.mark.parametrize("name", ["expval sum", "var Hermitian", "several", "entropy", "state"])

@@ -40,7 +40,7 @@ def test_the_named_gates_were_found():
 
 @pytest.mark.parametrize("batch", [(), (3,)], ids=["shared", "per-sample"])
 @pytest.mark.parametrize("name", NAMED)
-def test_named_gate_plain_adjoint_and_controlled(name, batch):
+def test_named_gate_plain_adjoint_and_controlled(name, batch, device):
     gate = NAMED[name]
 
     def circuit(angles):
@@ -57,11 +57,11 @@ def test_named_gate_plain_adjoint_and_controlled(name, batch):
         return qml.state()
 
     # default.qubit cannot differentiate a batch of every gate, so it takes one sample at a time.
-    assert_device_matches(circuit, rand(4, *batch), wires=WIRES, split=bool(batch))
+    assert_device_matches(circuit, rand(4, *batch), wires=WIRES, device=device, split=bool(batch))
 
 
 def evolution_matrix(angle):
-    generator = torch.tensor(UNITARIES[2] + UNITARIES[2].conj().T)
+    generator = torch.tensor(UNITARIES[2] + UNITARIES[2].conj().T, device=angle.device)
     return torch.linalg.matrix_exp(1j * angle * generator)
 
 
@@ -135,14 +135,14 @@ OPERATIONS = {
 
 
 @pytest.mark.parametrize("name", OPERATIONS)
-def test_operation(name):
+def test_operation(name, device):
     def circuit(angles):
         scramble()
         OPERATIONS[name](angles)
         qml.RX(angles[5], 3)
         return qml.state()
 
-    assert_device_matches(circuit, rand(6), wires=WIRES)
+    assert_device_matches(circuit, rand(6), wires=WIRES, device=device)
 
 
 @pytest.mark.parametrize("name", OPERATIONS)
@@ -234,6 +234,18 @@ def test_deferred_mid_circuit_measurement(settings):
 
     assert_device_matches(circuit, rand(1), rand(2, seed=1))
     assert_layer_matches(circuit, {"angles": 2}, rand(1))
+
+
+def test_dynamically_allocated_wires():
+    def circuit(angles):
+        qml.RX(angles[0], 0)
+        for _ in range(2):
+            with qml.allocate(1) as (spare,):
+                qml.CNOT([0, spare])
+                qml.CRX(angles[1], [spare, 1])
+        return qml.probs([0, 1])
+
+    assert_device_matches(circuit, rand(2), wires=4)
 
 
 def test_postselecting_the_impossible_is_an_error():

@@ -1,9 +1,10 @@
-"""A trace is never stale: what could change the answer is followed, or the circuit is not traced."""
+"""A trace is never stale: what could change the answer is followed, or nothing is traced."""
 
 import dataclasses
 import functools
 import itertools
 import random
+import sys
 import time
 import types
 import warnings
@@ -114,6 +115,15 @@ def test_a_change_of_python_state_is_followed(name):
     assert_layers_match(ours, theirs, rand(3, 1))
 
 
+@pytest.mark.parametrize("module", ["__main__", "code", None])
+def test_the_globals_of_a_script_or_notebook_are_followed(module, monkeypatch):
+    monkeypatch.setitem(sys.modules, "code", types.SimpleNamespace(__file__="/home/user/code.py"))
+    namespace = {"__name__": module, "scale": 1.0}
+    pair = layer_pair(rotation_by(eval("lambda x: x * scale", namespace)), {"w": 1})
+    for namespace["scale"] in (1.0, 2.0):
+        assert_layers_match(*pair, rand(3, 1))
+
+
 def test_state_behind_a_pennylane_wrapper_is_followed():
     settings = Settings()
     inverse = qml.adjoint(lambda: qml.RX(settings.scale, 0))
@@ -211,6 +221,11 @@ def untraceable():
         "iterator": (lambda x: x * next(counter), "iterator"),
         "counter": (count_calls, "changes Python state"),
         "log": (lambda x: log.append(0) or x * len(log), "changes Python state"),
+        "legacy constructor": (
+            lambda x: x * torch.Tensor([x[0].detach()]),
+            "reads a tensor's value",
+        ),
+        "rewrapped": (lambda x: x * torch.nn.Parameter(x + 1, False), "cannot be recorded"),
         "custom gradient": (StraightThrough.apply, "custom autograd.Function"),
     }
 

@@ -26,6 +26,14 @@ count = integer(1)
 seed = integer(0, 2**32 - 1)
 
 
+def shape(text: str) -> tuple[int, int, int]:
+    try:
+        qubits, layers, batch = text.split(",")
+        return integer(1, 30)(qubits), count(layers), count(batch)
+    except ValueError:
+        raise argparse.ArgumentTypeError(f"write QUBITS,LAYERS,BATCH, not {text}") from None
+
+
 def positive(text: str) -> float:
     if not 0 < float(text) < math.inf:
         raise argparse.ArgumentTypeError(f"must be a finite number above 0, not {text}")

@@ -35,7 +35,6 @@ GPU_TARGETS: dict[Shape, dict[str, float]] = {
 }
 DEVICE_ONLY_TARGET = 100
 FMA_TARGETS: dict[Shape, float] = {(10, 6, 256): 0.5}
-GPU_FMA_TARGETS: dict[Shape, float] = {(10, 6, 4096): 0.25}
 
 _CPU = (QDP, TENSORCIRCUIT, DEFAULT_JAX, DEFAULT, LIGHTNING)
 _GPU = (QDP_GPU, DEFAULT_GPU, LIGHTNING_GPU)

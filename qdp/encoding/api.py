@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch.overrides import handle_torch_function, has_torch_function_unary
 
 from qdp.backends.memory import ALWAYS_FITS, require_memory
 from qdp.encoding.arguments import (
@@ -51,6 +52,13 @@ def encode(
         ValueError: For bad data, naming the first bad row, or for a bad argument.
         MemoryError: If the result cannot fit, before any memory is taken.
     """
+    if has_torch_function_unary(data) or torch.compiler.is_compiling():
+        # Tracers, QuantumLayer's and torch's, must take this call whole.
+        options |= {"precision": precision, "device": device, "pad_with": pad_with, "out": out}
+        options |= {"on_zero": on_zero, "validate": validate}
+        if torch.compiler.is_compiling():
+            return torch.compiler.disable(encode)(data, num_qubits, method, **options)
+        return handle_torch_function(encode, (data,), data, num_qubits, method, **options)
     tensor = as_tensor(data)
     shape = tensor.shape
     if not shape or shape[-1] == 0:

@@ -12,6 +12,7 @@ import torch
 from qdp.backends.plan import PER_SAMPLE, Batch
 from qdp.engine.amplitude import BadRowError, bad_row_error
 from qdp.engine.builder import Builder
+from qdp.engine.picking import pick
 from qdp.engine.program import Angle, Program
 from qdp.engine.run import run
 
@@ -96,7 +97,7 @@ def zz(
 def _with_products(rows: torch.Tensor, pairs: Pairs, centre: float) -> torch.Tensor:
     wide = rows.real.double()
     first, second = _pair_indices(pairs, rows.device)
-    return torch.cat([wide, (wide[:, first] - centre) * (wide[:, second] - centre)], dim=1)
+    return torch.cat([wide, (pick(wide, first) - centre) * (pick(wide, second) - centre)], dim=1)
 
 
 @lru_cache(maxsize=32)

@@ -55,7 +55,7 @@ def _take_layers(stretch: Stretch, waiting: deque[Layer], block_bits: int) -> bo
     left: list[Layer] = []
 
     def split(gates: list[Gate]) -> tuple[list[Gate], list[Gate]]:
-        taken, rest = [], []
+        taken, rest = list[Gate](), list[Gate]()
         for gate in gates:
             is_free = not left or passed_over.is_independent_of(gate)
             (taken if is_free and stretch.span.add(gate.flip, block_bits) else rest).append(gate)

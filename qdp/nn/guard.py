@@ -67,7 +67,7 @@ class Guard:
             self._seen: dict[int, Any] = {}
             self._count = 0
             self.generators: list[Any] = []
-            self._pending = [function]
+            self._pending: list[Any] = [function]
             while self._pending:
                 self._visit(self._pending.pop())
 
@@ -209,12 +209,8 @@ class Guard:
         elif isinstance(value, set | deque | bytearray):
             self._follow(lambda: list(value))
         elif isinstance(value, Mapping):
-
-            def restore(items: list[Any]) -> None:
-                value.clear()
-                value.update(zip(items[: len(items) // 2], items[len(items) // 2 :], strict=True))
-
-            self._follow(lambda: [*value, *value.values()], isinstance(value, dict) and restore)
+            restore = functools.partial(_refill, value) if isinstance(value, dict) else None
+            self._follow(lambda: [*value, *value.values()], restore)
 
     def _visit_instance(self, value: Any) -> None:
         kind, names = type(value), set(self._names)
@@ -239,6 +235,12 @@ class Guard:
         slots = [n for n in names if inspect.ismemberdescriptor(getattr(kind, n, None))]
         if slots:
             self._follow(lambda: [getattr(value, name, _MISSING) for name in slots])
+
+
+def _refill(table: dict[Any, Any], keys_then_values: list[Any]) -> None:
+    count = len(keys_then_values) // 2
+    table.clear()
+    table.update(zip(keys_then_values[:count], keys_then_values[count:], strict=True))
 
 
 def _contents(cell: types.CellType) -> Any:

@@ -10,7 +10,6 @@ import pennylane as qml
 import torch
 
 from qdp.engine.amplitude import BadRowError
-from qdp.engine.transforms import is_transformed
 from qdp.nn.recorder import UntraceableError
 from qdp.nn.trace import Trace
 from qdp.plugin.sources import mixed_devices
@@ -63,6 +62,8 @@ class QuantumLayer(qml.qnn.TorchLayer):
         self._traces: dict[tuple[Any, ...], Trace] = {}
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
+        if torch.compiler.is_compiling():
+            return torch.compiler.disable(self.forward)(inputs)
         if not isinstance(inputs, torch.Tensor):
             raise TypeError(
                 f"inputs must be a torch tensor, not {type(inputs).__name__}. Use torch.as_tensor."
@@ -84,9 +85,7 @@ class QuantumLayer(qml.qnn.TorchLayer):
         if 0 in batch_shape:
             return self._empty_output(inputs)
 
-        # Under torch.func the probes would be wrapped too.
-        is_tracing = self._is_tracing and not is_transformed()
-        trace = self._trace_for(tensors, batch_shape) if is_tracing else None
+        trace = self._trace_for(tensors, batch_shape) if self._is_tracing else None
         try:
             if trace is not None:
                 return trace(tensors)

@@ -14,31 +14,11 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 # What may be asked of a tensor, because the trace is kept apart for each answer.
 _METADATA = frozenset(
-    [
-        "shape",
-        "size",
-        "ndim",
-        "dim",
-        "ndimension",
-        "numel",
-        "nelement",
-        "__len__",
-        "dtype",
-        "device",
-        "layout",
-        "type",
-        "is_cuda",
-        "is_cpu",
-        "is_sparse",
-        "is_meta",
-        "is_complex",
-        "is_floating_point",
-        "element_size",
-        "itemsize",
-        "requires_grad",
-        "result_type",
-        "__hash__",
-    ]
+    """
+    shape size ndim dim ndimension numel nelement __len__ dtype device layout type is_cuda is_cpu
+    is_sparse is_meta is_complex is_floating_point element_size itemsize requires_grad result_type
+    __hash__
+    """.split()
 )
 
 
@@ -114,9 +94,13 @@ class Recorder(TorchFunctionMode):
         self._foreign_memory: set[int] = set()
         for argument in arguments:
             self._add_foreign(argument)
+        # Of the arguments, and of what has been computed from them.
+        self._traced_memory = set(self._foreign_memory)
 
     def slot_of(self, tensor: torch.Tensor) -> int:
         if id(tensor) not in self._slots:
+            if _memory_of(tensor) in self._traced_memory:
+                raise self.refuse("makes a tensor from another in a way that cannot be recorded")
             self.captured.append(tensor)
             self._add_foreign(tensor)
         return self._slots[id(tensor)]
@@ -146,7 +130,7 @@ class Recorder(TorchFunctionMode):
             inputs.append(self.slot_of(item))
             return Slot(inputs[-1])
 
-        template, name = _map(note, (tuple(args), kwargs)), name_of(func)
+        name, arg_slots, kwarg_slots = name_of(func), _map(note, tuple(args)), _map(note, kwargs)
         if name in _METADATA and not (name == "type" and (len(args) > 1 or kwargs)):
             return func(*args, **kwargs)
         is_constant = not self.has_mutation and self.constants.issuperset(inputs)
@@ -165,13 +149,15 @@ class Recorder(TorchFunctionMode):
         # A call may hand back its own argument, which keeps its slot.
         new = [id(tensor) not in self._slots for tensor in made]
         outputs = [self._add(t) if is_new else -1 for t, is_new in zip(made, new, strict=True)]
-        call = Call(func, *template, inputs, outputs, watcher.is_random)
+        call = Call(func, arg_slots, kwarg_slots, inputs, outputs, watcher.is_random)
         self.calls.append(call)
         for slot in outputs:
             if slot >= 0:
                 self.producers[slot] = call
                 if is_constant and not call.is_random:
                     self.constants.add(slot)
+                else:
+                    self._traced_memory |= {_memory_of(self.tensors[slot])} - self._foreign_memory
         return result
 
     def replay_plan(self, wanted: Iterable[int]) -> tuple[list[Call], list[Any]]:
@@ -189,7 +175,9 @@ class Recorder(TorchFunctionMode):
 
 
 def _memory_of(tensor: torch.Tensor) -> int:
-    return tensor.untyped_storage().data_ptr() if tensor.layout is torch.strided else id(tensor)
+    with torch._C.DisableTorchFunction():
+        is_dense = tensor.layout is torch.strided and tensor.numel()
+        return tensor.untyped_storage().data_ptr() if is_dense else id(tensor)
 
 
 class _Watcher(TorchDispatchMode):

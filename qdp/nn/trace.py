@@ -2,14 +2,17 @@
 
 import math
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from typing import Any
 
 import pennylane as qml
 import torch
 from pennylane import pytrees
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 
 from qdp.backends.plan import PER_SAMPLE, SHARED
+from qdp.engine.picking import pick
 from qdp.nn.embeddings import embeddings_recorded
 from qdp.nn.guard import Guard
 from qdp.nn.randomness import no_outside_draws
@@ -46,7 +49,7 @@ class Trace:
         self._finish, self._validate = finish, validate
         inputs = next(iter(arguments.values()))
         self._dtype = inputs.dtype
-        with _tracing, torch.inference_mode(False), torch.enable_grad():
+        with _tracing, _apart_from_the_caller():
             probes = {name: _probe(tensor) for name, tensor in arguments.items()}
             recorder = Recorder(list(probes.values()))
             lowered = self._record(qnode, probes, recorder, inputs.device)
@@ -55,7 +58,7 @@ class Trace:
         self._start[: len(probes)] = [None] * len(probes)
 
     def __call__(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
-        slots = self._start.copy()
+        slots: list[Any] = self._start.copy()
         slots[: len(tensors)] = tensors
         for call in self._calls:
             for slot, tensor in zip(call.outputs, call.apply(slots), strict=True):
@@ -65,13 +68,14 @@ class Trace:
             tables[index] = pack([piece(slots) for piece in pieces], index == 1, *self._table_kind)
         shared, per_sample, coefficients = tables
         if coefficients is not None:
-            coefficients = coefficients.flatten()[self._coefficient_slots]
-        arguments = Arguments(shared, per_sample, coefficients, [slots[s] for s in self._extras])
+            coefficients = pick(coefficients.flatten(), self._coefficient_slots)
+        extras = [slots[slot] for slot in self._extras]
+        arguments = Arguments(shared, per_sample, coefficients, extras)
         values, states, _ = self._circuit.evolve(arguments, self._validate)
         if not self._is_selection:
             return self._output(self._circuit.read(values, states, arguments), self._dtype)
         if self._picked is not None:
-            values = values.take(self._picked)
+            values = pick(values.flatten(), self._picked.flatten()).view(self._picked.shape)
         return values if values.dtype is self._dtype else values.to(self._dtype)
 
     def _output(self, results: list[torch.Tensor], dtype: torch.dtype) -> torch.Tensor:
@@ -153,6 +157,21 @@ class Trace:
             runner.values_shape = tuple(picked.shape)
         else:
             self._picked = picked.to(circuit.device)
+
+
+@contextmanager
+def _apart_from_the_caller() -> Iterator[None]:
+    """Outside any `no_grad`, `torch.func` transform or activation checkpoint around the layer."""
+    with ExitStack() as stack:
+        stack.enter_context(temporarily_clear_interpreter_stack())
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.enable_grad())
+        # torch.func forbids these hooks, and with them checkpoints.
+        with suppress(RuntimeError):
+            stack.enter_context(
+                torch.autograd.graph.saved_tensors_hooks(torch.detach, torch.detach)
+            )
+        yield
 
 
 def _probe(like: torch.Tensor) -> torch.Tensor:

@@ -9,67 +9,21 @@ from typing import Any, NamedTuple
 
 import torch
 
-from qdp.nn.recorder import Recorder, Slot
+from qdp.engine.picking import pick
+from qdp.nn.recorder import Call, Recorder, Slot
 
 # Calls that only pick and arrange elements of their first argument.
 _SELECTIONS = frozenset(
-    [
-        "__getitem__",
-        "select",
-        "narrow",
-        "unbind",
-        "T",
-        "mT",
-        "t",
-        "transpose",
-        "permute",
-        "swapaxes",
-        "movedim",
-        "reshape",
-        "view",
-        "flatten",
-        "ravel",
-        "squeeze",
-        "unsqueeze",
-        "expand",
-        "split",
-        "chunk",
-        "contiguous",
-        "clone",
-    ]
+    """
+    __getitem__ select narrow unbind T mT t transpose permute swapaxes movedim reshape view
+    flatten ravel squeeze unsqueeze expand split chunk contiguous clone
+    """.split()
 )
 _ELEMENTWISE = frozenset(
-    [
-        "add",
-        "sub",
-        "mul",
-        "div",
-        "true_divide",
-        "neg",
-        "pow",
-        "__radd__",
-        "__rsub__",
-        "__rmul__",
-        "__rtruediv__",
-        "__rdiv__",
-        "__pow__",
-        "square",
-        "sqrt",
-        "exp",
-        "log",
-        "abs",
-        "sin",
-        "cos",
-        "tan",
-        "asin",
-        "acos",
-        "atan",
-        "arcsin",
-        "arccos",
-        "arctan",
-        "tanh",
-        "sigmoid",
-    ]
+    """
+    add sub mul div true_divide neg pow __radd__ __rsub__ __rmul__ __rtruediv__ __rdiv__ __pow__
+    square sqrt exp log abs sin cos tan asin acos atan arcsin arccos arctan tanh sigmoid
+    """.split()
 )
 _MAX_DEPTH = 6
 
@@ -101,8 +55,8 @@ class Vectoriser:
 
     def plan(self, tensors: Sequence[torch.Tensor], batch_size: int | None) -> TablePlan:
         """`batch_size` is None for a table that the batch shares."""
-        groups: dict[Hashable, list[_Leaf]] = {}
-        places: list[tuple[Hashable, int]] = []
+        groups: dict[tuple[Any, ...], list[_Leaf]] = {}
+        places: list[tuple[tuple[Any, ...], int]] = []
         for tensor in tensors:
             slot, leaves = self._recorder.slot_of(tensor), list[_Leaf]()
             formula = self._formula(slot, tensor.shape, batch_size, leaves, _MAX_DEPTH)
@@ -119,7 +73,7 @@ class Vectoriser:
 
         pieces, positions, size = [], {}, 0
         for key, leaves in groups.items():
-            formula, count = key[0], len(leaves[0].indices)  # type: ignore[index]
+            formula, count = key[0], len(leaves[0].indices)
             whole = self._width(leaves[0], batch_size)
             is_bare = type(formula) is Slot and leaves[0].is_columns == (batch_size is not None)
             if is_bare and whole <= 4 * count + 64:
@@ -141,15 +95,14 @@ class Vectoriser:
         if recorder.has_mutation or not recorder.tensors[slot].is_floating_point():
             return None
         call = recorder.producers.get(slot)
-        if call and depth and call.name in _ELEMENTWISE and slot not in recorder.constants:
-            if not call.kwargs and all(isinstance(a, Slot | int | float) for a in call.args):
-                operands = [
-                    self._formula(arg.number, shape, batch_size, leaves, depth - 1)
-                    if type(arg) is Slot
-                    else arg
-                    for arg in call.args
-                ]
-                return None if None in operands else (call.function, *operands)
+        if call and depth and _is_elementwise(call) and slot not in recorder.constants:
+            operands = [
+                self._formula(arg.number, shape, batch_size, leaves, depth - 1)
+                if type(arg) is Slot
+                else arg
+                for arg in call.args
+            ]
+            return None if None in operands else (call.function, *operands)
 
         root, indices = self._origin(slot)
         rows = indices.expand(shape).reshape(batch_size or 1, -1)
@@ -192,7 +145,12 @@ class Vectoriser:
         if leaf.indices == list(range(self._width(leaf, batch_size))):
             return lambda tensors: tensors[root].reshape(shape)
         indices = torch.tensor(leaf.indices, device=self._recorder.tensors[root].device)
-        return lambda tensors: tensors[root].reshape(shape).index_select(-1, indices)
+        return lambda tensors: pick(tensors[root].reshape(shape), indices)
+
+
+def _is_elementwise(call: Call) -> bool:
+    is_plain = not call.kwargs and all(isinstance(arg, Slot | int | float) for arg in call.args)
+    return is_plain and call.name in _ELEMENTWISE
 
 
 def _whole(root: int, batch_size: int | None) -> Piece:

@@ -26,6 +26,7 @@ _OWN_METHODS = ("best", "backprop", "adjoint")
 def preprocessing(wires: Any) -> CompilePipeline:
     """What a tape goes through before it is lowered. Batches and common templates stay whole."""
     pipeline = CompilePipeline()
+    pipeline.add_transform(preprocess.device_resolve_dynamic_wires, wires=wires)
     # Before deferring, so that the wires which that adds need not be on the device.
     pipeline.add_transform(preprocess.validate_device_wires, wires, name=NAME)
     pipeline.add_transform(qml.defer_measurements, allow_postselect=True)

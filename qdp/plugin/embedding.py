@@ -1,6 +1,5 @@
 """`qdp.AmplitudeEmbedding`, and PennyLane's rules for turning features into a state."""
 
-from collections.abc import Hashable, Iterable
 from typing import Any, NamedTuple
 
 import pennylane as qml
@@ -94,7 +93,7 @@ class AmplitudeEmbedding(Operation):
     def __init__(
         self,
         features: Any,
-        wires: Iterable[Hashable] | Hashable,
+        wires: Any,
         pad_with: complex | None = None,
         normalize: bool = False,
     ) -> None:

@@ -20,6 +20,7 @@ from pennylane.ops import Adjoint, Controlled, Evolution, Pow, Prod
 from qdp.engine.builder import HALF_TURN, QUARTER_TURN, Controls
 from qdp.engine.program import Angle
 from qdp.plugin.instructions import Dense, Instruction, Involution, Rotate, Shift, Unitary, inverse
+from qdp.plugin.observables import Term, has_tensors, pauli_terms
 from qdp.plugin.sources import Sources
 
 _Wires = tuple[int, ...]
@@ -161,19 +162,19 @@ def _decomposes(op: Operator) -> bool:
             f"{op.name} is not supported on qdp.qubit, which simulates pure states with no noise. "
             'Use qml.device("default.mixed").'
         )
-    if not op.has_decomposition:
-        if op.has_matrix or op.has_sparse_matrix:
-            return False
-        raise DeviceError(
-            f"{op.name} is not supported on qdp.qubit: it has no matrix and no decomposition. "
-            "Give it one, or use the device that it was made for, such as default.gaussian for "
-            "continuous variables."
-        )
-    if isinstance(op, Pow):
-        return isinstance(op.z, int) or any(map(qml.math.requires_grad, op.data))
-    if isinstance(op, Evolution):
-        return op.base.pauli_rep is not None and len(op.base.pauli_rep) == 1
-    return type(op) in _EXACT_DECOMPOSITIONS or not (op.has_matrix or op.has_sparse_matrix)
+    has_matrix = op.has_matrix or op.has_sparse_matrix
+    is_exact = type(op) in _EXACT_DECOMPOSITIONS or (
+        isinstance(op, Pow) and (isinstance(op.z, int) or any(map(qml.math.requires_grad, op.data)))
+    )
+    if (is_exact or not has_matrix) and op.has_decomposition:
+        return True
+    if has_matrix:
+        return False
+    raise DeviceError(
+        f"{op.name} is not supported on qdp.qubit: it has no matrix and no decomposition. Give it "
+        "one, or use the device that it was made for, such as default.gaussian for continuous "
+        "variables."
+    )
 
 
 def lower_gates(ops: Iterable[Operator], sources: Sources, controls: Controls = ()) -> _Steps:
@@ -196,6 +197,10 @@ def _lower(op: Any, sources: Sources, controls: Controls) -> _Steps:
     if kind is qml.PauliRot:
         rule = _rotation(op.hyperparameters["pauli_word"])
         return rule(wires, controls, *sources.angles(op.data[0]))
+    if kind is Evolution and not has_tensors(op.base):
+        match pauli_terms(op.base, sources):
+            case [Term(factor, _, word)] if not factor.imag:
+                return [Rotate(sources.angles(op.param)[0].times(2 * factor.real), word, controls)]
     if kind in _TEMPLATES and (steps := _template(op, wires, sources, controls)) is not None:
         return steps
     if _decomposes(op):

@@ -1,4 +1,4 @@
-"""Gates on numbered wires, as hashable records, so that a circuit seen before is not built again."""
+"""Gates on numbered wires, as hashable records, so that a known circuit is not built again."""
 
 from collections.abc import Sequence
 from functools import lru_cache

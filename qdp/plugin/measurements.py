@@ -17,6 +17,7 @@ from pennylane.measurements import (
 from pennylane.ops.qubit.observables import BasisStateProjector
 
 from qdp.engine.dense import group_wires
+from qdp.engine.picking import pick
 from qdp.plugin.instructions import Outputs, PauliWord
 from qdp.plugin.observables import Term, action_of, basis_index, has_tensors, multiply, pauli_terms
 from qdp.plugin.sources import Arguments, Sources
@@ -86,6 +87,7 @@ class Measurements:
 
     def _moment(self, obs: Any, wires: tuple[int, ...], is_variance: bool) -> Reading:
         mean: Reading
+        square: Reading
         if isinstance(obs, BasisStateProjector) and len(wires) <= _MAX_MARGINAL_WIRES:
             mean = square = self._marginal(wires, basis_index(obs), None)
         else:
@@ -108,14 +110,14 @@ class Measurements:
         picked = sources.tensor(np.array(columns, dtype=np.int64))
         factors = sources.tensor(np.array([term.factor.real for term in terms], float)).to(real)
         if all(term.tensor is None for term in terms):
-            return lambda values, *_: (values.index_select(1, picked) * factors).sum(1)
+            return lambda values, *_: (pick(values, picked) * factors).sum(1)
         # Slot 0 of the padded coefficients is the 1 that stands for no tensor.
         places = [0 if t.tensor is None else 1 + sources.coefficients.add(t.tensor) for t in terms]
         slots = sources.tensor(np.array(places))
 
         def weighted(values: torch.Tensor, _: Any, arguments: Any) -> torch.Tensor:
             padded = torch.nn.functional.pad(arguments.coefficients.flatten(), (1, 0), value=1.0)
-            return (values.index_select(1, picked) * (factors * padded[slots])).sum(1)
+            return (pick(values, picked) * (factors * pick(padded, slots))).sum(1)
 
         return weighted
 

@@ -53,7 +53,7 @@ def pauli_terms(obs: Any, sources: Sources) -> list[Term] | None:
         return None
     terms = []
     for letters in itertools.product("IXYZ", repeat=len(wires)):
-        pauli = reduce(np.kron, (_PAULIS[letter] for letter in letters), np.eye(1))
+        pauli: Any = reduce(np.kron, [np.eye(1), *(_PAULIS[letter] for letter in letters)])
         word = tuple(sorted(pair for pair in zip(wires, letters, strict=True) if pair[1] != "I"))
         terms.append(Term(np.vdot(pauli, matrix) / len(matrix), None, word))
     return [term for term in terms if term.factor]

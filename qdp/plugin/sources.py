@@ -89,9 +89,10 @@ def placement(parameters: Iterable[Any]) -> tuple[torch.dtype, torch.device]:
 
 
 def mixed_devices(devices: Iterable[torch.device]) -> ValueError:
+    names = " and ".join(sorted(map(str, devices)))
     return ValueError(
-        f"the circuit's tensors are on different devices: {' and '.join(sorted(map(str, devices)))}."
-        " Move the inputs and the weights to one of them with .to(device)."
+        f"the circuit's tensors are on different devices: {names}. "
+        "Move the inputs and the weights to one of them with .to(device)."
     )
 
 

@@ -54,7 +54,7 @@ def _tile_bytes(bits: int, dtype: torch.dtype, capacity: int, is_backward: bool)
 def geometry(dtype: torch.dtype, device: torch.device) -> Geometry:
     room = runtime.limits(device).shared_bytes - STATIC_SHARED_BYTES
     whole = 15
-    while whole > 4 and _tile_bytes(whole, dtype, MAX_TERMS, True) * -(-32 // _lanes(whole)) > room:
+    while whole > 4 and _tile_bytes(whole, dtype, MAX_TERMS, True) > room:
         whole -= 1
     # Half that size lets another block compute while this one waits for global memory.
     block = max(whole - 1, 4)
@@ -103,8 +103,9 @@ def _launch(plan: Plan, batch: Batch, current: Pass, is_backward: bool, *argumen
     lanes, tile_bytes = _lanes(bits), _tile_bytes(bits, batch.dtype, tables.capacity, is_backward)
     room = runtime.limits(batch.device).shared_bytes - STATIC_SHARED_BYTES
     groups = max(1, _SMALL_BLOCK // lanes)
-    while groups * tile_bytes > room and groups * lanes > max(32, lanes):
+    while groups * tile_bytes > room and groups > 1 and groups << (bits - 1) >= 32:
         groups //= 2
+        lanes = max(lanes, 32 // groups)  # A block is made of whole warps.
     shape = (plan.num_qubits, bits, lanes, tables.capacity, tile_bytes, slices, batch.size)
     columns = 0 if batch.per_sample is None else batch.per_sample.shape[1]
     angles = (batch.shared, batch.per_sample, columns, plan.outputs)

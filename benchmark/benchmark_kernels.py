@@ -1,0 +1,105 @@
+"""The engine's kernels against the machine's limits. On a GPU it needs only torch and CuPy."""
+
+import argparse
+import statistics
+from collections.abc import Callable, Sequence
+from copy import copy
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import torch
+
+from harness import flags, machine, results, timing
+from harness.flags import BenchmarkError
+from harness.programs import Kernels
+from qdp.engine.twin import run_twin
+
+GPU_SHAPES = [(10, 2, 64), (10, 6, 4096), (20, 10, 8)]
+PEAK_TARGETS = {(10, 6, 4096): 0.25}
+BANDWIDTH_TARGETS = {(20, 10, 8): 0.6}
+_REPEATS = 4
+
+
+def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    add = parser.add_argument
+    add("--shapes", nargs="+", type=flags.shape, default=GPU_SHAPES, metavar="Q,L,B")
+    add("--device", choices=["auto", "cpu", "cuda"], default="auto")
+    add("--device-id", type=flags.integer(0), default=0, help="which GPU, when one is used")
+    add("--rounds", type=flags.count, default=5)
+    add("--json", type=flags.output_file, metavar="FILE")
+    return parser.parse_args(argv)
+
+
+def in_turns(steps: dict[str, Callable[[], Any]], rounds: int) -> dict[str, float]:
+    for step in steps.values():
+        step()
+    timers = {name: partial(timing.time_calls, step) for name, step in steps.items()}
+    turns = timing.take_turns(timers, rounds, turn_seconds=0.01)
+    return {name: statistics.median(seconds) for name, seconds in turns.items()}
+
+
+def check(kernels: Kernels) -> None:
+    kernels.step()
+    rows = kernels.batch.rows
+    assert rows is not None
+    expected, _ = run_twin(kernels.program, kernels.batch._replace(size=1, rows=rows[:1]))
+    if not (error := (kernels.values[:1] - expected).abs().item()) <= 1e-5:
+        raise BenchmarkError(f"the kernels differ from the reference backend by {error:.1e}.")
+
+
+def bandwidth_shares(kernels: Kernels, direction: str, rounds: int) -> list[float]:
+    """Each pass's speed over that of a copy of what it reads and writes.
+
+    A pass is timed as the difference that repeating it makes, which leaves out all else.
+    """
+    name, spare, shares = f"{direction}_plan", torch.empty_like(kernels.states), []
+    plan = getattr(kernels, name)
+    for current in plan.passes:
+        steps: dict[str, Callable[[], Any]] = {"copy": partial(spare.copy_, kernels.states)}
+        for count in (2, 2 + _REPEATS):
+            variant = copy(kernels)
+            passes = [replace(current, prepared={}) for _ in range(count)]
+            setattr(variant, name, replace(plan, passes=passes, prepared={}))
+            steps[str(count)] = getattr(variant, direction)
+        copying, few, many = in_turns(steps, rounds).values()
+        shares.append(copying * (1 if direction == "forward" else 2) * _REPEATS / (many - few))
+    return shares
+
+
+def measure(shape: tuple[int, int, int], device: torch.device, rounds: int) -> dict[str, Any]:
+    kernels = Kernels(*shape, device)
+    check(kernels)
+    side = 8192 if device.type == "cuda" else 1024
+    matrix = torch.rand(side, side, device=device)
+    seconds = in_turns({"step": kernels.step, "product": lambda: matrix @ matrix}, rounds)
+    share = kernels.multiply_adds() / seconds["step"] / (side**3 / seconds["product"])
+    passes = len(kernels.forward_plan.passes)
+    print(
+        "{} qubits, {} layers, batch {}: ".format(*shape)
+        + f"{1e3 * seconds['step']:.3f} ms in {passes} pass(es) each way, {share:.0%} of a float32 "
+        + f"matrix product's multiply-adds  {results.verdict(share, PEAK_TARGETS.get(shape), '%')}"
+    )
+    row = {"shape": shape, "seconds": seconds["step"], "passes": passes, "peak_share": share}
+    for direction in ("forward", "backward") if passes > 1 else ():
+        shares = row[f"{direction}_bandwidth_shares"] = bandwidth_shares(kernels, direction, rounds)
+        verdict = results.verdict(min(shares), BANDWIDTH_TARGETS.get(shape), "%")
+        print(f"  {direction} passes: {min(shares):.0%} to {max(shares):.0%} of a copy  {verdict}")
+    return row
+
+
+def main(argv: Sequence[str] | None = None) -> None:
+    args = parse_flags(argv)
+    device, device_line = machine.choose_device(args.device, args.device_id)
+    host = machine.describe(device)
+    results.print_fields(
+        "Configuration:", {"Device": device_line, "Machine": machine.one_line(host)}
+    )
+    rows = [measure(shape, device, args.rounds) for shape in args.shapes]
+    if args.json:
+        results.write_json(args.json, {"machine": host, "rows": rows})
+
+
+if __name__ == "__main__":
+    flags.run(main)

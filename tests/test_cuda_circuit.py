@@ -1,0 +1,134 @@
+"""How the engine uses a GPU: launches, shared memory, streams and graphs."""
+
+import sys
+
+import numpy as np
+import pytest
+import torch
+from programs import assert_matches_twin, random_batch, random_program, results_and_gradients
+
+from harness.programs import stock_program
+from qdp.backends.cuda import circuit
+from qdp.backends.plan import SHARED, Batch
+from qdp.engine.builder import Builder
+from qdp.engine.program import Angle
+from qdp.engine.run import run
+
+
+def stock_batch(qubits, layers, size, device="cpu"):
+    generator = torch.Generator().manual_seed(0)
+    rows = torch.rand(size, 1 << qubits, generator=generator).to(device)
+    weights = (6 * torch.rand(3 * qubits * layers, generator=generator)).to(device)
+    return Batch(size, torch.complex64, rows.device, rows, weights.requires_grad_(), None)
+
+
+def names(gpu):
+    return [launch.kernel.name.split("<")[0] for launch in gpu.launches]
+
+
+@pytest.mark.parametrize("qubits", [4, 10, 13])
+def test_a_state_in_shared_memory_takes_one_launch_and_two_back(qubits, cuda_host):
+    assert_matches_twin(stock_program(qubits, 2), stock_batch(qubits, 2, 2))
+    assert names(cuda_host) == ["forward_pass", "backward_pass", "sum_gradients"]
+
+
+def test_small_states_share_a_block(cuda_host):
+    run(stock_program(4, 1), stock_batch(4, 1, 64))
+    assert cuda_host.launches[0].grid == (2, 1, 1)
+
+
+@pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128], ids=["c64", "c128"])
+@pytest.mark.parametrize(("wires", "size", "multiprocessors"), [(11, 3, 108), (12, 9, 1)])
+def test_a_lower_shared_memory_limit_gives_tiles(wires, size, multiprocessors, dtype, cuda_host):
+    cuda_host.shared_bytes, cuda_host.multiprocessors = 16 * 1024, multiprocessors
+    rng = np.random.default_rng(wires)
+    program = random_program(rng, wires, gates=20)
+    assert_matches_twin(program, random_batch(rng, program, size, dtype))
+    assert names(cuda_host).count("forward_pass") > 1
+
+
+@pytest.mark.parametrize("wires", [3, 5, 7])
+def test_fewer_small_states_share_a_block_where_their_terms_need_the_room(wires, cuda_host):
+    cuda_host.shared_bytes = 24 * 1024
+    builder = Builder(wires)
+    builder.hadamard(0)
+    for slot in range(128):
+        builder.pauli_rotation(Angle(0, 1, slot, SHARED), {slot % wires: "Z"})
+    program = builder.program(words=[{0: "X"}], marginals=[[0, 1]], returns_state=True)
+    shared = torch.linspace(0, 1, 128, dtype=torch.float64, requires_grad=True)
+    assert_matches_twin(program, Batch(9, torch.complex128, shared.device, None, shared, None))
+    assert cuda_host.launches[0].block == (32, 1, 1)
+
+
+def test_a_batch_that_does_not_fit_runs_in_chunks(cuda_host, monkeypatch):
+    monkeypatch.setattr(circuit, "_SMALL_BYTES", 0)
+    cuda_host.free_bytes = 64 * 1024
+    assert_matches_twin(stock_program(8, 2), stock_batch(8, 2, 13))
+    assert names(cuda_host).count("forward_pass") > names(cuda_host).count("backward_pass") > 1
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only torch's Linux wheel brings NVRTC")
+@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
+def test_registers_and_shared_memory_fit_the_largest_launch(architecture):
+    from nvrtc_report import ptxas_reports
+
+    for kernel, report in ptxas_reports(circuit.KERNELS, architecture).items():
+        assert report.registers * circuit._MAX_THREADS <= 65536, kernel
+        assert report.shared_bytes <= circuit.STATIC_SHARED_BYTES, kernel
+        assert "double" in kernel.name or report.stack_bytes == 0, kernel
+
+
+def step(program, batch):
+    values, _ = run(program, batch, validate=False)
+    return values, *torch.autograd.grad(values.square().sum(), batch.shared)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("qubits", [10, 15])
+def test_a_side_stream_is_followed(qubits):
+    program, batch = stock_program(qubits, 2), stock_batch(qubits, 2, 5, "cuda")
+    expected = results_and_gradients(batch, *run(program, batch))
+    torch.cuda.synchronize()
+    with torch.cuda.stream(torch.cuda.Stream()):
+        rows = torch.zeros_like(batch.rows)
+        torch.cuda._sleep(20_000_000)  # A kernel on any other stream would still see the zeros.
+        late = batch._replace(rows=rows.copy_(batch.rows))
+        actual = results_and_gradients(late, *run(program, late, validate=False))
+    torch.cuda.synchronize()
+    assert all(map(torch.equal, actual, expected))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("qubits", [10, 15])
+def test_an_unchecked_step_does_not_wait_and_fits_a_graph(qubits):
+    program, batch = stock_program(qubits, 2), stock_batch(qubits, 2, 5, "cuda")
+    side = torch.cuda.Stream()
+    side.wait_stream(torch.cuda.current_stream())
+    with torch.cuda.stream(side):
+        step(program, batch)
+        torch.cuda.set_sync_debug_mode("error")
+        try:
+            step(program, batch)
+        finally:
+            torch.cuda.set_sync_debug_mode("default")
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        captured = step(program, batch)
+    batch.rows.add_(1)
+    graph.replay()
+    assert all(map(torch.equal, captured, step(program, batch)))
+
+
+@pytest.mark.gpu
+def test_a_vast_state_of_30_qubits():
+    if torch.cuda.mem_get_info()[0] < 30 << 30:
+        pytest.skip("needs 30 GiB of GPU memory")
+    builder = Builder(30)
+    for wire in range(30):
+        builder.pauli_rotation(Angle(0, 1, wire, SHARED), {wire: "Y"})
+    program = builder.program(words=[{wire: "Z"} for wire in range(30)])
+    angles = torch.linspace(0.1, 3, 30, device="cuda", requires_grad=True)
+    values, gradient = step(program, Batch(1, torch.complex64, angles.device, None, angles, None))
+    torch.testing.assert_close(values[0], angles.cos(), atol=1e-5, rtol=0)
+    torch.testing.assert_close(gradient, -(2 * angles).sin(), atol=1e-5, rtol=0)
