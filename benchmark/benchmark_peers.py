@@ -51,7 +51,6 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--qubits", nargs="+", type=flags.integer(1, 30), default=[4, 8, 12, 16, 20])
     add("--batch-sizes", nargs="+", type=flags.count, default=[1, 8, 64, 512, 4096])
     add("--peers", nargs="*", choices=peers, default=peers, help="default: all")
-    add("--contractor", choices=["greedy", "plain-experimental", "plain"], default="greedy")
     add("--device", choices=["auto", "cpu", "cuda"], default="auto")
     add("--device-id", type=flags.integer(0), default=0, help="which GPU, when one is used")
     add("--rounds", type=flags.count, default=7, help="turns that each contender is timed for")
@@ -142,7 +141,7 @@ def measure(
             yield Problem(*size), footprint.startup(Problem(*size))
     else:
         for heat in heats_for(section, args, with_gpu):
-            row = track.run(heat) | {"contractor": args.contractor}
+            row = track.run(heat)
             print_row(str(heat.problem), row)
             yield heat.problem, row
 
@@ -185,7 +184,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     )
 
     limits = Limits(args.rounds, args.budget, args.timeout, args.memory_gib)
-    options = Options(args.device_id, args.contractor)
+    options = Options(args.device_id)
     with closing(Track(limits, options, unavailable_peers(with_gpu))) as track:
         for section in sections:
             print(f">>> {SECTIONS[section]}\n", flush=True)

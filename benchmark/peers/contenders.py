@@ -18,13 +18,14 @@ QDP, QDP_GPU = "qdp", "qdp (GPU)"
 DEVICE_ONLY, DEVICE_ADJOINT = "qdp.qubit in TorchLayer", "qdp.qubit in TorchLayer, adjoint"
 LIGHTNING, LIGHTNING_GPU = "lightning.qubit", "lightning.gpu"
 DEFAULT, DEFAULT_GPU = "default.qubit (torch)", "default.qubit (torch, GPU)"
-DEFAULT_JAX, TENSORCIRCUIT = "default.qubit (JAX)", "TensorCircuit-NG"
+DEFAULT_JAX = "default.qubit (JAX)"
+# Which order of contraction is faster depends on the shape, so both take part.
+TENSORCIRCUIT, TENSORCIRCUIT_PLAIN = "TensorCircuit-NG (greedy)", "TensorCircuit-NG (plain)"
 
 
 @dataclass(frozen=True)
 class Options:
     device_id: int = 0
-    contractor: str = "greedy"
 
 
 def torch_step(
@@ -83,7 +84,7 @@ def default_jax_step(problem: Problem, options: Options) -> Step:
     return _jitted_step(problem, qnode)
 
 
-def tensorcircuit_step(problem: Problem, options: Options) -> Step:
+def tensorcircuit_step(problem: Problem, options: Options, contractor: str = "greedy") -> Step:
     """Each Rot is one 2×2 tensor, all of them made at once, and the batch is a vmap."""
     if problem.circuit != STOCK:
         raise ValueError(f"only the stock circuit is written for {TENSORCIRCUIT}.")
@@ -93,8 +94,8 @@ def tensorcircuit_step(problem: Problem, options: Options) -> Step:
 
     tc.set_backend("jax")
     tc.set_dtype("complex64")
-    merging = {"preprocessing": True} if options.contractor == "greedy" else {}
-    tc.set_contractor(options.contractor, **merging)
+    merging = {"preprocessing": True} if contractor == "greedy" else {}
+    tc.set_contractor(contractor, **merging)
 
     def expectation(row: Any, rotations: Any) -> Any:
         state = (row / jnp.linalg.norm(row)).astype(jnp.complex64)
@@ -138,6 +139,11 @@ CONTENDERS = {
     DEVICE_ONLY: Contender("qdp-device", partial(_qdp, diff_method="best"), _QDP_IMPORTS),
     DEVICE_ADJOINT: Contender("qdp-adjoint", partial(_qdp, diff_method="adjoint"), _QDP_IMPORTS),
     TENSORCIRCUIT: Contender("tensorcircuit", tensorcircuit_step, ("jax", "tensorcircuit")),
+    TENSORCIRCUIT_PLAIN: Contender(
+        "tensorcircuit-plain",
+        partial(tensorcircuit_step, contractor="plain-experimental"),
+        ("jax", "tensorcircuit"),
+    ),
     DEFAULT_JAX: Contender("default-jax", default_jax_step, ("jax",)),
     DEFAULT: Contender("default-torch", _default),
     DEFAULT_GPU: Contender("default-gpu", partial(_default, device="cuda")),

@@ -13,6 +13,7 @@ from peers.contenders import (
     QDP,
     QDP_GPU,
     TENSORCIRCUIT,
+    TENSORCIRCUIT_PLAIN,
 )
 from peers.problem import GATES, REUPLOADING, Problem
 from peers.race import Heat
@@ -28,6 +29,8 @@ CPU_TARGETS: dict[Shape, dict[str, float]] = {
     (18, 2, 4): {TENSORCIRCUIT: 2, LIGHTNING: 2},
     (20, 2, 1): {TENSORCIRCUIT: 2, LIGHTNING: 2},
 }
+for _targets in CPU_TARGETS.values():
+    _targets[TENSORCIRCUIT_PLAIN] = _targets[TENSORCIRCUIT]
 GPU_TARGETS: dict[Shape, dict[str, float]] = {
     MAIN_SHAPE: {LIGHTNING_GPU: 300, DEFAULT_GPU: 20},
     (10, 6, 4096): {DEFAULT_GPU: 50},
@@ -36,7 +39,7 @@ GPU_TARGETS: dict[Shape, dict[str, float]] = {
 DEVICE_ONLY_TARGET = 100
 FMA_TARGETS: dict[Shape, float] = {(10, 6, 256): 0.5}
 
-_CPU = (QDP, TENSORCIRCUIT, DEFAULT_JAX, DEFAULT, LIGHTNING)
+_CPU = (QDP, TENSORCIRCUIT, TENSORCIRCUIT_PLAIN, DEFAULT_JAX, DEFAULT, LIGHTNING)
 _GPU = (QDP_GPU, DEFAULT_GPU, LIGHTNING_GPU)
 
 

@@ -1,13 +1,13 @@
 """`qdp.encode` for the rows of a table: its errors name the file and row."""
 
-import weakref
-from collections import deque
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import torch
 
+from qdp.backends import cores
+from qdp.backends.workspace import work_array
 from qdp.data.table import Table
 from qdp.data.transfer import Parcel
 from qdp.encoding import encode
@@ -26,7 +26,8 @@ class Encoder:
         # An empty batch checks every argument before any row is read.
         empty = encode(np.empty((0, table.width), table.dtype), num_qubits, **options)
         self.size, self.dtype = empty.shape[1], empty.dtype
-        self._spare: deque[np.ndarray] = deque(maxlen=2)
+        # A mapped file needs no decoding; any other keeps up to two threads busy.
+        self._reading_cores = 0 if all(reader.is_seekable for reader in table.readers) else 2
 
     def pieces(
         self, parcel: Parcel, batch_size: int
@@ -37,26 +38,17 @@ class Encoder:
             piece = slice(start, start + step)
             rows = parcel.rows[piece]
             try:
-                states = encode(rows, self._num_qubits, out=self._recycled(rows), **self._options)
+                with cores.leaving(self._reading_cores):
+                    out = self._recycled(rows)
+                    states = encode(rows, self._num_qubits, out=out, **self._options)
             except BadRowError as error:
                 raise self._table.locate(error, parcel.origins[piece]) from None
             yield states, None if parcel.labels is None else parcel.labels[piece]
 
     def _recycled(self, rows: torch.Tensor) -> torch.Tensor | None:
-        """Memory for the states of `rows`, from a piece that nothing refers to any more.
-
-        malloc hands freed pieces back to the system, and then each new one is faulted in page by
-        page. A GPU has torch's own pool.
-        """
+        """Memory for the states of `rows`, from a piece that nothing refers to any more."""
         capacity, count = PIECE_BYTES // self.dtype.itemsize, len(rows) * self.size
-        # A small piece would keep a whole buffer alive, and malloc reuses its memory anyway.
+        # A small piece would keep a whole buffer alive, and a GPU has torch's own pool.
         if not rows.is_cpu or not capacity // 8 < count <= capacity:
             return None
-        try:
-            buffer = self._spare.pop()
-        except IndexError:
-            buffer = torch.empty(capacity, dtype=self.dtype, device="cpu").numpy()
-        view = buffer[:count]
-        # The tensor's storage holds `view`, so it lives as long as any batch or alias of one.
-        weakref.finalize(view, self._spare.append, buffer)
-        return torch.from_numpy(view).view(len(rows), self.size)
+        return work_array((1, capacity), self.dtype, rows.device)[0, :count].view(-1, self.size)

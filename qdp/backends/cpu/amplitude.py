@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 
+from qdp.backends import cores
 from qdp.backends.cpu import amplitude_kernel as kernel
 from qdp.backends.cpu import host, threads
 
@@ -45,7 +46,7 @@ class Encoding:
         if row_dtype not in _ELEMENTS or (row_dtype.is_complex and strides[1] != 1):
             rows = _readable_copy(rows)
             row_dtype, strides = rows.dtype, rows.stride()
-        machine = host.vector_unit()[1], torch.get_num_threads()
+        machine = host.vector_unit()[1], cores.usable()
         self.kernel, self._threads, template = _template(
             row_dtype, rows.shape, strides, dtype, sizes, pad, rule, machine
         )

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import torch
 
+from qdp.backends import cores
 from qdp.backends.cpu import amplitude, host, threads
 from qdp.backends.cpu.amplitude_kernel import KEEP, NO_BAD_ROW, NORMALISE
 from qdp.backends.cpu.circuit_kernel import pass_kernel, scratch_bytes
@@ -60,7 +61,7 @@ def chunking(plan: Plan, batch: Batch) -> tuple[int, int]:
     sample_bytes = state_bytes + 8 * plan.outputs
     if plan.num_qubits == plan.block_bits:
         return max(1, most // sample_bytes), _SAVED_BYTES
-    lanes, wanted = _lanes(batch.dtype), _CHUNK_BYTES * max(1, torch.get_num_threads() // 2)
+    lanes, wanted = _lanes(batch.dtype), _CHUNK_BYTES * max(1, cores.usable() // 2)
     # With a sample in every lane, the lanes share their diagonals. That is worth some cache misses.
     if lanes * state_bytes <= most:
         return lanes * max(1, min(wanted, most) // (lanes * state_bytes)), _SAVED_BYTES
@@ -116,7 +117,7 @@ def _new_job(plan: Plan, batch: Batch, is_backward: bool) -> tuple[_Launch, Pass
     size, dtype, _, _, shared, per_sample = batch
     shared_count = 0 if shared is None else shared.numel()
     columns = 0 if per_sample is None else per_sample.shape[1]
-    key = (size, dtype, shared_count, columns, torch.get_num_threads(), host.vector_unit())
+    key = (size, dtype, shared_count, columns, cores.usable(), host.vector_unit())
     launch = plan.prepared.get(key)
     if launch is None:
         if len(plan.prepared) >= _MAX_PREPARED:

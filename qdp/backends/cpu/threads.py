@@ -16,12 +16,12 @@ import os
 from concurrent.futures import ThreadPoolExecutor, wait
 from typing import Any
 
-import torch
+import torch  # noqa: F401  It loads the OpenMP runtime.
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from qdp.backends import IMPORTING_PROCESS
+from qdp.backends import IMPORTING_PROCESS, cores
 
 
 def integer_fields(names: str) -> list[tuple[str, Any]]:
@@ -92,7 +92,7 @@ if hasattr(os, "register_at_fork"):
 
 def threads_for(work: float) -> int:
     """How many threads a job deserves, where `work` = 1 is the least that repays a thread."""
-    return max(1, min(torch.get_num_threads(), int(work)))
+    return max(1, min(cores.usable(), int(work)))
 
 
 def run(kernel: Any, job: ctypes.Structure, threads: int) -> None:
