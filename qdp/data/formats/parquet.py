@@ -25,6 +25,8 @@ _FEW_COLUMNS = 4
 _SPANS_AT_ONCE = 2
 # In quarter blocks: with whole ones, what Arrow's allocator retains varies widely from run to run.
 _BATCHES_AHEAD = 12
+# The allocator's idle memory creeps up with the file. Releasing it more often costs speed.
+_SPANS_PER_RELEASE = 4
 
 
 class ParquetReader(ArrowReader):
@@ -80,6 +82,8 @@ class ParquetReader(ArrowReader):
                     running.append(Prefetch(partial(decode, waiting.popleft()), _BATCHES_AHEAD))
                 with closing(running.popleft()) as batches:
                     yield from batches
+                if len(waiting) % _SPANS_PER_RELEASE == 1:
+                    pa.default_memory_pool().release_unused()
         finally:
             for batches in running:
                 batches.close()
