@@ -54,7 +54,7 @@ def test_random_programs_at_the_edge_of_fast_memory(wires, size, dtype, device):
 @pytest.mark.parametrize(("wires", "size"), [(6, 17), (7, 3), (9, 1)])
 def test_tiled_passes(wires, size, prepare, dtype, device, small_blocks):
     program, batch = make(wires, size, dtype, device, prepare=prepare)
-    assert len(plan_for(program, backend_for(device).geometry(dtype, device)).passes) > 2
+    assert len(plan_for(program, backend_for(device).geometry(batch)).passes) > 2
     assert_matches_twin(program, batch)
 
 
@@ -202,6 +202,26 @@ def test_every_vector_width(unit, dtype, monkeypatch):
         if batch.rows is not None:
             batch = batch._replace(rows=batch.rows.detach().real.contiguous().requires_grad_())
         assert_matches_twin(program, batch)
+
+
+@DTYPES
+def test_a_large_state_is_one_tile_where_samples_fill_the_lanes(dtype, monkeypatch):
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    program, batch = make(13, 17, dtype, gates=15)
+    assert len(plan_for(program, backend_for(batch.device).geometry(batch)).passes) == 1
+    assert_matches_twin(program, batch)
+
+
+@DTYPES
+def test_rotations_at_and_near_a_cosine_of_zero(dtype, device):
+    builder = Builder(6, range(6))
+    for wire in range(6):
+        builder.pauli_rotation(Angle(math.pi, 1, wire % 2, PER_SAMPLE), {wire: "Y"})
+    program = builder.program(Preparation(6, 0j, True), [{0: "Z"}], returns_state=True)
+    batch = random_batch(np.random.default_rng(0), program, 7, dtype, device)
+    offsets = torch.tensor([0, 1e-14, -1e-9, 1e-6, -1e-3, math.pi, -2 * math.pi])
+    batch.per_sample.data[:] = offsets[:, None]
+    assert_matches_twin(program, batch)
 
 
 def test_concurrent_threads_get_their_own_results():

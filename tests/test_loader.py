@@ -72,14 +72,12 @@ def test_other_methods(path):
 
 def test_a_kept_batch_is_never_overwritten(path, monkeypatch):
     use_small_blocks(monkeypatch)
-    kept, addresses = {}, []
+    kept = {}
     for index, states in enumerate(StateLoader(path, features="x", batch_size=10)):
-        addresses.append(states.data_ptr())
         if index in (0, 4):
             kept[index] = states.numpy()[1:]
     for index, states in kept.items():
         assert_allclose(states, unit(sample()[0], 4)[10 * index + 1 :][:9], atol=1e-6)
-    assert len(set(addresses)) < len(addresses)
 
 
 def test_raw_rows_are_the_callers_own(tmp_path):

@@ -4,7 +4,7 @@ import torch
 
 from qdp.backends import backend_for
 from qdp.backends import plan as layout
-from qdp.backends.plan import Batch, Plan, Preparation, Wanted
+from qdp.backends.plan import Batch, Preparation, Wanted
 from qdp.engine.builder import Builder
 from qdp.engine.program import Angle, Program
 from qdp.engine.tables import plan_for
@@ -27,14 +27,14 @@ class Kernels:
 
     def __init__(self, qubits: int, layers: int, size: int, device: torch.device) -> None:
         self.program, self._backend = stock_program(qubits, layers), backend_for(device)
-        geometry = self._backend.geometry(torch.complex64, device)
-        self._wanted = Wanted(start=False, shared=True, per_sample=False)
-        self.forward_plan = plan_for(self.program, geometry)
-        self.backward_plan = plan_for(self.program, geometry, self._wanted)
         generator = torch.Generator().manual_seed(0)
         rows = torch.rand(size, 1 << qubits, generator=generator).to(device)
         weights = 6 * torch.rand(3 * qubits * layers, generator=generator).to(device)
         self.batch = Batch(size, torch.complex64, rows.device, rows, weights, None)
+        geometry = self._backend.geometry(self.batch)
+        self._wanted = Wanted(start=False, shared=True, per_sample=False)
+        self.forward_plan = plan_for(self.program, geometry)
+        self.backward_plan = plan_for(self.program, geometry, self._wanted)
         self.states = self.batch.new_states(self.program.num_qubits)
         self.values, self._seeds = rows.new_ones((2, size, 1))
 
@@ -52,16 +52,15 @@ class Kernels:
     def multiply_adds(self) -> int:
         """Those that the step's gates do; a lone multiplication counts as one.
 
-        An amplitude takes 4 in a rotation or a diagonal. Backward that is done to the state and
-        its cotangent, and the gradient takes 2 more.
+        An amplitude takes 4 in a rotation or a diagonal, but on a CPU only 2 in a rotation that is
+        not the last of its trip. Backward that is done to the state and its cotangent, and each
+        gradient takes 2 more.
         """
-        sweeps = 4 * _sweeps(self.forward_plan) + 10 * _sweeps(self.backward_plan)
-        return sweeps * self.batch.size << self.program.num_qubits
-
-
-def _sweeps(plan: Plan) -> int:
-    return sum(
-        count if kind == layout.ROTATE else kind == layout.PHASE
-        for current in plan.passes
-        for kind, count in current.steps[["kind", "count"]].tolist()
-    )
+        saving, total = 2 * (self.batch.device.type == "cpu"), 0
+        for plan, states, gradient in ((self.forward_plan, 1, 0), (self.backward_plan, 2, 2)):
+            for current in plan.passes:
+                for kind, count in current.steps[["kind", "count"]].tolist():
+                    if kind in (layout.ROTATE, layout.PHASE):
+                        gates = count if kind == layout.ROTATE else 1
+                        total += states * (4 * gates - saving * (gates - 1)) + gradient * gates
+        return total * self.batch.size << self.program.num_qubits

@@ -37,8 +37,8 @@ class Backend(Protocol):
         not wait for the device.
         """
 
-    def geometry(self, dtype: torch.dtype, device: torch.device) -> Geometry:
-        """How to cut a circuit up for states of `dtype`."""
+    def geometry(self, batch: Batch) -> Geometry:
+        """How to cut a circuit up for batches of this size, dtype and device."""
 
     def chunking(self, plan: Plan, batch: Batch) -> tuple[int, int]:
         """How many samples to run at a time, and how many bytes of final states to save."""

@@ -1,4 +1,4 @@
-"""Memory for batches of states, kept from one step to the next.
+"""Memory for states that the user never sees, kept from one step to the next.
 
 torch keeps freed GPU memory, but hands large host blocks back to the system. Touching fresh pages
 at every step then costs as much as the kernels do.

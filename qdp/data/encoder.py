@@ -7,15 +7,15 @@ import numpy as np
 import torch
 
 from qdp.backends import cores
-from qdp.backends.workspace import work_array
 from qdp.data.table import Table
 from qdp.data.transfer import Parcel
 from qdp.encoding import encode
 from qdp.engine.amplitude import BadRowError
 
 # Rows are encoded in pieces of about this many bytes of states: one call serves many small
-# batches, and states far wider than their rows do not pile up.
-PIECE_BYTES = 8 << 20
+# batches, and states far wider than their rows do not pile up. malloc would hand larger pieces
+# back to the system, and each new one would be faulted in page by page.
+PIECE_BYTES = 2 << 20
 
 
 class Encoder:
@@ -39,16 +39,7 @@ class Encoder:
             rows = parcel.rows[piece]
             try:
                 with cores.leaving(self._reading_cores):
-                    out = self._recycled(rows)
-                    states = encode(rows, self._num_qubits, out=out, **self._options)
+                    states = encode(rows, self._num_qubits, **self._options)
             except BadRowError as error:
                 raise self._table.locate(error, parcel.origins[piece]) from None
             yield states, None if parcel.labels is None else parcel.labels[piece]
-
-    def _recycled(self, rows: torch.Tensor) -> torch.Tensor | None:
-        """Memory for the states of `rows`, from a piece that nothing refers to any more."""
-        capacity, count = PIECE_BYTES // self.dtype.itemsize, len(rows) * self.size
-        # A small piece would keep a whole buffer alive, and a GPU has torch's own pool.
-        if not rows.is_cpu or not capacity // 8 < count <= capacity:
-            return None
-        return work_array((1, capacity), self.dtype, rows.device)[0, :count].view(-1, self.size)

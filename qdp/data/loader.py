@@ -106,10 +106,10 @@ class StateLoader:
             for parcel in parcels:
                 parcel.receive()
                 for values, labels in self._pieces(parcel):
-                    # One slice at a time: a block of narrow rows can hold a million batches.
-                    for start in range(0, len(values), size):
-                        batch = values[start : start + size]
-                        yield batch if labels is None else (batch, labels[start : start + size])
+                    batches = _cut(values, size)
+                    yield from (
+                        batches if labels is None else zip(batches, _cut(labels, size), strict=True)
+                    )
 
     def _pieces(self, parcel: Parcel) -> Iterable[tuple[torch.Tensor, torch.Tensor | None]]:
         if self._encoder:
@@ -151,6 +151,14 @@ class StateLoader:
                 stacklevel=3,
             )
         return batches
+
+
+def _cut(tensor: torch.Tensor, size: int) -> Iterator[torch.Tensor]:
+    """Some batches at a time: a block of narrow rows can hold a million."""
+    step = 256 * size
+    for start in range(0, tensor.shape[0], step):
+        part = tensor if tensor.shape[0] <= step else tensor[start : start + step]
+        yield from part.split(size)
 
 
 def _until(closed: threading.Event, blocks: Iterator[Block]) -> Iterator[Block]:

@@ -23,7 +23,7 @@ class Chunks:
 
     def __init__(self, program: Program, model: Batch) -> None:
         self._program, self._backend = program, backend_for(model.device)
-        self._geometry = self._backend.geometry(model.dtype, model.device)
+        self._geometry = self._backend.geometry(model)
         self._plan = plan_for(program, self._geometry)
         self._backward_plans: dict[Wanted, Plan] = {}
         self._state_bytes = model.dtype.itemsize << program.num_qubits

@@ -29,16 +29,24 @@ def _pairs(count: int, bit: int) -> list[tuple[int, int]]:
     return [(low, low | 1 << bit) for low in range(count) if not low >> bit & 1]
 
 
-def _turn(builder: Any, values: list[Any], bit: int, cos: Any, sin: Any) -> None:
-    for low, high in _pairs(len(values), bit):
-        a, b = values[low], values[high]
-        values[low] = emit_multiply_add(builder, builder.fneg(b), sin, builder.fmul(a, cos))
-        values[high] = emit_multiply_add(builder, a, sin, builder.fmul(b, cos))
+def _turn(builder: Any, values: list[Any], turns: Any) -> None:
+    """All but the last rotation leave out their cosine, which halves their multiply-adds.
+
+    So turns[t] is (unused, tan), and the last is its (cos, sin) times the others' cosines.
+    """
+    pairs = [cgutils.unpack_tuple(builder, turn) for turn in cgutils.unpack_tuple(builder, turns)]
+    for bit, (cos, sin) in enumerate(pairs):
+        for low, high in _pairs(len(values), bit):
+            a, b = kept = values[low], values[high]
+            if bit == len(pairs) - 1:
+                kept = builder.fmul(a, cos), builder.fmul(b, cos)
+            values[low] = emit_multiply_add(builder, builder.fneg(b), sin, kept[0])
+            values[high] = emit_multiply_add(builder, a, sin, kept[1])
 
 
 @intrinsic
 def rotate(_: Any, tile: Any, offset: Any, flips: Any, turns: Any) -> Any:
-    """Apply one rotation for each flip, by turns[t] = (cos, sin), to the amplitudes they mix.
+    """Apply one rotation for each flip, by `turns` as `_turn` takes them.
 
     The rotations are real, so the real and imaginary parts take turns in the registers.
     """
@@ -48,8 +56,7 @@ def rotate(_: Any, tile: Any, offset: Any, flips: Any, turns: Any) -> Any:
         for part in range(2):
             places = _places(builder, args[0], corners, part)
             values = [builder.load(place) for place in places]
-            for bit, turn in enumerate(cgutils.unpack_tuple(builder, args[3])):
-                _turn(builder, values, bit, *cgutils.unpack_tuple(builder, turn))
+            _turn(builder, values, args[3])
             for value, place in zip(values, places, strict=True):
                 builder.store(value, place)
 
@@ -68,7 +75,8 @@ def unrotate(
         for part in range(2):
             places = [_places(builder, base, corners, part) for base in args[:2]]
             psi, lam = ([builder.load(place) for place in group] for group in places)
-            for bit, turn in enumerate(cgutils.unpack_tuple(builder, args[4])):
+            # The rotations commute, so every gradient can be had before any is undone.
+            for bit in range(len(flips)):
                 # A chain of its own: one through `totals` would wait on each multiply-add.
                 chain = None
                 for low, high in _pairs(len(corners), bit):
@@ -78,8 +86,8 @@ def unrotate(
                         chain = emit_multiply_add(builder, lam[high], psi[low], chain)
                     chain = emit_multiply_add(builder, builder.fneg(lam[low]), psi[high], chain)
                 totals[bit] = builder.fadd(totals[bit], chain)
-                for values in (psi, lam):
-                    _turn(builder, values, bit, *cgutils.unpack_tuple(builder, turn))
+            for values in (psi, lam):
+                _turn(builder, values, args[4])
             for value, place in zip(psi + lam, places[0] + places[1], strict=True):
                 builder.store(value, place)
         return context.make_tuple(builder, sums, totals)

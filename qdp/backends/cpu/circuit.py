@@ -6,7 +6,6 @@ and the kernel clears and adds up its own sums.
 
 import ctypes
 import threading
-from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -30,6 +29,7 @@ from qdp.backends.plan import (
 
 # A tile and its cotangent stay in L2, and a chunk's states in L3 from one pass to the next.
 _BLOCK_BITS = 11
+_WHOLE_TILE_BYTES = 1 << 20
 _CHUNK_BYTES = 1 << 22
 _SAVED_BYTES = 1 << 27
 # Amplitudes × steps in a tile's pass: the least that repays waking a thread.
@@ -44,15 +44,14 @@ def _lanes(dtype: torch.dtype) -> int:
     return host.vector_unit()[1] * 8 // dtype.itemsize
 
 
-def geometry(dtype: torch.dtype, device: torch.device) -> Geometry:
-    return _geometry(host.vector_unit()[0])
-
-
-@cache
-def _geometry(vector_unit: str) -> Geometry:
+def geometry(batch: Batch) -> Geometry:
+    unit, floats = host.vector_unit()
+    whole_bits = _BLOCK_BITS
+    if batch.size >= _lanes(batch.dtype) * cores.usable():
+        # Samples fill every lane. Working from L3 then beats moving blocks in and out of L2.
+        whole_bits = (_WHOLE_TILE_BYTES // (8 * floats)).bit_length() - 1
     # Undoing three rotations at once takes more than AVX2's 16 registers.
-    backward_group = 3 if vector_unit in ("AVX-512", "NEON") else 2
-    return Geometry(_BLOCK_BITS, _BLOCK_BITS, MIN_QUBITS, 3, backward_group)
+    return Geometry(whole_bits, _BLOCK_BITS, MIN_QUBITS, 3, 3 if unit in ("AVX-512", "NEON") else 2)
 
 
 def chunking(plan: Plan, batch: Batch) -> tuple[int, int]:

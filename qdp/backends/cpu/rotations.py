@@ -64,6 +64,12 @@ def apply_rotations(tile: Any, step: Any, backward: bool) -> None:
     for index in range(count):
         angle = angle_of(tile, term_at(job, step.first + index))
         cos[index], sin[index] = cos_sin(negated(angle) if backward else angle, scalars(cos)[0])
+    # A cosine of zero becomes one so small that no result can tell, and tangents stay in range.
+    least = splat(1e-12 if simd.bits_of(cos[0]) == 32 else 1e-50, cos[0])
+    for index in range(count - 1):
+        factor = cos[index] + simd.with_sign_of(least, cos[index])
+        sin[index] = sin[index] / factor
+        cos[count - 1], sin[count - 1] = cos[count - 1] * factor, sin[count - 1] * factor
     walk = simd.shifted(pointer(job.walks, 0), step.walk)
     f0, f1, f2 = step.flip0 * size, step.flip1 * size, step.flip2 * size
     t0, t1, t2, zero = (cos[0], sin[0]), (cos[1], sin[1]), (cos[2], sin[2]), splat(0, cos[0])

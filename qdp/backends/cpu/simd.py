@@ -267,6 +267,7 @@ def _define_operator(function: Callable[..., Any], integer: str, real: str | Non
 _define_operator(operator.add, "add", "fadd")
 _define_operator(operator.sub, "sub", "fsub")
 _define_operator(operator.mul, "mul", "fmul")
+_define_operator(operator.truediv, "sdiv", "fdiv")
 _define_operator(operator.and_, "and_")
 _define_operator(operator.xor, "xor")
 _define_operator(operator.lshift, "shl")
@@ -277,6 +278,15 @@ _define_operator(operator.rshift, "ashr")
 def negated(_: Any, vector: Any) -> Any:
     is_real = isinstance(vector.element, types.Float)
     return vector(vector), lambda _, b, __, args: (b.fneg if is_real else b.neg)(args[0])
+
+
+@intrinsic
+def with_sign_of(_: Any, positive: Any, model: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        is_negative = builder.fcmp_ordered("<", args[1], context.get_constant_null(model))
+        return builder.select(is_negative, builder.fneg(args[0]), args[0])
+
+    return positive(positive, model), emit
 
 
 @intrinsic

@@ -51,8 +51,8 @@ def _tile_bytes(bits: int, dtype: torch.dtype, capacity: int, is_backward: bool)
     return -(-reals * dtype.itemsize // 32) * 16
 
 
-def geometry(dtype: torch.dtype, device: torch.device) -> Geometry:
-    room = runtime.limits(device).shared_bytes - STATIC_SHARED_BYTES
+def geometry(batch: Batch) -> Geometry:
+    dtype, room = batch.dtype, runtime.limits(batch.device).shared_bytes - STATIC_SHARED_BYTES
     whole = 15
     while whole > 4 and _tile_bytes(whole, dtype, MAX_TERMS, True) > room:
         whole -= 1
