@@ -1,0 +1,1 @@
+"""What released versions stored and offered. Each folder is written once, by `write.py`."""

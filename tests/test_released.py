@@ -1,0 +1,109 @@
+"""Programs written for a released version still run, and what it stored still opens."""
+
+import json
+from pathlib import Path
+
+import numpy as np
+import pennylane as qml
+import pytest
+import torch
+from released import interface, models, write
+
+import benchmark_training
+import qdp
+from harness.plots import plot_training
+from qdp import cli
+
+pytestmark = [
+    pytest.mark.parametrize(
+        "folder", sorted(Path(write.__file__).parent.glob("format_*")), ids=lambda path: path.name
+    ),
+    pytest.mark.filterwarnings("error:QuantumLayer"),
+]
+
+
+def assert_gives_the_stored_values(model, folder):
+    inputs, *expected = torch.load(folder / "values.pt")
+    for _ in range(3):
+        outputs = model(inputs)
+        gradients = torch.autograd.grad(outputs.square().sum(), list(model.parameters()))
+        torch.testing.assert_close([outputs, gradients], expected, atol=1e-5, rtol=1e-5)
+
+
+def test_a_state_dict(folder):
+    model = models.build()
+    model.load_state_dict(torch.load(folder / "state_dict.pt"))
+    assert_gives_the_stored_values(model, folder)
+
+
+def test_a_whole_model_with_its_settings(folder, tmp_path):
+    model = torch.load(folder / "model.pt", weights_only=False)
+    assert_gives_the_stored_values(model, folder)
+    _, traced, called, unchecked = model
+    assert type(traced) is qdp.nn.QuantumLayer
+    assert type(traced.qnode.device) is type(qml.device("qdp.qubit"))
+
+    for layer, is_called in ((traced, False), (called, True)):
+        layer.qnode._tape = None
+        layer(torch.ones(5, 3))
+        assert (layer.qnode._tape is not None) == is_called
+    with pytest.raises(ValueError, match="row 0"):
+        traced(torch.zeros(2, 6))
+    assert unchecked(torch.full((2, 3), torch.nan)).isnan().all()
+    sampled = qml.set_shots(traced.qnode, 10)(torch.ones(6), traced.weights.detach())
+    assert all(abs(value) <= 1 for value in sampled)
+
+    torch.save(model, tmp_path / "again.pt")
+    assert_gives_the_stored_values(torch.load(tmp_path / "again.pt", weights_only=False), folder)
+
+
+def test_encoded_states_with_their_labels_and_classes(folder, tmp_path):
+    rows = torch.tensor([[1, 2, 2, 0], [2, 3, 6, 0], [0, 3, 4, 0]])
+    expected = rows / torch.tensor([[3], [7], [5]])
+    loader = qdp.data.StateLoader(folder / "states.npy", label=folder / "states.labels.npy")
+    ((states, labels),) = loader
+    torch.testing.assert_close(states, expected.to(states.dtype), atol=1e-6, rtol=0)
+    assert np.load(folder / "states.classes.npy")[labels].tolist() == ["cat", "dog", "cat"]
+
+    cli.main(["encode", f"{folder}/table.csv", "-o", f"{tmp_path}/states.npy", "--label", "kind"])
+    stored, again = (np.load(place / "states.npy") for place in (folder, tmp_path))
+    np.testing.assert_allclose(again, stored, atol=1e-7, strict=True)
+    for name in ("states.labels.npy", "states.classes.npy"):
+        assert (tmp_path / name).read_bytes() == (folder / name).read_bytes()
+
+
+def keys_of(item):
+    if not isinstance(item, dict):
+        return set()
+    return {(key, *rest) for key, value in item.items() for rest in {(), *keys_of(value)}}
+
+
+def test_a_benchmark_result(folder, tmp_path):
+    stored = json.loads((folder / "training.json").read_text())
+    benchmark_training.compare(stored["paths"])
+    plot_training(stored, tmp_path / "plot.png")
+    assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
+
+    benchmark_training.main([*write.TRAINING_FLAGS, "--json", str(tmp_path / "again.json")])
+    again = json.loads((tmp_path / "again.json").read_text())
+    assert again["format"] == stored["format"]
+    assert keys_of(again["paths"]) >= keys_of(stored["paths"])
+    for name, path in stored["paths"].items():
+        assert again["paths"][name]["losses"] == pytest.approx(path["losses"], abs=1e-4)
+
+
+def test_every_call_that_was_valid_still_binds(folder):
+    now = interface.callables()
+    for name, before in json.loads((folder / "interface.json").read_text())["callables"].items():
+        positional = [parameter for parameter in before if parameter[1].startswith("POSITIONAL")]
+        assert now[name][: len(positional)] == positional, name
+        assert all(parameter in now[name] for parameter in before), name
+        added = [parameter for parameter in now[name] if parameter not in before]
+        assert all(default != "required" or "VAR" in kind for _, kind, default in added), name
+
+
+def test_every_flag_is_still_taken(folder):
+    now, before = interface.flags(), json.loads((folder / "interface.json").read_text())["flags"]
+    for flag, (count, choices) in before.items():
+        assert now[flag][0] == count, flag
+        assert not now[flag][1] or set(now[flag][1]) >= {*choices} != set(), flag
