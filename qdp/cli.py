@@ -26,6 +26,8 @@ _FLAGS = {
     r"\bnum_qubits\b": "--qubits",
     r"\bpad_with\b": "--pad-with",
 }
+# These cannot be caught, or do not end a process, or report a fault from which Python cannot go on.
+_SPARED_SIGNALS = "KILL STOP CHLD CONT INFO TSTP TTIN TTOU URG WINCH BUS FPE ILL SEGV".split()
 
 
 class _Parser(argparse.ArgumentParser):
@@ -122,15 +124,28 @@ def _encode(arguments: argparse.Namespace) -> str:
 
 @contextmanager
 def _unwinding_on_termination() -> Iterator[None]:
-    """Make a plain `kill` an exception, so that the temporary files are removed."""
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))
+    """Make an exception of each signal that would kill us, so that temporary files are removed."""
+    caught = []
+    if threading.current_thread() is threading.main_thread():
+        spared = {getattr(signal, f"SIG{name}", None) for name in _SPARED_SIGNALS}
+        # One that is ignored, as SIGHUP is under nohup, or has a handler stays as it is.
+        caught = [
+            n for n in signal.valid_signals() - spared if signal.getsignal(n) is signal.SIG_DFL
+        ]
+
+    def unwind(number: int, _: object) -> NoReturn:
+        # A closing terminal sends several, and a second must not cut the clean-up short.
+        for other in caught:
+            signal.signal(other, signal.SIG_IGN)
+        sys.exit(128 + number)
+
     try:
+        for number in caught:
+            signal.signal(number, unwind)
         yield
     finally:
-        signal.signal(signal.SIGTERM, previous)
+        for number in caught:
+            signal.signal(number, signal.SIG_DFL)
 
 
 def _describe(error: OSError, output: str) -> str:

@@ -88,8 +88,10 @@ def assert_layers_match(ours, theirs, inputs, dtype=torch.float64, device="cpu",
         expected = run(theirs, "cpu", torch.float64)
     with warnings.catch_warnings():
         warnings.filterwarnings("error" if traces else "ignore", "QuantumLayer runs")
-        actual = run(ours, device, dtype)
-    torch.testing.assert_close(actual, expected, atol=TOLERANCE[dtype], rtol=0)
+        # A new layer records, then audits, then replays.
+        for _ in range(3):
+            actual = run(ours, device, dtype)
+            torch.testing.assert_close(actual, expected, atol=TOLERANCE[dtype], rtol=0)
 
 
 def assert_layer_matches(

@@ -132,14 +132,24 @@ def run_interrupted(arrangement):
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX signals and limits")
 class TestInterrupted:
-    @pytest.mark.parametrize(("name", "status"), [("SIGKILL", -9), ("SIGTERM", 143)])
-    def test_kill(self, name, status):
+    @pytest.mark.parametrize("name", ["SIGKILL", "SIGTERM", "SIGHUP", "SIGQUIT", "SIGXCPU"])
+    def test_kill(self, name):
+        status = -signal.SIGKILL if name == "SIGKILL" else 128 + getattr(signal, name)
         result = run_interrupted(
             f"tqdm.tqdm.update = lambda *_: os.kill(os.getpid(), signal.{name})"
         )
         assert result.returncode == status, result.stderr
         partials = [file for file in names() if file.endswith(".partial")]
         assert bool(partials) == (status == -signal.SIGKILL)
+
+    def test_a_signal_that_is_ignored_or_harmless_does_not_stop_it(self):
+        script = _INTERRUPTED.format(
+            "signal.signal(signal.SIGHUP, signal.SIG_IGN)\n"
+            "sent = signal.SIGHUP, signal.SIGWINCH\n"
+            "tqdm.tqdm.update = lambda *_: [os.kill(os.getpid(), number) for number in sent]"
+        )
+        assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+        assert np.load("out.npy").shape[1] == 1 << 14
 
     def test_full_disk(self):
         # Past this limit a write fails as it does on a full disk. Kernels are compiled before it.

@@ -1,9 +1,11 @@
 """The CPU kernels in forked workers, on threads, and with and without a disk cache."""
 
 import os
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -47,6 +49,76 @@ def test_forked_children_encode_on_several_threads(warm_up):
     assert python(code) == "(0.03125+0j)\n[(0.03125+0j), (0.03125+0j)] 2"
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_traces_a_new_shape_while_the_parent_is_in_pennylane():
+    code = """
+        import os, signal, threading, pennylane as qml, qdp, torch
+        torch.set_num_threads(2)
+
+        def circuit(inputs, weights):
+            qml.AmplitudeEmbedding(inputs, range(10), normalize=True)
+            qml.StronglyEntanglingLayers(weights, range(10))
+            return qml.expval(qml.Z(0))
+
+        qnode = qml.QNode(circuit, qml.device("qdp.qubit"))
+        layer, x = qdp.nn.QuantumLayer(qnode, {"weights": (2, 10, 3)}), torch.rand(512, 1024) * 2
+        expected = layer(x)[:300]
+        is_inside, has_forked = threading.Event(), threading.Event()
+
+        def record():
+            with qml.queuing.AnnotatedQueue():
+                is_inside.set()
+                has_forked.wait()
+
+        threading.Thread(target=record).start()
+        is_inside.wait()
+        if os.fork() == 0:
+            signal.alarm(120)
+            results = [layer(x[:300] * 2) for _ in range(2)]
+            print([torch.allclose(r, expected, atol=1e-6) for r in results], flush=True)
+            os._exit(0)
+        has_forked.set()
+        os.wait()
+    """
+    assert python(code) == "[True, True]"
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs POSIX signals")
+@pytest.mark.parametrize("direction", ["forward", "backward"])
+def test_ctrl_c_stops_a_long_kernel_part_way_and_leaves_the_next_one_right(direction):
+    code = f"""
+        import os, signal, pennylane as qml, qdp, torch
+        from qdp.backends.cpu import threads
+
+        @qml.qnode(qml.device("qdp.qubit"))
+        def circuit(inputs, weights):
+            qml.AngleEmbedding(inputs, range(10))
+            qml.StronglyEntanglingLayers(weights, range(10))
+            return qml.expval(qml.Z(0))
+
+        x, w = torch.rand(2048, 10), torch.rand(1000, 10, 3, requires_grad=True)
+        expected = circuit(x[:2], w)
+        run, jobs = threads.run_interruptibly, []
+
+        def interrupted(kernel, job, count):
+            if job.backward == {direction == "backward"}:
+                jobs.append(job)
+                signal.setitimer(signal.ITIMER_REAL, 0.02)
+            run(kernel, job, count)
+
+        threads.run_interruptibly = interrupted
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        try:
+            circuit(x, w).sum().backward()
+        except KeyboardInterrupt:
+            (job,) = jobs
+            print(job.tickets_done < job.tickets, end=" ")
+        signal.signal(signal.SIGALRM, signal.SIG_IGN)
+        print(torch.equal(circuit(x[:2], w), expected))
+    """
+    assert python(code) == "True True"
+
+
 def test_concurrent_threads_get_their_own_states():
     batches = torch.rand(8, 300, 784, generator=torch.Generator().manual_seed(0))
     expected = list(map(qdp.encode, batches))
@@ -81,6 +153,43 @@ ENCODE = """
 def test_a_second_process_loads_the_kernel_from_disk(tmp_path):
     runs = [python(ENCODE, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)]
     assert runs == ["0.6\n0", "0.6\n1"]
+
+
+DAMAGE = {
+    "empty": lambda data: b"",
+    "truncated": lambda data: data[: len(data) // 2],
+    "garbled": lambda data: data[:-300] + bytes(byte ^ 1 for byte in data[-300:-200]) + data[-200:],
+}
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+def test_a_damaged_cache_file_is_compiled_again_and_replaced(suffix, tmp_path):
+    python(ENCODE, NUMBA_CACHE_DIR=str(tmp_path))
+    for damage in DAMAGE.values():
+        (path,) = tmp_path.rglob(f"*.{suffix}")
+        path.write_bytes(damage(path.read_bytes()))
+        assert python(ENCODE, NUMBA_CACHE_DIR=str(tmp_path)) == "0.6\n0"
+    assert python(ENCODE, NUMBA_CACHE_DIR=str(tmp_path)) == "0.6\n1"
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX limits")
+def test_a_cache_write_that_fails_is_no_error(tmp_path):
+    full_disk = """
+        import resource
+        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+    """
+    assert python(full_disk + ENCODE, NUMBA_CACHE_DIR=str(tmp_path)) == "0.6\n0"
+    assert python(ENCODE, NUMBA_CACHE_DIR=str(tmp_path)) == "0.6\n0"
+
+
+def test_an_edit_to_the_tables_layout_alone_compiles_again(tmp_path, monkeypatch):
+    package = Path(qdp.__file__).parent
+    shutil.copytree(package, tmp_path / "qdp", ignore=shutil.ignore_patterns("__pycache__"))
+    monkeypatch.chdir(tmp_path)
+    runs = [python(ENCODE, NUMBA_CACHE_DIR="cache") for _ in range(2)]
+    with (tmp_path / "qdp/backends/plan.py").open("a") as source:
+        source.write("# An edit.\n")
+    assert [*runs, python(ENCODE, NUMBA_CACHE_DIR="cache")] == ["0.6\n0", "0.6\n1", "0.6\n0"]
 
 
 def test_it_works_where_no_cache_folder_is_writable():

@@ -14,7 +14,10 @@ from pennylane import Z
 import qdp
 from qdp.nn import QuantumLayer
 
-pytestmark = pytest.mark.filterwarnings("error:QuantumLayer runs")
+pytestmark = [
+    pytest.mark.filterwarnings("error:QuantumLayer"),
+    pytest.mark.usefixtures("no_audits"),
+]
 SHAPES = {"weights": (2, 3, 3)}
 
 
@@ -296,4 +299,37 @@ def test_a_fault_in_the_circuit_is_raised_and_does_not_end_tracing():
     layer = plain_layer(classifier, SHAPES)
     with pytest.raises(ValueError, match="8 or smaller"):
         layer(torch.ones(2, 9))
-    assert layer(torch.ones(2, 6)).shape == (2, 3) and layer._traces
+    assert layer(torch.ones(2, 6)).shape == (2, 3) and layer._tracer.traces
+
+
+TOOLS = {
+    "draw": lambda layer, x: qml.draw(layer)(x),
+    "draw by name": lambda layer, x: qml.draw(layer, level="gradient", decimals=3)(x),
+    "specs": lambda layer, x: qml.specs(layer)(x).resources,
+    "to_openqasm": lambda layer, x: qml.to_openqasm(layer)(x),
+    "construct_tape": lambda layer, x: repr(qml.workflow.construct_tape(layer)(x).circuit),
+    "jit.trace": lambda layer, x: torch.jit.trace(layer, x)(x + 1).round(decimals=6).tolist(),
+}
+
+
+@pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::FutureWarning")
+@pytest.mark.parametrize("name", TOOLS)
+def test_pennylanes_and_torchs_tools_take_it_as_they_take_torchlayer(name):
+    def circuit(inputs, weights):
+        qml.AngleEmbedding(inputs, range(3))
+        qml.StronglyEntanglingLayers(weights, range(3))
+        return qml.expval(Z(0))
+
+    ours, theirs = layer_pair(circuit, SHAPES)
+    ours(rand(3))
+    assert TOOLS[name](ours, rand(3)) == TOOLS[name](theirs, rand(3))
+
+
+@pytest.mark.parametrize("device", ["qdp.qubit", "default.qubit"])
+def test_a_tracker_counts_every_call(device):
+    layer = plain_layer(classifier, SHAPES, device)
+    layer(torch.ones(4, 6))
+    with qml.Tracker(layer.qnode.device) as tracker:
+        for _ in range(3):
+            layer(torch.ones(4, 6))
+    assert (tracker.totals["simulations"], tracker.totals["executions"]) == (3, 12)

@@ -1,13 +1,22 @@
 """A trace is never stale: what could change the answer is followed, or nothing is traced."""
 
+import argparse
+import array
+import collections
+import contextvars
 import dataclasses
+import datetime
 import functools
 import itertools
+import operator
+import os
 import random
 import sys
+import threading
 import time
 import types
 import warnings
+import weakref
 
 import numpy as np
 import pennylane as qml
@@ -17,6 +26,7 @@ from circuits import assert_layers_match, layer_pair, rand
 
 from qdp.nn import QuantumLayer
 
+pytestmark = pytest.mark.usefixtures("no_audits")
 SCALE = 1.0
 
 
@@ -34,8 +44,36 @@ def scaled_by_the_global(x):
     return x * SCALE
 
 
+class ReadsTheGlobal:
+    def __init__(self):
+        self.factor = SCALE
+
+
+@qml.for_loop(0, 1)
+def looped(_):
+    qml.RX(SCALE, 0)
+
+
+conditional = qml.cond(True, lambda: qml.RX(SCALE, 0))
+
+
+class ScaledGate(qml.operation.Operation):
+    @staticmethod
+    def compute_decomposition(wires):
+        return [qml.RX(SCALE, wires)]
+
+
+def raise_the_global():
+    globals()["SCALE"] = SCALE % 3 + 1
+
+
 @dataclasses.dataclass(slots=True)
 class Slotted:
+    scale: float = 1.0
+
+
+@dataclasses.dataclass
+class Config:
     scale: float = 1.0
 
 
@@ -51,6 +89,18 @@ class Settings:
 
     def __call__(self, x):
         return x * self.scale
+
+    def __float__(self):
+        return self.scale
+
+    def __rmul__(self, other):
+        return other * self.scale
+
+    def __enter__(self):
+        return self.scale
+
+    def __exit__(self, *_):
+        pass
 
 
 def changing_state():
@@ -75,7 +125,7 @@ def changing_state():
 
     return {
         "closure": (lambda x: x * scale, rebind),
-        "global": (scaled_by_the_global, lambda: globals().update(SCALE=SCALE + 1)),
+        "global": (scaled_by_the_global, raise_the_global),
         "list item": (lambda x: x * items[0], lambda: items.__setitem__(0, 2.0)),
         "list length": (lambda x: x * len(items), lambda: items.append(0)),
         "nested dict": (lambda x: x * table["a"]["b"], lambda: table["a"].update(b=2.0)),
@@ -104,9 +154,99 @@ def changing_state():
     }
 
 
-@pytest.mark.parametrize("name", changing_state())
+def indirect_state():
+    """The same, for code that runs without being named and for state behind other objects."""
+    settings, config, arguments = Settings(), Config(), argparse.Namespace(scale=1.0)
+    listed, chained = collections.UserList([1.0]), collections.ChainMap({}, {"scale": 1.0})
+    table, queue, numbers = {"scale": 1.0}, collections.deque([1.0]), array.array("d", [1])
+    view, values, reference = types.MappingProxyType(table), table.values(), weakref.ref(settings)
+    variable, local = contextvars.ContextVar("scale", default=1.0), threading.local()
+    getter, cached = operator.attrgetter("scale"), functools.cache(lambda: settings)
+    module, owner = types.ModuleType("users_settings"), torch.nn.Module()
+    matrix, field, tensor = np.eye(2), "scale", torch.ones(1)
+    optimizer = torch.optim.SGD([torch.zeros(1, requires_grad=True)], 1.0)
+    scheduler = torch.optim.lr_scheduler.ExponentialLR(optimizer, 2.0)
+    hamiltonian, sequence = qml.Hermitian(matrix, 0), torch.nn.Sequential(torch.nn.Identity())
+    module.scale = local.scale = owner.scale_1 = tensor.scale = 1.0
+    sys.modules["users_settings"], os.environ["QDP_TEST_SCALE"] = module, "1"
+    cached()
+
+    def helper(scale):
+        return scale
+
+    def imports():
+        from users_settings import scale
+
+        return scale
+
+    def enters():
+        with settings as scale:
+            return scale
+
+    def step():
+        optimizer.step()
+        scheduler.step()
+
+    def double(target, name="scale"):
+        return lambda: setattr(target, name, 2.0)
+
+    def by(read):
+        return lambda x: x * read()
+
+    helper.scale = 1.0
+    return {
+        "__init__": (by(lambda: ReadsTheGlobal().factor), raise_the_global),
+        "for_loop": (lambda x: looped() or x, raise_the_global),
+        "cond": (lambda x: (conditional(), x)[1], raise_the_global),
+        "decomposition": (lambda x: (ScaledGate(wires=0), x)[1], raise_the_global),
+        "globals()": (by(lambda: globals()["SCALE"]), raise_the_global),
+        "eval()": (by(lambda: eval("SCALE")), raise_the_global),
+        "function attribute": (by(lambda: helper.scale), double(helper)),
+        "code": (
+            by(lambda: helper(1.0)),
+            lambda: setattr(helper, "__code__", (lambda _: 2).__code__),
+        ),
+        "scheduler": (by(lambda: scheduler.get_last_lr()[0]), step),
+        "optimizer": (by(lambda: optimizer.param_groups[0]["lr"]), step),
+        "vars": (by(lambda: helper(**vars(arguments))), double(arguments)),
+        "__dict__": (by(lambda: helper(**config.__dict__)), double(config)),
+        "asdict": (by(lambda: helper(**dataclasses.asdict(config))), double(config)),
+        "UserList": (by(lambda: listed[0]), lambda: listed.insert(0, 2.0)),
+        "ChainMap": (by(lambda: chained["scale"]), lambda: chained.update(scale=2.0)),
+        "deque": (by(lambda: queue[0]), lambda: queue.appendleft(2.0)),
+        "array.array": (by(lambda: numbers[0]), lambda: numbers.__setitem__(0, 2)),
+        "mapping proxy": (by(lambda: view["scale"]), lambda: table.update(scale=2.0)),
+        "dict view": (by(lambda: sum(values)), lambda: table.update(scale=2.0)),
+        "__float__": (by(lambda: float(settings)), double(settings)),
+        "__rmul__": (by(lambda: 1.0 * settings), double(settings)),
+        "__enter__": (by(enters), double(settings)),
+        "weak reference": (by(lambda: reference().scale), double(settings)),
+        "cached getter": (by(lambda: cached().scale), double(settings)),
+        "attrgetter": (by(lambda: getter(settings)), double(settings)),
+        "name in a variable": (by(lambda: getattr(settings, field)), double(settings)),
+        "computed name": (by(lambda: getattr(owner, f"scale_{1}")), double(owner, "scale_1")),
+        "context variable": (by(variable.get), lambda: variable.set(2.0)),
+        "thread local": (by(lambda: local.scale), double(local)),
+        "import": (by(imports), double(module)),
+        "sys.modules": (by(lambda: sys.modules["users_settings"].scale), double(module)),
+        "environment": (
+            by(lambda: float(os.getenv("QDP_TEST_SCALE"))),
+            lambda: os.environ.update(QDP_TEST_SCALE="2"),
+        ),
+        "tensor's attribute": (by(lambda: tensor.scale), double(tensor)),
+        "operator's array": (by(lambda: hamiltonian.data[0][0, 0]), lambda: matrix.fill(2)),
+        "submodule": (sequence, lambda: sequence.append(torch.nn.Tanh())),
+        "hook": (sequence, lambda: sequence[0].register_forward_hook(lambda *a: 2 * a[2])),
+        "class": (
+            settings,
+            lambda: setattr(settings, "__class__", type("S", (), {"__call__": lambda _, x: -x})),
+        ),
+    }
+
+
+@pytest.mark.parametrize("name", changing_state() | indirect_state())
 def test_a_change_of_python_state_is_followed(name):
-    angle, change = changing_state()[name]
+    angle, change = (changing_state() | indirect_state())[name]
     ours, theirs = layer_pair(rotation_by(angle), {"w": 1})
     assert_layers_match(ours, theirs, rand(3, 1))
     before = theirs(rand(3, 1))
@@ -156,10 +296,10 @@ def test_a_model_whose_method_is_the_circuit_traces_once_and_trains_its_own_para
 
     model, inputs = Model(), torch.tensor([[2.0]])
     model(inputs)
-    (trace,) = model.layer._traces.values()
+    (trace,) = model.layer._tracer.traces.values()
     model.gain.data.fill_(0.25)
     model(inputs).backward()
-    assert list(model.layer._traces.values()) == [trace]
+    assert trace.calls == 1
     assert model.gain.grad.item() == pytest.approx(-2 * np.sin(0.5))
 
 
@@ -185,6 +325,12 @@ class StraightThrough(torch.autograd.Function):
     @staticmethod
     def backward(ctx, gradient):
         return gradient
+
+
+@functools.cache
+def scripted_sine():
+    with warnings.catch_warnings(action="ignore"):
+        return torch.jit.trace(torch.sin, torch.ones(3))
 
 
 def untraceable():
@@ -226,6 +372,11 @@ def untraceable():
             "reads a tensor's value",
         ),
         "rewrapped": (lambda x: x * torch.nn.Parameter(x + 1, False), "cannot be recorded"),
+        "TorchScript": (scripted_sine(), "cannot be recorded"),
+        "date": (lambda x: x + 0 * datetime.date.today().day, "reads the clock"),
+        "seeding": (lambda x: torch.manual_seed(0) and x + torch.rand(3), "manual_seed"),
+        "new generator": (lambda x: x + torch.rand(3, generator=torch.Generator()), "generator"),
+        "no_grad": (torch.no_grad()(lambda x: 2 * x), "switches gradients"),
         "custom gradient": (StraightThrough.apply, "custom autograd.Function"),
     }
 
@@ -238,7 +389,7 @@ def test_what_cannot_be_traced_runs_as_torchlayer_with_one_warning(name):
         results = []
         for inputs in (rand(3, 1), 200 * rand(3, 1, seed=1).abs(), rand(3, 1, seed=2)):
             output = layer(inputs.requires_grad_())
-            results += [output, *torch.autograd.grad(output.sum(), inputs)]
+            results += [output, *torch.autograd.grad(output.sum(), inputs, materialize_grads=True)]
         return results
 
     with warnings.catch_warnings(record=True) as caught:
@@ -264,46 +415,9 @@ def test_torchs_random_numbers_are_drawn_afresh_and_in_the_same_order():
     torch.testing.assert_close(*histories)
 
 
-def test_an_outside_tensor_is_not_changed_by_probes():
+def test_an_outside_tensor_is_changed_once_by_each_call():
     total = torch.zeros(())
     layer = layer_pair(rotation_by(lambda x: x * total.add_(1)), {"w": 1})[0]
     with pytest.warns(UserWarning, match="in place"):
         layer(rand(3, 1))
     assert total == 1
-
-
-def qnode_on(device="default.qubit", **settings):
-    return qml.QNode(rotation_by(lambda x: x), qml.device(device, wires=1), **settings)
-
-
-@pytest.mark.parametrize(
-    ("make", "reason"),
-    [
-        (lambda: qnode_on("default.mixed"), "is on default.mixed"),
-        (lambda: qml.set_shots(qnode_on(), 10), "finite shots"),
-        (lambda: qnode_on(diff_method="spsa"), "diff_method='spsa'"),
-        (lambda: qml.noise.insert(qnode_on(), qml.RX, 0.3), "has the transform"),
-    ],
-)
-def test_a_qnode_whose_answer_could_differ_is_called(make, reason):
-    layer = QuantumLayer(make(), {"w": 1})
-    with pytest.warns(UserWarning, match=reason):
-        layer(rand(3, 1))
-    assert not layer._traces
-
-
-@pytest.mark.filterwarnings("error:QuantumLayer runs")
-def test_neutral_transforms_are_traced_and_trace_false_is_silent():
-    traced = QuantumLayer(qml.transforms.merge_rotations(qnode_on()), {"w": 1})
-    called = QuantumLayer(qnode_on("default.mixed"), {"w": 1}, trace=False)
-    called.load_state_dict(traced.state_dict())
-    torch.testing.assert_close(traced(rand(3, 1)), called(rand(3, 1)))
-    assert traced._traces and not called._traces
-
-
-def test_a_qnode_that_is_given_shots_later_is_no_longer_traced():
-    layer = QuantumLayer(qnode_on(), {"w": 1})
-    layer(rand(3, 1))
-    layer.qnode = qml.set_shots(layer.qnode, 1)
-    with pytest.warns(UserWarning, match="finite shots"):
-        assert layer(rand(3, 1)).abs().tolist() == [1, 1, 1]

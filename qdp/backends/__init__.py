@@ -1,17 +1,15 @@
 """The interface that the backends share, and the one place that chooses among them."""
 
-import os
 from functools import cache
 from importlib import import_module
 from typing import Protocol, cast
 
 import torch
 
+from qdp.backends import openmp  # noqa: F401  It must be ready before the first fork.
 from qdp.backends.plan import Batch, Geometry, Gradients, Plan, Wanted
 
 MAX_QUBITS = 30
-# Backends load on first use, which may be in a child forked since.
-IMPORTING_PROCESS = os.getpid()
 
 
 class Backend(Protocol):

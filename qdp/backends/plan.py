@@ -31,11 +31,12 @@ MAX_TERMS = 128
 #             is i if flip1 is set, else 1.
 # MARGINAL    values[flip0 + outcome] += |ψ[j]|², where selector t gives bit t of the outcome.
 #             The outcome stays the same for runs of 2**flip1 places of the walk.
+# CHECK       Forward only. It applies nothing, but its angles must be finite as any gate's must.
 #
-# PHASE and WORDS have at most MAX_TERMS terms, in order of `local`.
+# PHASE, WORDS and CHECK have at most MAX_TERMS terms, in order of `local`.
 # A selector's bit is (σ(j) < 0) XOR term.slot. The walks of the two kinds with selectors carry the
 # bits parity(j & term.local) above bit 32.
-ROTATE, CONTROLLED, PHASE, WORDS, MARGINAL = range(5)
+ROTATE, CONTROLLED, PHASE, WORDS, MARGINAL, CHECK = range(6)
 STEP = np.dtype(
     [(name, np.int32) for name in ("kind", "first", "count", "walk", "flip0", "flip1", "flip2")]
     + [("sources", np.int32)]

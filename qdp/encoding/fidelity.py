@@ -36,8 +36,10 @@ def fidelity(a: Any, b: Any = None) -> torch.Tensor:
         f"A {len(left)} by {len(right)} kernel matrix",
         "Compute it a few rows at a time.",
     )
-    left = left.to(dtype)
-    return _Fidelity.apply(left, left if b is None else right.to(dtype))
+    # Copies for the backward pass, as the caller may have refilled its buffers by then.
+    is_kept = torch.is_grad_enabled() and (left.requires_grad or right.requires_grad)
+    left = left.to(dtype, copy=is_kept)
+    return _Fidelity.apply(left, left if b is None else right.to(dtype, copy=is_kept))
 
 
 def _states(data: Any, name: str) -> torch.Tensor:

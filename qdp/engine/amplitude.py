@@ -100,7 +100,8 @@ def amplitude(
     if is_transformed():
         return amplitude_twin(rows, size, dtype, pad_with, ground)
     if rows.requires_grad and torch.is_grad_enabled():
-        return _Amplitude.apply(rows, size, dtype, pad_with, ground, validate)
+        # A copy: the backward pass reads the rows, and the caller may have refilled them by then.
+        return _Amplitude.apply(rows.clone(), size, dtype, pad_with, ground, validate)
     states = torch.empty(rows.shape[0], size, dtype=dtype, device=rows.device)
     write_amplitudes(rows, states, pad_with, ground, validate)
     return states

@@ -26,15 +26,23 @@ HALF_TURN = Angle(math.pi)
 _MAX_EXPANDED_CONTROLS = 4
 
 
+class TooManyWiresError(ValueError):
+    """A circuit past the limit, which no other route through the engine would take either."""
+
+
+def require_wires(count: int) -> None:
+    if count > MAX_QUBITS:
+        raise TooManyWiresError(
+            f"the circuit uses {count} wires, but the limit is {MAX_QUBITS}. Use fewer."
+        )
+
+
 class Builder:
     """Wires are 0 to num_wires − 1. Gates take PennyLane's angles, and keep its global phases."""
 
     def __init__(self, num_wires: int, prepared_wires: Sequence[int] = ()) -> None:
         """`prepared_wires`, most significant first, are those that the input rows describe."""
-        if num_wires > MAX_QUBITS:
-            raise ValueError(
-                f"the circuit uses {num_wires} wires, but the limit is {MAX_QUBITS}. Use fewer."
-            )
+        require_wires(num_wires)
         self.num_wires = num_wires
         order = [
             *(wire for wire in range(num_wires) if wire not in prepared_wires),

@@ -16,6 +16,7 @@ from qdp.backends.plan import Batch, Plan, Wanted
 from qdp.engine.amplitude import BadRowError, amplitude, amplitude_gradient, bad_row_error
 from qdp.engine.program import Program
 from qdp.engine.tables import plan_for
+from qdp.engine.transforms import outside_transforms
 
 
 class Chunks:
@@ -30,14 +31,14 @@ class Chunks:
         length, budget = self._backend.chunking(self._plan, model)
         total = model.size * (4 * self._state_bytes + 8 * program.outputs)
         # The usual step is one chunk that surely fits, and has no time for slicing and asking.
-        self._is_small = model.size <= length and total <= min(budget, ALWAYS_FITS)
+        self.is_small = model.size <= length and total <= min(budget, ALWAYS_FITS)
 
     def forward(
         self, batch: Batch, values: torch.Tensor, validate: bool, saving: bool
     ) -> tuple[torch.Tensor | None, list[torch.Tensor]]:
         """Fills `values`. Returns all the states if they are a result, or else the saved ones."""
         qubits, is_returned = self._program.num_qubits, self._program.readout is not None
-        if self._is_small and not is_returned:
+        if self.is_small and not is_returned:
             saved = [batch.new_states(qubits)] if saving else []
             self._run_forward(batch, 0, values, saved[0] if saving else None, validate)
             return None, saved
@@ -82,7 +83,7 @@ class Chunks:
         plan = self._backward_plans.get(wanted)
         if plan is None:
             plan = self._backward_plans[wanted] = plan_for(self._program, self._geometry, wanted)
-        if self._is_small:
+        if self.is_small:
             return self._run_backward(plan, batch, finals[0], grad_values, grad_states, wanted)
 
         if finals and self._program.readout is None:
@@ -105,6 +106,16 @@ class Chunks:
             grad_rows.append(rows)
             grad_per_sample.append(per_sample)
         return _joined(grad_rows), grad_shared, _joined(grad_per_sample)
+
+    def start_of(self, batch: Batch, finals: torch.Tensor) -> torch.Tensor:
+        """The prepared states of a small batch, found by undoing the circuit on its final ones."""
+        plan = plan_for(self._program, self._geometry, wanted := Wanted(True, False, False))
+        assert plan.preparation is not None
+        with outside_transforms(), torch.no_grad():
+            seeds = finals.real.new_zeros((batch.size, plan.outputs))
+            start = self._backend.run_backward(plan, batch, finals, seeds, finals, wanted).start
+            assert start is not None
+            return start[:, : 1 << plan.preparation.qubits]
 
     def _run_backward(self, plan: Plan, chunk: Batch, *arguments: Any) -> tuple[Any, Any, Any]:
         shared, per_sample, start = self._backend.run_backward(plan, chunk, *arguments)

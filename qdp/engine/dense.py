@@ -39,7 +39,8 @@ def apply_matrix(
     """`matrix`, or its diagonal, is shared or has a leading batch axis. It need not be unitary."""
     size = 1 << len(wires)
     start = size * sum(value << bit for bit, (_, value) in enumerate(reversed(controls)))
-    matrix = matrix.to(states.dtype)
+    # A copy: autograd keeps it, and the caller may refill the matrix before the backward pass.
+    matrix = matrix.to(states.dtype, copy=True)
 
     def multiply(grouped: torch.Tensor) -> torch.Tensor:
         part = grouped[..., start : start + size]

@@ -64,6 +64,18 @@ def fuse(program: Program) -> list[Layer]:
     return layers
 
 
+def dropped_angles(program: Program, layers: list[Layer]) -> list[Angle]:
+    """What could be NaN in `program` and go unnoticed in `layers`, once each."""
+    gates = [gate for layer in layers for gate in (*layer.phases, *layer.rotations)]
+    kept = {(gate.angle.slot, gate.angle.source) for gate in gates if gate.angle.source != CONSTANT}
+    dropped = {
+        (angle.slot, angle.source): angle
+        for angle in (gate.angle for gate in program.gates)
+        if angle.source != CONSTANT or not math.isfinite(angle.offset)
+    }
+    return [angle for place, angle in dropped.items() if place not in kept]
+
+
 def _light_cone(program: Program) -> list[Gate]:
     """Without the gates that commute with every measurement and all that is kept after them."""
     if program.readout is not None:

@@ -42,6 +42,13 @@ class Runner:
             or (rows is not None and rows.requires_grad)
             or (per_sample is not None and per_sample.requires_grad)
         ):
+            # Copies of what the backward pass reads. The caller may refill its buffers before
+            # then, and through NumPy or `.data` torch would not notice.
+            if rows is not None and (rows.requires_grad or not self.chunks.is_small):
+                is_one_row = not (rows.stride(0) or rows.requires_grad)
+                rows = rows[:1].clone().expand_as(rows) if is_one_row else rows.clone()
+            shared = None if shared is None else shared.clone()
+            per_sample = None if per_sample is None else per_sample.clone()
             values, states = _apply(self, validate, rows, shared, per_sample)
         else:
             values = self.new_values()
@@ -84,6 +91,8 @@ class _Circuit(torch.autograd.Function):
         if states is not None:
             ctx.set_materialize_grads(False)
             saved = [states]
+        if runner.chunks.is_small and not ctx.needs_input_grad[2]:
+            tensors = (None, *tensors[1:])  # The saved states tell all that the rows could.
         ctx.save_for_backward(*tensors, *saved)
         return values, states
 
@@ -92,11 +101,10 @@ class _Circuit(torch.autograd.Function):
         rows, shared, per_sample, *finals = ctx.saved_tensors
         runner, needs, tensors = ctx.runner, ctx.needs_input_grad[2:], (rows, shared, per_sample)
         if torch.is_grad_enabled() or is_transformed(grad_values, grad_states):
-            return (
-                None,
-                None,
-                *twin_gradients(runner.twin, tensors, needs, (grad_values, grad_states)),
-            )
+            if rows is None and runner.program.preparation is not None:
+                rows = runner.chunks.start_of(Batch._make(runner.kind + tensors), finals[0])
+            inputs, cotangents = (rows, shared, per_sample), (grad_values, grad_states)
+            return None, None, *twin_gradients(runner.twin, inputs, needs, cotangents)
         if grad_values is None:
             grad_values = runner.new_values().zero_()
         elif grad_values.is_neg() or not grad_values.is_contiguous():

@@ -11,8 +11,8 @@ import numpy as np
 from qdp.backends import plan as layout
 from qdp.backends.plan import Geometry, Pass, Plan, Wanted
 from qdp.engine.bits import Span, null_space, parities, parity, walk
-from qdp.engine.fusion import fuse
-from qdp.engine.program import Bit, Gate, Program
+from qdp.engine.fusion import dropped_angles, fuse
+from qdp.engine.program import Angle, Bit, Gate, Program
 from qdp.engine.schedule import Stretch, schedule
 
 _Item = TypeVar("_Item")
@@ -32,9 +32,15 @@ def _make_plan(program: Program, geometry: Geometry, wanted: Wanted | None) -> P
     qubits = program.num_qubits
     block_bits = qubits if qubits <= geometry.whole_bits else geometry.block_bits
     if geometry not in program.cache:
-        program.cache[geometry] = schedule(program, fuse(program), block_bits, geometry.line_bits)
+        layers = fuse(program)
+        dropped = dropped_angles(program, layers)
+        program.cache[geometry] = schedule(program, layers, block_bits, geometry.line_bits), dropped
+    stretches, dropped = program.cache[geometry]
     group = geometry.forward_group if wanted is None else geometry.backward_group
-    passes = [_PassWriter(program, stretch, group).finish() for stretch in program.cache[geometry]]
+    passes = [
+        _PassWriter(program, stretch, group, [] if index or wanted else dropped).finish()
+        for index, stretch in enumerate(stretches)
+    ]
     if wanted is not None:
         passes = _reversed(passes, wanted)
     return Plan(qubits, block_bits, program.preparation, program.outputs, passes)
@@ -62,14 +68,17 @@ def _pieces(items: Sequence[_Item], most: int) -> Iterator[Sequence[_Item]]:
 
 
 class _PassWriter:
-    def __init__(self, program: Program, stretch: Stretch, group: int) -> None:
+    def __init__(
+        self, program: Program, stretch: Stretch, group: int, checked: list[Angle]
+    ) -> None:
         self._basis = stretch.span.basis()
         self._pivots = sorted(stretch.span.by_pivot)
-        self._changes_state = bool(stretch.layers)
+        self._changes_state = bool(stretch.layers or checked)
         outside = [1 << bit for bit in range(program.num_qubits) if 1 << bit not in self._pivots]
         self._walks = walk(self._basis) + outside
         self._steps: list[tuple[int, ...]] = []
         self._terms: list[_Term] = []
+        self._add_diagonal(layout.CHECK, [self._gate_term(Gate(0, 0, angle)) for angle in checked])
         for layer in stretch.layers:
             self._add_diagonal(layout.PHASE, map(self._gate_term, layer.phases))
             for rotations in _pieces(

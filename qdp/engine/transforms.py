@@ -4,18 +4,26 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.autograd import forward_ad
+
+# Within it, new tensors are plain ones, whatever `torch.func` transform is at work around it.
+outside_transforms = temporarily_clear_interpreter_stack
 
 
 def is_transformed(*gradients: torch.Tensor | None) -> bool:
-    """Whether `torch.func`, forward mode or a batched backward pass is at work.
+    """Whether `torch.func`, forward mode, a batched backward pass or `jit.trace` is at work.
 
-    Their tensors are wrappers, whose memory a kernel cannot read or whose tangent it would lose.
+    They follow torch's calls, and would miss what a kernel does to memory.
     """
     for gradient in gradients:
         if gradient is not None and torch._C._functorch.is_legacy_batchedtensor(gradient):
             return True
-    return torch._C._are_functorch_transforms_active() or forward_ad._current_level >= 0
+    return (
+        torch._C._are_functorch_transforms_active()
+        or forward_ad._current_level >= 0
+        or torch._C._is_tracing()
+    )
 
 
 def twin_gradients(

@@ -1,47 +1,50 @@
-"""Tracing PennyLane's own state preparations from their raw features, so that they can be fused."""
+"""Taking PennyLane's own state preparations from their raw features, so that they can be fused.
 
-import threading
-from collections.abc import Iterator
-from contextlib import contextmanager
+`StatePrep._preprocess` pads and normalises, which reads values and builds every state. As its frame
+starts, its arguments are exchanged for a stand-in that takes no memory and needs neither.
+"""
+
+from types import FrameType
 from typing import Any
 
 import pennylane as qml
 import torch
-from torch.overrides import handle_torch_function, has_torch_function_unary
 
+from qdp.engine.builder import require_wires
+from qdp.nn.recorder import Recorder
 from qdp.plugin.embedding import Embedding
 
-_probing = threading.local()
+PREPROCESS = qml.StatePrep._preprocess.__code__
 
 
-def _embed(features: torch.Tensor, embedding: Embedding, validate: bool) -> torch.Tensor:
-    """Recorded as one call. While it is being recorded, the probes are not checked."""
-    if has_torch_function_unary(features):
-        return handle_torch_function(_embed, (features,), features, embedding, validate)
-    is_probing = getattr(_probing, "is_on", False)
-    return embedding.states(features, validate=validate and not is_probing).clone()
+class Embeddings:
+    def __init__(self, recorder: Recorder, validate: bool) -> None:
+        self._recorder, self._validate = recorder, validate
+        self._origins: dict[int, tuple[torch.Tensor, Embedding]] = {}
+
+    def origin(self, states: Any) -> tuple[torch.Tensor, Embedding] | None:
+        return self._origins.get(id(states))
+
+    def enter(self, frame: FrameType) -> None:
+        """From the frame hook, the one place where Python lets a frame's variables be changed."""
+        arguments = frame.f_locals
+        features, qubits = arguments["state"], len(qml.wires.Wires(arguments["wires"]))
+        require_wires(qubits)
+        if not isinstance(features, torch.Tensor):
+            return
+        settings = [arguments[name] for name in ("pad_with", "normalize", "validate_norm")]
+        with self._recorder.paused():
+            try:
+                embedding = Embedding.of(features.shape, qubits, *settings)
+            except (TypeError, ValueError):
+                return  # PennyLane has its own way with these.
+            stand_in = (features[..., :1] * torch.nan).expand(*features.shape[:-1], 1 << qubits)
+        self._origins[id(stand_in)] = features, embedding
+        self._recorder.postpone(stand_in, _states, features, embedding, self._validate)
+        arguments.update(state=stand_in, pad_with=None, normalize=False, validate_norm=False)
 
 
-@contextmanager
-def embeddings_recorded(validate: bool) -> Iterator[dict[int, tuple[Any, Embedding]]]:
-    """Take over StatePrep's padding and normalising, which read values, and note their input."""
-    original, origins = vars(qml.StatePrep)["_preprocess"], {}
-
-    def preprocess(
-        state: Any, wires: Any, pad_with: Any, normalize: bool, validate_norm: bool
-    ) -> Any:
-        if not (getattr(_probing, "is_on", False) and isinstance(state, torch.Tensor)):
-            return original(state, wires, pad_with, normalize, validate_norm)
-        qubits = len(qml.wires.Wires(wires))
-        embedding = Embedding.of(state.shape, qubits, pad_with, normalize, validate_norm)
-        states = _embed(state, embedding, validate)
-        origins[id(states)] = (state, embedding)
-        return states
-
-    qml.StatePrep._preprocess = staticmethod(preprocess)
-    _probing.is_on = True
-    try:
-        yield origins
-    finally:
-        _probing.is_on = False
-        qml.StatePrep._preprocess = original
+def _states(features: torch.Tensor, embedding: Embedding, validate: bool) -> torch.Tensor:
+    states = embedding.states(features, validate=validate)
+    is_complex = features.is_complex() or embedding.preparation.pad_with.imag
+    return (states if is_complex else states.real).clone()

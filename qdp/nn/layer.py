@@ -1,8 +1,7 @@
 """`QuantumLayer`: `qml.qnn.TorchLayer` on the engine."""
 
-import warnings
 from collections.abc import Callable
-from functools import partial
+from functools import partial, wraps
 from typing import Any
 
 import numpy as np
@@ -10,27 +9,9 @@ import pennylane as qml
 import torch
 
 from qdp.engine.amplitude import BadRowError
-from qdp.nn.recorder import UntraceableError
-from qdp.nn.trace import Trace
+from qdp.nn.trace import Finish
+from qdp.nn.tracer import Tracer
 from qdp.plugin.sources import mixed_devices
-
-_EXACT_DEVICES = {"qdp.qubit", "default.qubit", "lightning.qubit", "lightning.gpu"}
-_EXACT_DEVICES |= {"lightning.kokkos", "lightning.amdgpu"}
-_EXACT_GRADIENTS = ("best", "backprop", "adjoint", "device", "parameter-shift", "hadamard")
-# They rewrite the circuit and keep its results, so a trace can leave them out.
-_NEUTRAL_TRANSFORMS = [
-    "broadcast_expand",
-    "cancel_inverses",
-    "combine_global_phases",
-    "commute_controlled",
-    "decompose",
-    "defer_measurements",
-    "merge_rotations",
-    "remove_barrier",
-    "split_non_commuting",
-    "split_to_single_terms",
-]
-_MAX_TRACES = 16
 
 
 class QuantumLayer(qml.qnn.TorchLayer):
@@ -59,7 +40,7 @@ class QuantumLayer(qml.qnn.TorchLayer):
     ) -> None:
         super().__init__(qnode, weight_shapes, init_method)
         self._is_tracing, self._validate = trace, validate
-        self._traces: dict[tuple[Any, ...], Trace] = {}
+        self._tracer: Tracer | None = None
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
         if torch.compiler.is_compiling():
@@ -85,11 +66,15 @@ class QuantumLayer(qml.qnn.TorchLayer):
         if 0 in batch_shape:
             return self._empty_output(inputs)
 
-        trace = self._trace_for(tensors, batch_shape) if self._is_tracing else None
+        qnode, tracer = self.qnode, self._tracer
+        if tracer is None or tracer.qnode is not qnode:
+            names = (self.input_arg, *self.qnode_weights)
+            tracer = self._tracer = Tracer(qnode, names, self._validate)
         try:
-            if trace is not None:
-                return trace(tensors)
-            return _arrange(batch_shape, self.qnode(**self._named(tensors)), dtype)
+            # A tracker counts the device's work, and torch.jit.trace follows torch's calls alone.
+            if self._is_tracing and not (qnode.device.tracker.active or torch._C._is_tracing()):
+                return tracer(tensors, batch_shape, _arranger)
+            return _arrange(batch_shape, qnode(**self._named(tensors)), dtype)
         except BadRowError as error:
             if len(batch_shape) < 2:
                 raise
@@ -111,38 +96,30 @@ class QuantumLayer(qml.qnn.TorchLayer):
         ]
         return single.expand(shape).clone()
 
-    def _trace_for(self, tensors: list[torch.Tensor], batch_shape: torch.Size) -> Trace | None:
-        qnode = self.qnode
-        key: tuple[Any, ...] = (batch_shape, tensors[0].dtype, tensors[0].device)
-        for tensor in tensors:
-            key += (tensor.shape, tensor.requires_grad)
-        trace = self._traces.get(key)
-        if trace is not None and trace.qnode is qnode and trace.guard.holds():
-            return trace
-        try:
-            _check_qnode(qnode)
-            validate = self._validate and getattr(qnode.device, "validate", True)
-            trace = Trace(qnode, self._named(tensors), partial(_arrange, batch_shape), validate)
-        except UntraceableError as reason:
-            if reason.__cause__ is not None:
-                # If the real inputs fail too, that error is the user's answer, and may be passing.
-                with torch.no_grad():
-                    qnode(**self._named(tensors))
-            self._is_tracing = False
-            warnings.warn(
-                f"QuantumLayer runs this circuit as TorchLayer would, which is slower, because it "
-                f"{reason}. Pass trace=False to accept that.",
-                stacklevel=5,
-            )
-            return None
-        if key not in self._traces and len(self._traces) >= _MAX_TRACES:
-            self._traces.pop(next(iter(self._traces)), None)
-        self._traces[key] = trace
-        return trace
+    @property
+    def func(self) -> Callable[..., Any]:
+        """The quantum function, with this layer's weights wherever none are passed.
+
+        `qml.draw` and its like call it. They pass the weights only to a class named TorchLayer.
+        """
+
+        @wraps(self.qnode.func)
+        def function(*args: Any, **kwargs: Any) -> Any:
+            if len(args) + len(kwargs) == 1 and (args or self.input_arg in kwargs):
+                inputs = args[0] if args else kwargs[self.input_arg]
+                weights = {name: getattr(self, name).to(inputs) for name in self.qnode_weights}
+                args, kwargs = (), {self.input_arg: inputs, **weights}
+            return self.qnode.func(*args, **kwargs)
+
+        return function
 
     def __getstate__(self) -> dict[str, Any]:
         # A copy has a closure of its own to watch.
-        return {**super().__getstate__(), "_traces": {}}
+        return {**super().__getstate__(), "_tracer": None}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # Format 1 has an empty `_traces` in place of `_tracer`.
+        super().__setstate__({k: v for k, v in state.items() if k != "_traces"} | {"_tracer": None})
 
     def __repr__(self) -> str:
         return f"QuantumLayer({getattr(self.qnode.func, '__name__', 'circuit')})"
@@ -150,19 +127,8 @@ class QuantumLayer(qml.qnn.TorchLayer):
     __str__ = __repr__
 
 
-def _check_qnode(qnode: Any) -> None:
-    if qnode.device.name not in _EXACT_DEVICES or not type(qnode.device).__module__.startswith(
-        ("qdp.", "pennylane.", "pennylane_lightning.")
-    ):
-        raise UntraceableError(f"is on {qnode.device.name}, which may not be an exact simulator")
-    if qnode.shots:
-        raise UntraceableError("has finite shots")
-    if qnode.diff_method not in _EXACT_GRADIENTS:
-        raise UntraceableError(f"has diff_method={qnode.diff_method!r}")
-    neutral = [getattr(qml.transforms, name).tape_transform for name in _NEUTRAL_TRANSFORMS]
-    for transform in qnode.compile_pipeline:
-        if transform.tape_transform not in neutral:
-            raise UntraceableError(f"has the transform {transform!r}, which may change its results")
+def _arranger(batch_shape: torch.Size) -> Finish:
+    return partial(_arrange, batch_shape)
 
 
 def _arrange(batch_shape: torch.Size, result: Any, dtype: torch.dtype) -> torch.Tensor:

@@ -1,16 +1,20 @@
 """Recording the torch calls that a quantum function makes, so that they can be made again.
 
 A recording is sound as long as no tensor's value reached Python, where it could have steered a
-branch or been baked into a constant. Anything of the kind raises `UntraceableError`.
+branch or been baked into a constant. Anything of the kind sets `refusal`; the call goes on.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
+
+from qdp.nn.idle_reads import is_idle_read
 
 # What may be asked of a tensor, because the trace is kept apart for each answer.
 _METADATA = frozenset(
@@ -20,6 +24,8 @@ _METADATA = frozenset(
     __hash__
     """.split()
 )
+_UNSEEN = "makes a tensor from another in a way that cannot be recorded"
+_PLACES = ("cpu", "cuda")
 
 
 class UntraceableError(Exception):
@@ -60,12 +66,31 @@ def name_of(function: Any) -> str:
     return function.__self__.__name__ if name == "__get__" else name
 
 
+def modes() -> tuple[Any, ...]:
+    """The settings of torch that change what a call does."""
+    return (
+        torch.is_grad_enabled(),
+        torch.is_inference_mode_enabled(),
+        torch.get_default_dtype(),
+        torch._C._is_fwd_grad_enabled(),
+        torch._C._functorch.maybe_current_level(),
+        torch._C._is_any_autocast_enabled()
+        and tuple(torch.is_autocast_enabled(on) and torch.get_autocast_dtype(on) for on in _PLACES),
+    )
+
+
 def _map(function: Callable[[Any], Any], item: Any) -> Any:
-    if type(item) in (tuple, list):
-        return type(item)([_map(function, part) for part in item])
+    if isinstance(item, tuple | list) and _is_mere_sequence(item):
+        parts = [_map(function, part) for part in item]
+        return parts if isinstance(item, list) else tuple(parts)
     if type(item) is dict:
         return {key: _map(function, part) for key, part in item.items()}
     return function(item)
+
+
+def _is_mere_sequence(item: Any) -> bool:
+    """Named tuples stay as they are, unless tensors would hide in them."""
+    return type(item) in (tuple, list) or bool(_tensors_in(item))
 
 
 def _tensors_in(item: Any) -> list[torch.Tensor]:
@@ -86,79 +111,139 @@ class Recorder(TorchFunctionMode):
         self.producers: dict[int, Call] = {}
         self.calls: list[Call] = []
         self.captured: list[torch.Tensor] = []
+        self._generators: list[torch.Generator] = []
         self.constants: set[int] = set()
         self.has_mutation = False
-        # Kept, because the circuit may catch the exception and carry on.
-        self.refusal: UntraceableError | None = None
+        self.refusal: str | None = None
         self._slots: dict[int, int] = {}
+        self._given: set[int] = set()
         self._foreign_memory: set[int] = set()
+        self._postponed: dict[int, tuple[Any, ...]] = {}
+        self._modes, self._watcher, self._is_paused = modes(), _Watcher(self), False
         for argument in arguments:
-            self._add_foreign(argument)
-        # Of the arguments, and of what has been computed from them.
-        self._traced_memory = set(self._foreign_memory)
+            self.add(argument)
+            self._foreign_memory.add(_memory_of(argument))
+
+    @contextmanager
+    def recording(self) -> Iterator[None]:
+        with self, self._watcher:
+            yield
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        was_paused, self._is_paused = self._is_paused, True
+        try:
+            yield
+        finally:
+            self._is_paused = was_paused
+
+    def refuse(self, reason: str) -> None:
+        self.refusal = self.refusal or reason
+
+    def add(self, tensor: torch.Tensor) -> int:
+        """A slot that the replay's caller fills."""
+        self._given.add(len(self.tensors))
+        return self._new_slot(tensor)
 
     def slot_of(self, tensor: torch.Tensor) -> int:
         if id(tensor) not in self._slots:
-            if _memory_of(tensor) in self._traced_memory:
-                raise self.refuse("makes a tensor from another in a way that cannot be recorded")
             self.captured.append(tensor)
-            self._add_foreign(tensor)
+            self._new_slot(tensor)
+            self._foreign_memory.add(_memory_of(tensor))
         return self._slots[id(tensor)]
 
     def is_constant(self, tensor: torch.Tensor) -> bool:
         return not self.has_mutation and self._slots.get(id(tensor)) in self.constants
 
-    def refuse(self, reason: str) -> UntraceableError:
-        self.refusal = self.refusal or UntraceableError(reason)
-        return self.refusal
+    def check_outsiders(self, is_watched: Callable[[Any], bool]) -> None:
+        """What came from no watched place may have been made in this call, behind our back."""
+        unwatched = [tensor for tensor in self.captured if not is_watched(tensor)]
+        if any(t.requires_grad for t in unwatched) or not all(map(is_watched, self._generators)):
+            self.refuse("uses a trainable tensor or a generator that cannot be watched")
+        # A tensor that shares an earlier one's memory was made from it, by Parameter() or DLPack.
+        first_slots: dict[int, int] = {}
+        for slot, tensor in enumerate(self.tensors if unwatched else ()):
+            first_slots.setdefault(_memory_of(tensor), slot)
+        varying = (self._given | self.producers.keys()) - self.constants
+        if any(first_slots[_memory_of(tensor)] in varying for tensor in unwatched):
+            self.refuse(_UNSEEN)
 
-    def _add(self, tensor: torch.Tensor) -> int:
+    def postpone(self, stand_in: torch.Tensor, function: Callable[..., Any], *args: Any) -> None:
+        """`stand_in` has the shape of `function(*args)`, which is called if more is ever asked."""
+        self._postponed[id(stand_in)] = (stand_in, function, args)
+
+    def resolve(self, item: Any) -> Any:
+        if id(item) not in self._postponed:
+            return item
+        if id(item) not in self._slots:
+            _, function, args = self._postponed[id(item)]
+            args, inputs = _map(self.resolve, args), list[int]()
+            with self.paused():
+                result = function(*args)
+            self._append(Call(function, self._noted(args, inputs), {}, inputs, [], False), [result])
+            self._slots[id(item)] = self._slots[id(result)]
+        return self.tensors[self._slots[id(item)]]
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs, name = kwargs or {}, name_of(func)
+        if self._is_paused:
+            return func(*args, **kwargs)
+        if name in _METADATA and not (name == "type" and (len(args) > 1 or kwargs)):
+            for tensor in _tensors_in(args):
+                if id(tensor) not in self._postponed:
+                    self.slot_of(tensor)
+            return func(*args, **kwargs)
+        if self._postponed:
+            args, kwargs = _map(self.resolve, (args, kwargs))
+        if self.refusal:
+            return func(*args, **kwargs)
+        inputs: list[int] = []
+        arg_slots, kwarg_slots = self._noted((args, kwargs), inputs)
+        is_constant = not self.has_mutation and self.constants.issuperset(inputs)
+        if "batch_norm" in name or "instance_norm" in name:
+            self.refuse("updates running statistics")
+        with self._watcher.watching(is_constant) as watcher:
+            result = func(*args, **kwargs)
+        is_constant &= not watcher.is_random
+        if not is_constant and modes() != self._modes:
+            self.refuse("switches gradients or precision, or calls a custom autograd.Function")
+        made = _tensors_in(result)
+        if made or watcher.has_written:
+            self.has_mutation |= watcher.has_written
+            call = Call(func, arg_slots, kwarg_slots, inputs, [], watcher.is_random)
+            self._append(call, made)
+            if is_constant:
+                self.constants.update(slot for slot in call.outputs if slot >= 0)
+        elif not is_constant:
+            self._note_read(name)
+        return result
+
+    def _note_read(self, name: str) -> None:
+        with self.paused():
+            if not is_idle_read():
+                self.refuse(f"reads a tensor's value ({name})")
+
+    def _noted(self, arguments: Any, inputs: list[int]) -> Any:
+        def note(item: Any) -> Any:
+            if isinstance(item, torch.Tensor):
+                inputs.append(self.slot_of(item))
+                return Slot(inputs[-1])
+            if isinstance(item, torch.Generator):
+                self._generators.append(item)
+            return item.copy() if isinstance(item, np.ndarray) else item
+
+        return _map(note, arguments)
+
+    def _new_slot(self, tensor: torch.Tensor) -> int:
         self._slots[id(tensor)] = len(self.tensors)
         self.tensors.append(tensor)
         return len(self.tensors) - 1
 
-    def _add_foreign(self, tensor: torch.Tensor) -> None:
-        self._add(tensor)
-        self._foreign_memory.add(_memory_of(tensor))
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs, inputs = kwargs or {}, []
-
-        def note(item: Any) -> Any:
-            if not isinstance(item, torch.Tensor):
-                return item
-            inputs.append(self.slot_of(item))
-            return Slot(inputs[-1])
-
-        name, arg_slots, kwarg_slots = name_of(func), _map(note, tuple(args)), _map(note, kwargs)
-        if name in _METADATA and not (name == "type" and (len(args) > 1 or kwargs)):
-            return func(*args, **kwargs)
-        is_constant = not self.has_mutation and self.constants.issuperset(inputs)
-        if not is_constant and not torch.is_grad_enabled():
-            raise self.refuse("turns gradients off, or calls a custom autograd.Function")
-        if "batch_norm" in name:
-            raise self.refuse("updates running statistics")
-        with _Watcher(self, is_constant) as watcher:
-            result = func(*args, **kwargs)
-        made = _tensors_in(result)
-        if not (made or watcher.has_written):
-            if is_constant:
-                return result
-            raise self.refuse(f"reads a tensor's value ({name})")
-        self.has_mutation |= watcher.has_written
+    def _append(self, call: Call, made: list[torch.Tensor]) -> None:
         # A call may hand back its own argument, which keeps its slot.
-        new = [id(tensor) not in self._slots for tensor in made]
-        outputs = [self._add(t) if is_new else -1 for t, is_new in zip(made, new, strict=True)]
-        call = Call(func, arg_slots, kwarg_slots, inputs, outputs, watcher.is_random)
+        call.outputs = [-1 if id(t) in self._slots else self._new_slot(t) for t in made]
         self.calls.append(call)
-        for slot in outputs:
-            if slot >= 0:
-                self.producers[slot] = call
-                if is_constant and not call.is_random:
-                    self.constants.add(slot)
-                else:
-                    self._traced_memory |= {_memory_of(self.tensors[slot])} - self._foreign_memory
-        return result
+        self.producers.update((slot, call) for slot in call.outputs if slot >= 0)
 
     def replay_plan(self, wanted: Iterable[int]) -> tuple[list[Call], list[Any]]:
         """The calls that the `wanted` slots need, and the slots' contents before those calls."""
@@ -169,43 +254,77 @@ class Recorder(TorchFunctionMode):
             if is_needed or call.is_random or self.has_mutation:
                 calls.append(call)
                 needed.update(call.inputs)
-        made = {slot for call in calls for slot in call.outputs}
-        start = [t if s in needed and s not in made else None for s, t in enumerate(self.tensors)]
-        return calls[::-1], start
+        held = needed - self._given - {slot for call in calls for slot in call.outputs}
+        return calls[::-1], [t if slot in held else None for slot, t in enumerate(self.tensors)]
+
+    def describe(self, wanted: list[int]) -> Any:
+        """How the `wanted` slots are computed, in terms that leave unneeded calls out."""
+        calls, start = self.replay_plan(wanted)
+        order = [*sorted(self._given), *(slot for call in calls for slot in call.outputs)]
+        numbers = {slot: Slot(number) for number, slot in enumerate(order)}
+
+        def renumbered(item: Any) -> Any:
+            return numbers.get(item.number, start[item.number]) if type(item) is Slot else item
+
+        steps = [(call.function, call.args, call.kwargs) for call in calls]
+        return _map(renumbered, (steps, list(map(Slot, wanted))))
 
 
 def _memory_of(tensor: torch.Tensor) -> int:
     with torch._C.DisableTorchFunction():
+        while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+            tensor = torch._C._functorch.get_unwrapped(tensor)
         is_dense = tensor.layout is torch.strided and tensor.numel()
         return tensor.untyped_storage().data_ptr() if is_dense else id(tensor)
 
 
 class _Watcher(TorchDispatchMode):
-    """Sees what one recorded call does below Python, before it happens."""
+    """Sees what happens below Python: within a recorded call, or where none was seen."""
 
-    def __init__(self, recorder: Recorder, is_constant: bool) -> None:
+    def __init__(self, recorder: Recorder) -> None:
         super().__init__()
-        self._recorder, self._is_constant = recorder, is_constant
+        self._recorder = recorder
+        self._is_constant: bool | None = None
         self.is_random = self.has_written = False
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
         return False  # The default imports torch's compiler, which takes seconds.
 
+    @contextmanager
+    def watching(self, is_constant: bool) -> Iterator["_Watcher"]:
+        self._is_constant, self.is_random, self.has_written = is_constant, False, False
+        try:
+            yield self
+        finally:
+            self._is_constant = None
+
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         kwargs, recorder = kwargs or {}, self._recorder
+        with torch._C.DisableTorchFunction():
+            if not (recorder.refusal or recorder._is_paused):
+                self._inspect(func, args, kwargs)
+            return func(*args, **kwargs)
+
+    def _inspect(self, func: Any, args: Any, kwargs: Any) -> None:
+        recorder, is_random = self._recorder, torch.Tag.nondeterministic_seeded in func.tags
+        if self._is_constant is None:
+            # TorchScript, or a C++ extension. from_numpy only announces its result.
+            is_harmless = all(map(recorder.is_constant, _tensors_in(args))) and not is_random
+            if not (is_harmless or func is torch.ops.aten.lift_fresh.default):
+                recorder.refuse(_UNSEEN)
+            return
         read = []
         if func is torch.ops.aten.index.Tensor:
             read = [i for i in _tensors_in(args[1]) if i.dtype in (torch.bool, torch.uint8)]
         elif {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*func.tags}:
             read = _tensors_in(args)
         if not (self._is_constant or all(map(recorder.is_constant, read))):
-            raise recorder.refuse(f"reads a tensor's value ({func.overloadpacket.__name__})")
-        self.is_random |= torch.Tag.nondeterministic_seeded in func.tags
+            recorder._note_read(func.overloadpacket.__name__)
+        self.is_random |= is_random
         for position, argument in enumerate(func._schema.arguments):
             if argument.alias_info is not None and argument.alias_info.is_write:
                 target = args[position] if position < len(args) else kwargs.get(argument.name)
                 if any(_memory_of(t) in recorder._foreign_memory for t in _tensors_in(target)):
-                    raise recorder.refuse("changes its arguments or an outside tensor in place")
+                    recorder.refuse("changes its arguments or an outside tensor in place")
                 self.has_written = True
-        return func(*args, **kwargs)

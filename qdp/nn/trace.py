@@ -1,180 +1,192 @@
-"""A QNode, traced once on random probes, as a function of its tensors that needs no PennyLane."""
+"""One real call of a QNode, recorded so that later calls need no PennyLane.
 
-import math
-import threading
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager, suppress
-from typing import Any
+A trace is: the torch calls that compute the gates' parameters, a `Stage` for each tape, and the
+torch calls of the transforms' post-processing.
+"""
 
-import pennylane as qml
+import os
+import time
+from collections.abc import Callable, Sequence
+from functools import partial
+from types import FrameType
+from typing import Any, NamedTuple
+
 import torch
 from pennylane import pytrees
-from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 
-from qdp.backends.plan import PER_SAMPLE, SHARED
-from qdp.engine.picking import pick
-from qdp.nn.embeddings import embeddings_recorded
+from qdp.engine.amplitude import BadRowError
+from qdp.engine.transforms import outside_transforms
+from qdp.nn.embeddings import PREPROCESS, Embeddings
+from qdp.nn.frames import observed
 from qdp.nn.guard import Guard
-from qdp.nn.randomness import no_outside_draws
-from qdp.nn.recorder import Recorder, UntraceableError
-from qdp.nn.vectorise import Vectoriser
+from qdp.nn.reach import Reach
+from qdp.nn.recorder import Call, Recorder
+from qdp.nn.saving import saving_copies
+from qdp.nn.stage import Stage
+from qdp.nn.tapes import check_qnode, tapes_of
 from qdp.plugin.circuit import Circuit
-from qdp.plugin.device import preprocessing
 from qdp.plugin.lowering import Lowered, lower
-from qdp.plugin.measurements import Selection
-from qdp.plugin.sources import Arguments, pack
+from qdp.plugin.queuing import not_recording
 
-_QNODE_SETTINGS = ("func", "device", "_shots", "diff_method", "_compile_pipeline")
-# Tracing patches two library functions for its duration, so one thread traces at a time.
-_tracing = threading.RLock()
+# Turns what the QNode would return into the output. It may only arrange elements, and cast them.
+Finish = Callable[[Any, torch.dtype], torch.Tensor]
 
 
-class Trace:
-    """Valid for tensors of the shapes, dtypes and device that it was made for, while `guard` holds.
+class Trace(NamedTuple):
+    """Valid for tensors of the kinds that it was made for, until `guard` reports a change.
 
-    `finish` turns what the QNode would return into the layer's output. It may only arrange
-    elements, and cast them.
+    Two traces compute the same thing if their `signature`s are the `same`.
     """
 
-    def __init__(
-        self,
-        qnode: Any,
-        arguments: dict[str, torch.Tensor],
-        finish: Callable[[Any, torch.dtype], torch.Tensor],
-        validate: bool,
-    ) -> None:
-        self.qnode, self.guard = qnode, Guard(qnode.func)
-        settings = vars(qnode)
-        self.guard.watch(lambda: (*map(settings.get, _QNODE_SETTINGS), len(qnode.compile_pipeline)))
-        self._finish, self._validate = finish, validate
-        inputs = next(iter(arguments.values()))
-        self._dtype = inputs.dtype
-        with _tracing, _apart_from_the_caller():
-            probes = {name: _probe(tensor) for name, tensor in arguments.items()}
-            recorder = Recorder(list(probes.values()))
-            lowered = self._record(qnode, probes, recorder, inputs.device)
-            self._plan(lowered, recorder)
-            self._plan_selection()
-        self._start[: len(probes)] = [None] * len(probes)
+    guard: Guard
+    signature: Any
+    start: list[Any]
+    calls: list[Call]
+    rest: Callable[[list[Any]], torch.Tensor]
 
     def __call__(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
-        slots: list[Any] = self._start.copy()
+        slots = self.start.copy()
         slots[: len(tensors)] = tensors
-        for call in self._calls:
+        if self.calls:
+            _replay(self.calls, slots)
+        return self.rest(slots)
+
+
+def _replay(calls: list[Call], slots: list[Any]) -> None:
+    with saving_copies():
+        for call in calls:
             for slot, tensor in zip(call.outputs, call.apply(slots), strict=True):
                 slots[slot] = tensor  # Slot -1 is a spare, for outputs that are not new.
-        tables: list[Any] = [None, None, None]
-        for index, pieces in self._tables:
-            tables[index] = pack([piece(slots) for piece in pieces], index == 1, *self._table_kind)
-        shared, per_sample, coefficients = tables
-        if coefficients is not None:
-            coefficients = pick(coefficients.flatten(), self._coefficient_slots)
-        extras = [slots[slot] for slot in self._extras]
-        arguments = Arguments(shared, per_sample, coefficients, extras)
-        values, states, _ = self._circuit.evolve(arguments, self._validate)
-        if not self._is_selection:
-            return self._output(self._circuit.read(values, states, arguments), self._dtype)
-        if self._picked is not None:
-            values = pick(values.flatten(), self._picked.flatten()).view(self._picked.shape)
-        return values if values.dtype is self._dtype else values.to(self._dtype)
 
-    def _output(self, results: list[torch.Tensor], dtype: torch.dtype) -> torch.Tensor:
-        return self._finish(pytrees.unflatten(results, self._structure), dtype)
 
-    def _record(
-        self, qnode: Any, probes: dict[str, torch.Tensor], recorder: Recorder, device: torch.device
-    ) -> Lowered:
-        try:
-            with (
-                no_outside_draws(self.guard.generators, device),
-                embeddings_recorded(self._validate) as origins,
-                recorder,
-            ):
-                with qml.queuing.AnnotatedQueue() as queue:
-                    returned = qnode.func(**probes)
-                tape = qml.tape.QuantumScript.from_queue(queue)
-                (prepared,), _ = preprocessing(qnode.device.wires)([tape])
-                lowered = lower(prepared, lambda states: origins.get(id(states)))
-        except UntraceableError:
-            raise
-        except Exception as error:
-            raise recorder.refusal or UntraceableError(
-                f"fails on probe values ({error})"
-            ) from error
-        finally:
-            is_unchanged = self.guard.holds()
-            self.guard.restore()
-        if recorder.refusal:
-            raise recorder.refusal
-        if not is_unchanged:
-            raise UntraceableError("changes Python state that it can read")
-        leaves, self._structure = pytrees.flatten(
-            returned, is_leaf=lambda item: isinstance(item, qml.measurements.MeasurementProcess)
-        )
-        if not leaves or list(map(id, leaves)) != list(map(id, tape.measurements)):
-            raise UntraceableError("does not return its measurements, in order")
-        if lowered.measurements.holds_tensors:
-            raise UntraceableError("measures probabilities in a basis that depends on a tensor")
-        return lowered
+class Recording:
+    """Runs the function once, and the engine on its tapes. That gives `output`, and either a
+    `trace` or the `refusal` that says why there can be none."""
 
-    def _plan(self, lowered: Lowered, recorder: Recorder) -> None:
-        sources, vectoriser = lowered.sources, Vectoriser(recorder)
-        shared = vectoriser.plan(sources.shared.tensors, None)
-        per_sample = vectoriser.plan(sources.per_sample.tensors, sources.batch_size)
-        coefficients = vectoriser.plan(sources.coefficients.tensors, None)
-        plans = enumerate((shared, per_sample, coefficients))
-        self._tables = [(index, plan.pieces) for index, plan in plans if plan.pieces]
-        self._table_kind = sources.dtype.to_real(), sources.device
-        self._coefficient_slots = torch.tensor(coefficients.slots, device=sources.device)
-        self._extras = [recorder.slot_of(tensor) for tensor in sources.extras]
-        self._circuit = Circuit(lowered, {SHARED: shared.slots, PER_SAMPLE: per_sample.slots})
-        wanted = {*self._extras, *shared.roots, *per_sample.roots, *coefficients.roots}
-        self._calls, start = recorder.replay_plan(wanted)
-        self._start = [*start, None]
+    def __init__(
+        self, qnode: Any, arguments: dict[str, torch.Tensor], finish: Finish, validate: bool
+    ) -> None:
+        began = time.perf_counter()
+        # New objects, to tell an argument from the same tensor reached in another way.
+        arguments = {name: tensor.view_as(tensor) for name, tensor in arguments.items()}
+        self._inputs, self._finish = next(iter(arguments.values())), finish
+        self._validate = validate and getattr(qnode.device, "validate", True)
+        self._reach = Reach(qnode=qnode, environ=os.environ)
+        self._recorder = Recorder(list(arguments.values()))
+        self._embeddings = Embeddings(self._recorder, self._validate)
+
+        self._lowered, postprocess = self._observe(partial(self._lower, qnode, arguments))
+        self._check_captured()
+        with outside_transforms():
+            stages = [] if self.refusal else list(map(self._stage, self._lowered))
+        self._before = len(self._recorder.calls)
+        # What an audit costs: the rest is what the call would take anyway.
+        self.seconds = time.perf_counter() - began
+        self._results = [self._run(index, stages) for index in range(len(self._lowered))]
+        self._result_slots = [list(map(self._recorder.add, part)) for part in self._results]
+        results = tuple(part[0] if len(part) == 1 else tuple(part) for part in self._results)
+        returned = self._observe(partial(postprocess, results))
+        self.output = finish(returned, self._inputs.dtype)
+
+        began = time.perf_counter()
+        self._reach.finish()
+        self._check_captured()
+        with outside_transforms():
+            self.trace = None if self.refusal else self._trace(stages, returned)
+        self.seconds += time.perf_counter() - began
+
+    @property
+    def refusal(self) -> str | None:
+        return self._recorder.refusal or self._reach.refusal
+
+    def _observe(self, function: Callable[[], Any]) -> Any:
+        enter_embedding, enter = self._embeddings.enter, self._reach.enter
+
+        def on_frame(frame: FrameType) -> None:
+            (enter_embedding if frame.f_code is PREPROCESS else enter)(frame)
+
+        with not_recording(), saving_copies(), self._recorder.recording():
+            result, is_whole = observed(function, on_frame)
+        if not is_whole:
+            self._recorder.refuse("was taken over by a debugger")
+        return result
+
+    def _lower(self, qnode: Any, arguments: dict[str, Any]) -> tuple[list[Lowered], Any]:
+        check_qnode(qnode)
+        tapes, postprocess = tapes_of(qnode, arguments)
+        lowered = [lower(tape, self._embeddings.origin) for tape in tapes]
+        for part in lowered:
+            part.sources.extras = list(map(self._recorder.resolve, part.sources.extras))
+            if part.measurements.holds_tensors:
+                self._recorder.refuse("has a measurement that PennyLane computes from a tensor")
+        return lowered, postprocess
+
+    def _check_captured(self) -> None:
+        recorder = self._recorder
+        for part in self._lowered:
+            for tensor in part.sources.tensors():
+                recorder.slot_of(tensor)
+        recorder.check_outsiders(self._reach.sees)
+
+    def _stage(self, lowered: Lowered) -> Stage:
+        return Stage(lowered, self._recorder, self._validate)
+
+    def _run(self, index: int, stages: list[Stage]) -> list[torch.Tensor]:
+        if stages:
+            return _run_stage(stages, index, self._recorder.tensors, len(self._inputs))
+        lowered = self._lowered[index]
+        return Circuit(lowered)(lowered.sources.arguments(), self._validate)
+
+    def _trace(self, stages: list[Stage], returned: Any) -> Trace:
+        recorder, guard = self._recorder, self._reach.guard
+        leaves, structure = pytrees.flatten(returned)
+        leaf_slots = list(map(recorder.slot_of, leaves))
         for tensor in recorder.captured:
-            if tensor.requires_grad and not self.guard.sees(tensor) and self._uses(tensor):
-                raise UntraceableError(
-                    "uses a trainable tensor from a place that cannot be watched"
-                )
-            self.guard.watch_tensor(tensor)
+            # A replay reads the values afresh, but the trace depends on everything else.
+            guard.watch("an outside tensor's shape or type", _has_kind, tensor, _kind_of(tensor))
+        roots = [slot for stage in stages for slot in stage.roots]
+        calls, start = recorder.replay_plan([*roots, *leaf_slots])
+        early = set(recorder.calls[: self._before])
+        before, after = [c for c in calls if c in early], [c for c in calls if c not in early]
+        result_slots, finish = self._result_slots, self._finish
+        dtype, rows = self._inputs.dtype, len(self._inputs)
 
-    def _uses(self, tensor: torch.Tensor) -> bool:
-        return any(tensor is held for held in self._start)
+        def general(slots: list[Any]) -> torch.Tensor:
+            for index, places in enumerate(result_slots):
+                for slot, result in zip(
+                    places, _run_stage(stages, index, slots, rows), strict=True
+                ):
+                    slots[slot] = result
+            if after:
+                _replay(after, slots)
+            return finish(pytrees.unflatten([slots[slot] for slot in leaf_slots], structure), dtype)
 
-    def _plan_selection(self) -> None:
-        """Where the output only rearranges the values, one call does for any number of them."""
-        circuit, runner = self._circuit, self._circuit.runners[-1]
-        self._is_selection = all(isinstance(reading, Selection) for reading in circuit.readings)
-        self._picked: torch.Tensor | None = None
-        if not self._is_selection:
-            return
-        places = torch.arange(math.prod(runner.values_shape), device="cpu")
-        results = circuit.read(
-            places.view(runner.values_shape), None, Arguments(None, None, None, [])
-        )
-        picked = self._output(results, places.dtype)
-        if picked.flatten().equal(places):
-            runner.values_shape = tuple(picked.shape)
-        else:
-            self._picked = picked.to(circuit.device)
+        def arrange(places: list[torch.Tensor]) -> torch.Tensor:
+            return finish(pytrees.unflatten(places, structure), torch.int64)
 
-
-@contextmanager
-def _apart_from_the_caller() -> Iterator[None]:
-    """Outside any `no_grad`, `torch.func` transform or activation checkpoint around the layer."""
-    with ExitStack() as stack:
-        stack.enter_context(temporarily_clear_interpreter_stack())
-        stack.enter_context(torch.inference_mode(False))
-        stack.enter_context(torch.enable_grad())
-        # torch.func forbids these hooks, and with them checkpoints.
-        with suppress(RuntimeError):
-            stack.enter_context(
-                torch.autograd.graph.saved_tensors_hooks(torch.detach, torch.detach)
-            )
-        yield
+        is_direct = result_slots == [leaf_slots] and not after
+        rest = (is_direct and stages[0].selection(arrange, dtype)) or general
+        used = [recorder.slot_of(t) for part in self._lowered for t in part.sources.tensors()]
+        circuits = [
+            (part.starts, part.instructions, part.measurements.outputs, part.measurements.readings)
+            for part in self._lowered
+        ]
+        signature = circuits, structure, recorder.describe([*used, *leaf_slots])
+        return Trace(guard, signature, [*start, None], before, rest)
 
 
-def _probe(like: torch.Tensor) -> torch.Tensor:
-    """Never the user's data: whatever slipped into a trace would then look right at first."""
-    values = torch.rand(like.shape, generator=torch.Generator().manual_seed(0), device="cpu")
-    return (0.1 + 0.8 * values).to(like.device, like.dtype).requires_grad_(like.requires_grad)
+def _run_stage(stages: list[Stage], index: int, slots: list[Any], rows: int) -> list[torch.Tensor]:
+    try:
+        return stages[index](slots)
+    except BadRowError as error:
+        if stages[index].is_batched or len(stages) != rows:
+            raise
+        raise error.at(index) from None  # A transform has made a tape of each row.
+
+
+def _kind_of(tensor: torch.Tensor) -> tuple[Any, ...]:
+    return tensor.shape, tensor.dtype, tensor.get_device(), tensor.requires_grad
+
+
+def _has_kind(tensor: torch.Tensor, kind: tuple[Any, ...]) -> bool:
+    return _kind_of(tensor) == kind

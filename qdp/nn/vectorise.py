@@ -46,6 +46,7 @@ class TablePlan(NamedTuple):
     pieces: list[Piece]
     slots: list[int]
     roots: set[int]
+    computes: bool
 
 
 class Vectoriser:
@@ -85,7 +86,8 @@ class Vectoriser:
                 pieces.append(_computed(formula, operands, batch_size))
                 positions[key], size = list(range(size, size + count)), size + count
         roots = {leaf.root for leaves in groups.values() for leaf in leaves}
-        return TablePlan(pieces, [positions[key][offset] for key, offset in places], roots)
+        slots = [positions[key][offset] for key, offset in places]
+        return TablePlan(pieces, slots, roots, any(type(key[0]) is not Slot for key in groups))
 
     def _formula(
         self, slot: int, shape: torch.Size, batch_size: int | None, leaves: list[_Leaf], depth: int

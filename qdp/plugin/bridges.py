@@ -10,6 +10,7 @@ import autograd.numpy as anp
 import numpy as np
 import torch
 from autograd.extend import defvjp_argnums, primitive
+from autograd.tracer import isbox
 
 TorchFunction = Callable[..., Sequence[torch.Tensor]]
 
@@ -41,6 +42,23 @@ def _pulled_back(function: TorchFunction, inputs: int) -> TorchFunction:
     return pull_back
 
 
+def jacobians(function: TorchFunction, arrays: Sequence[Any]) -> list[list[np.ndarray]]:
+    """For each result and each array, the derivatives: (*result.shape, *array.shape)."""
+    is_complex: list[bool] = []
+
+    def parts(*tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        results = function(*tensors)
+        is_complex[:] = [result.is_complex() for result in results]
+        return tuple(torch.stack([r.real, r.imag]) if r.is_complex() else r for r in results)
+
+    tensors = tuple(torch.tensor(np.asarray(array) * 1.0) for array in arrays)
+    found = torch.autograd.functional.jacobian(parts, tensors)
+    return [
+        [(block[0] + 1j * block[1] if has_parts else block).numpy(force=True) for block in row]
+        for row, has_parts in zip(found, is_complex, strict=True)
+    ]
+
+
 def call_from_autograd(function: TorchFunction, arrays: Sequence[Any]) -> list[Any]:
     layouts: list[tuple[torch.Size, bool]] = []
 
@@ -65,6 +83,7 @@ def _call_flat(function: TorchFunction, *arrays: Any) -> np.ndarray:
 
 def _make_vjp(positions: Sequence[int], _: Any, args: Sequence[Any], __: Any) -> Any:
     function, *arrays = args
+    arrays = [array if isbox(array) else np.array(array) for array in arrays]  # Safe from refills.
 
     def vjp(cotangent: Any) -> list[Any]:
         gradients = call_from_autograd(_pulled_back(function, len(arrays)), [*arrays, cotangent])

@@ -7,48 +7,20 @@ import numpy as np
 import pennylane as qml
 import torch
 from autograd.tracer import isbox
-from pennylane.devices import Device, ExecutionConfig, preprocess
-from pennylane.devices.default_qubit import accepted_sample_measurement
+from pennylane.devices import Device, ExecutionConfig
 from pennylane.devices.modifiers import simulator_tracking, single_tape_support
 from pennylane.exceptions import DeviceError
 from pennylane.math import Interface
-from pennylane.measurements import ClassicalShadowMP, ShadowExpvalMP, Shots
+from pennylane.measurements import Shots
 from pennylane.transforms.core import CompilePipeline
 
-from qdp.plugin.bridges import call_from_autograd, call_from_jax
+from qdp.plugin.bridges import call_from_autograd, call_from_jax, jacobians
 from qdp.plugin.circuit import Circuit
-from qdp.plugin.lowering import is_kept_whole, lower, wire_order
+from qdp.plugin.lowering import lower, wire_order
+from qdp.plugin.preprocessing import NAME, preprocessing
+from qdp.plugin.queuing import not_recording
 
-NAME = "qdp.qubit"
 _OWN_METHODS = ("best", "backprop", "adjoint")
-
-
-def preprocessing(wires: Any) -> CompilePipeline:
-    """What a tape goes through before it is lowered. Batches and common templates stay whole."""
-    pipeline = CompilePipeline()
-    pipeline.add_transform(preprocess.device_resolve_dynamic_wires, wires=wires)
-    # Before deferring, so that the wires which that adds need not be on the device.
-    pipeline.add_transform(preprocess.validate_device_wires, wires, name=NAME)
-    pipeline.add_transform(qml.defer_measurements, allow_postselect=True)
-    pipeline.add_transform(
-        preprocess.decompose,
-        stopping_condition=is_kept_whole,
-        skip_initial_state_prep=False,
-        name=NAME,
-    )
-    pipeline.add_transform(preprocess.device_resolve_dynamic_wires, wires=wires, allow_resets=False)
-    pipeline.add_transform(
-        preprocess.validate_measurements, sample_measurements=accepted_sample_measurement, name=NAME
-    )
-    pipeline.add_transform(_split_shadow_batches)
-    return pipeline
-
-
-@qml.transform
-def _split_shadow_batches(tape: Any) -> Any:
-    if any(isinstance(m, ClassicalShadowMP | ShadowExpvalMP) for m in tape.measurements):
-        return qml.transforms.broadcast_expand(tape)
-    return [tape], preprocess.null_postprocessing
 
 
 def _is_foreign(parameter: Any) -> bool:
@@ -58,6 +30,16 @@ def _is_foreign(parameter: Any) -> bool:
     return isbox(parameter) or (
         qml.math.get_interface(parameter) == "jax" and parameter.dtype.kind in "fc"
     )
+
+
+def _copied(parameter: Any) -> Any:
+    if isinstance(parameter, torch.Tensor):
+        return parameter.clone()
+    return parameter.copy() if isinstance(parameter, np.ndarray) else parameter
+
+
+def _unless_single(items: list[Any]) -> Any:
+    return items[0] if len(items) == 1 else tuple(items)
 
 
 @simulator_tracking
@@ -86,14 +68,17 @@ class QdpQubit(Device):
         return NAME
 
     def supports_derivatives(self, execution_config: Any = None, circuit: Any = None) -> bool:
-        return execution_config is None or (
-            execution_config.gradient_method in _OWN_METHODS
-            and not (circuit is not None and circuit.shots)
-        )
+        is_own = execution_config is None or execution_config.gradient_method in _OWN_METHODS
+        return is_own and not (circuit is not None and circuit.shots)
 
     def setup_execution_config(self, config: Any = None, circuit: Any = None) -> ExecutionConfig:
         config = config or ExecutionConfig()
-        config = replace(config, mcm_config=replace(config.mcm_config, mcm_method="deferred"))
+        options = dict(config.device_options)
+        # Whoever adds a transform to the pipeline asks for it with no circuit, or is a subclass.
+        options["keeps_templates"] = circuit is not None and type(self) is QdpQubit
+        options.setdefault("tracks_derivatives", config.gradient_method == "adjoint")
+        mcm_config = replace(config.mcm_config, mcm_method="deferred")
+        config = replace(config, mcm_config=mcm_config, device_options=options)
         if config.gradient_method not in _OWN_METHODS:
             keeps_tensors = config.gradient_method is None and config.interface is Interface.TORCH
             return replace(config, convert_to_numpy=not keeps_tensors)
@@ -108,7 +93,8 @@ class QdpQubit(Device):
         )
 
     def preprocess_transforms(self, execution_config: Any = None) -> CompilePipeline:
-        return preprocessing(self.wires)
+        options = execution_config.device_options if execution_config else {}
+        return preprocessing(self.wires, options.get("keeps_templates", False))
 
     def execute(self, circuits: Any, execution_config: Any = None) -> tuple[Any, ...]:
         config = execution_config or ExecutionConfig()
@@ -117,28 +103,61 @@ class QdpQubit(Device):
             for tape in circuits
         )
 
+    def compute_derivatives(self, circuits: Any, execution_config: Any = None) -> tuple[Any, ...]:
+        """For direct callers. A QNode needs no Jacobian: its results carry their own gradients."""
+        return tuple(map(self._jacobian, circuits))
+
+    def _jacobian(self, tape: Any) -> Any:
+        if tape.shots:
+            raise DeviceError(
+                f"{NAME} has derivatives of its own only without shots. Use parameter shift."
+            )
+
+        def function(*tensors: torch.Tensor) -> list[torch.Tensor]:
+            with not_recording():
+                bound = tape.bind_new_parameters(tensors, tape.trainable_params)
+            return self._results(bound, ExecutionConfig())
+
+        if not tape.trainable_params:
+            return _unless_single([()] * len(tape.measurements))
+        rows = jacobians(function, qml.math.unwrap(tape.get_parameters()))
+        return _unless_single([_unless_single(row) for row in rows])
+
     def _compute(self, tape: Any, config: ExecutionConfig) -> Any:
         parameters = tape.get_parameters(trainable_only=False)
         foreign = [index for index, parameter in enumerate(parameters) if _is_foreign(parameter)]
         results: list[Any]
         if foreign:
             arrays = [parameters[index] for index in foreign]
+            # The backward pass runs the tape again, when the caller may have refilled its buffers.
+            kept = dict(enumerate(map(_copied, parameters)))
 
-            @qml.QueuingManager.stop_recording()
             def function(*tensors: torch.Tensor) -> list[torch.Tensor]:
-                return self._results(tape.bind_new_parameters(tensors, foreign))
+                values = kept | dict(zip(foreign, tensors, strict=True))
+                chosen = [i for i, value in values.items() if value is not parameters[i]]
+                with not_recording():
+                    bound = tape.bind_new_parameters([values[i] for i in chosen], chosen)
+                return self._results(bound, config)
 
             results = (call_from_autograd if isbox(arrays[0]) else call_from_jax)(function, arrays)
         else:
-            results = self._results(tape)
+            results = self._results(tape, config)
             wants_torch = config.interface is Interface.TORCH and not config.convert_to_numpy
             if not (wants_torch or any(map(torch.is_tensor, parameters))):
                 results = [result.numpy(force=True)[()] for result in results]
-        return results[0] if len(results) == 1 else tuple(results)
+        return _unless_single(results)
 
-    def _results(self, tape: Any) -> list[torch.Tensor]:
+    def _results(self, tape: Any, config: ExecutionConfig) -> list[torch.Tensor]:
         lowered = lower(tape)
-        return Circuit(lowered)(lowered.sources.arguments(), self.validate)
+        results = Circuit(lowered)(lowered.sources.arguments(), self.validate)
+        if self.tracker.active and config.device_options.get("tracks_derivatives"):
+            torch.autograd.graph.register_multi_grad_hook(results, self._track_backward, mode="any")
+        return results
+
+    def _track_backward(self, _: Any) -> None:
+        if self.tracker.active:
+            self.tracker.update(derivative_batches=1, derivatives=1)
+            self.tracker.record()
 
     def _sample(self, tape: Any, config: ExecutionConfig) -> Any:
         """The engine finds the state, and PennyLane draws from it."""

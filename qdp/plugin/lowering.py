@@ -11,6 +11,7 @@ from qdp.plugin.embedding import AmplitudeEmbedding, Embedding
 from qdp.plugin.gates import is_lowered_whole, lower_gates
 from qdp.plugin.instructions import Instruction
 from qdp.plugin.measurements import Measurements
+from qdp.plugin.queuing import not_recording
 from qdp.plugin.sources import Sources, placement
 
 _PREPARATIONS = (qml.StatePrep, qml.AmplitudeEmbedding, AmplitudeEmbedding)
@@ -46,7 +47,7 @@ def lower(tape: Any, origin: Origin = lambda _: None) -> Lowered:
     starts: list[Start] = []
     instructions: list[Instruction] = []
     used: set[Hashable] = set()
-    with qml.QueuingManager.stop_recording():
+    with not_recording():
         for op in tape.operations:
             # Nothing has touched fresh wires, so their state may as well be there from the start.
             if type(op) in _PREPARATIONS and used.isdisjoint(op.wires):

@@ -18,8 +18,18 @@ from pennylane.ops.qubit.observables import BasisStateProjector
 
 from qdp.engine.dense import group_wires
 from qdp.engine.picking import pick
+from qdp.engine.transforms import is_transformed
 from qdp.plugin.instructions import Outputs, PauliWord
-from qdp.plugin.observables import Term, action_of, basis_index, has_tensors, multiply, pauli_terms
+from qdp.plugin.observables import (
+    Term,
+    action_of,
+    basis_index,
+    has_tensors,
+    is_surely_hermitian,
+    multiply,
+    pauli_terms,
+    split_parts,
+)
 from qdp.plugin.sources import Arguments, Sources
 
 # Takes the Program's values, its states and the run's arguments to a result with a batch axis.
@@ -51,7 +61,12 @@ class Measurements:
         self._needs_state = False
         # Whether a reading holds a measurement that has tensors inside it.
         self.holds_tensors = False
+        self._state_axes: list[int] = []
         self.readings = [self._reading(process) for process in processes]
+        # An observable may have brought in a batch or a wire.
+        self._state_axes += [-1] * (sources.batch_size is not None) + [2] * len(
+            sources.wire_numbers
+        )
         # Marginals follow the words, whose number is known only now.
         for selection in self._marginal_selections:
             selection.start += len(self._words)
@@ -86,23 +101,27 @@ class Measurements:
         return selection
 
     def _moment(self, obs: Any, wires: tuple[int, ...], is_variance: bool) -> Reading:
+        """As on `default.qubit`, an operator that is not Hermitian has a complex mean, and the
+        variance of its Hermitian part."""
         mean: Reading
         square: Reading
         if isinstance(obs, BasisStateProjector) and len(wires) <= _MAX_MARGINAL_WIRES:
             mean = square = self._marginal(wires, basis_index(obs), None)
         else:
             terms = pauli_terms(obs, self._sources)
-            squared = multiply(terms, terms) if is_variance else []
+            real, imaginary = split_parts(terms or [])
+            squared = multiply(real, real) if is_variance else []
             if terms is None or squared is None:
                 return self._moment_of_state(obs, is_variance)
-            mean, square = self._sum(terms), self._sum(squared)
+            mean, square = self._sum(real), self._sum(split_parts(squared)[0])
+            if imaginary and not is_variance:
+                rest = self._sum(imaginary)
+                return lambda *run: torch.complex(mean(*run), rest(*run))
         if not is_variance:
             return mean
         return lambda *run: square(*run) - mean(*run).square()
 
     def _sum(self, terms: list[Term]) -> Reading:
-        # The observable is Hermitian, so the imaginary parts cancel.
-        terms = [term for term in terms if term.factor.real]
         columns = [self._words.setdefault(term.word, len(self._words)) for term in terms]
         if len(terms) == 1 and terms[0].factor == 1 and terms[0].tensor is None:
             return Selection(columns[0])
@@ -123,12 +142,20 @@ class Measurements:
 
     def _moment_of_state(self, obs: Any, is_variance: bool) -> Reading:
         self._needs_state = True
-        action = action_of(obs, self._sources)
+        action, is_hermitian = action_of(obs, self._sources), is_surely_hermitian(obs)
+        adjoint = action_of(obs, self._sources, True) if is_variance and not is_hermitian else None
 
         def moment(_: Any, states: torch.Tensor, arguments: Arguments) -> torch.Tensor:
             image = action(states, arguments.extras)
-            mean = (states.conj() * image).real.sum(1)
-            return (image.conj() * image).real.sum(1) - mean.square() if is_variance else mean
+            if adjoint is not None:
+                image = (image + adjoint(states, arguments.extras)) / 2
+            mean = (states.conj() * image).sum(1)
+            if is_variance:
+                return (image.conj() * image).real.sum(1) - mean.real.square()
+            if is_hermitian or is_transformed():
+                return mean.real
+            rounding = torch.finfo(mean.dtype).eps ** 0.5 * torch.linalg.vector_norm(image, dim=1)
+            return mean if (mean.imag.abs() > rounding).any() else mean.real
 
         return moment
 
@@ -136,13 +163,13 @@ class Measurements:
         """Entropies and the like, which PennyLane derives from the state."""
         self._needs_state = True
         self.holds_tensors |= process.obs is not None and has_tensors(process.obs)
-        sources = self._sources
-        mapped = process.map_wires(sources.wire_numbers)
+        self.holds_tensors |= any(map(torch.is_tensor, vars(process).values()))
+        mapped, axes = process.map_wires(self._sources.wire_numbers), self._state_axes
 
         def measure(_: Any, states: torch.Tensor, __: Any) -> torch.Tensor:
-            is_batched, axes = sources.batch_size is not None, [2] * len(sources.wire_numbers)
+            is_batched = axes[0] == -1
             # The logarithms of small eigenvalues need the precision.
-            shaped = states.to(torch.complex128).reshape([len(states)] * is_batched + axes)
+            shaped = states.to(torch.complex128).reshape(axes)
             result = qml.devices.qubit.measure(mapped, shaped, is_state_batched=is_batched)
             result = torch.as_tensor(result)
             result = result.to(states.dtype if result.is_complex() else states.dtype.to_real())

@@ -9,7 +9,7 @@ import numpy as np
 import pennylane as qml
 import torch
 from pennylane.exceptions import DeviceError
-from pennylane.ops import LinearCombination, Prod, SProd, Sum
+from pennylane.ops import LinearCombination, Prod, SProd, Sum, SymbolicOp
 from pennylane.ops.qubit.observables import BasisStateProjector
 
 from qdp.engine.dense import apply_matrix, on_wires
@@ -18,6 +18,7 @@ from qdp.plugin.sources import Sources
 
 _MAX_MATRIX_WIRES = 3
 _MAX_PRODUCT_TERMS = 4096
+_ROUNDING = 1e-8
 _PAULIS = {"I": np.eye(2), "X": qml.X.compute_matrix(), "Y": qml.Y.compute_matrix()}
 _PAULIS["Z"] = qml.Z.compute_matrix()
 
@@ -56,7 +57,37 @@ def pauli_terms(obs: Any, sources: Sources) -> list[Term] | None:
         pauli: Any = reduce(np.kron, [np.eye(1), *(_PAULIS[letter] for letter in letters)])
         word = tuple(sorted(pair for pair in zip(wires, letters, strict=True) if pair[1] != "I"))
         terms.append(Term(np.vdot(pauli, matrix) / len(matrix), None, word))
+    if type(obs) is qml.Hermitian:
+        terms = [term._replace(factor=term.factor.real) for term in terms]
     return [term for term in terms if term.factor]
+
+
+def split_parts(terms: list[Term]) -> tuple[list[Term], list[Term]]:
+    """A and B, with real factors, of the sum A + iB. B is empty if the sum is Hermitian."""
+    imaginary: dict[tuple[int, PauliWord], Term] = {}
+    for factor, tensor, word in terms:
+        known = imaginary.get((id(tensor), word), Term(0, tensor, word))
+        imaginary[id(tensor), word] = known._replace(factor=known.factor + factor.imag)
+    rounding = _ROUNDING * max((abs(term.factor) for term in terms), default=0)
+    return (
+        [term._replace(factor=term.factor.real) for term in terms if term.factor.real],
+        [term for term in imaginary.values() if abs(term.factor) > rounding],
+    )
+
+
+def is_surely_hermitian(obs: Any) -> bool:
+    """From its form alone, with no look at any value."""
+    if isinstance(obs, Sum | SProd):
+        parts = _summands(obs) if isinstance(obs, Sum) else [(obs.scalar, obs.base)]
+        return all(_is_real(scalar) and is_surely_hermitian(op) for scalar, op in parts)
+    if isinstance(obs, Prod):
+        return not obs.has_overlapping_wires and all(map(is_surely_hermitian, obs.operands))
+    # Preprocessing has checked every other kind.
+    return not isinstance(obs, SymbolicOp)
+
+
+def _is_real(scalar: Any) -> bool:
+    return not (scalar.is_complex() if torch.is_tensor(scalar) else np.iscomplexobj(scalar))
 
 
 def has_tensors(op: Any) -> bool:
@@ -102,14 +133,15 @@ def _product(left: Term, right: Term) -> Term:
 Action = Callable[[torch.Tensor, Sequence[torch.Tensor]], torch.Tensor]
 
 
-def action_of(obs: Any, sources: Sources) -> Action:
+def action_of(obs: Any, sources: Sources, is_adjoint: bool = False) -> Action:
     if isinstance(obs, Sum):
-        parts = [_scaled(scalar, op, sources) for scalar, op in _summands(obs)]
+        parts = [_scaled(scalar, op, sources, is_adjoint) for scalar, op in _summands(obs)]
         return lambda states, extras: reduce(torch.add, (part(states, extras) for part in parts))
     if isinstance(obs, SProd):
-        return _scaled(obs.scalar, obs.base, sources)
+        return _scaled(obs.scalar, obs.base, sources, is_adjoint)
     if isinstance(obs, Prod):
-        parts = [action_of(operand, sources) for operand in reversed(obs.operands)]
+        operands = obs.operands if is_adjoint else reversed(obs.operands)
+        parts = [action_of(operand, sources, is_adjoint) for operand in operands]
         return lambda states, extras: reduce(lambda s, part: part(s, extras), parts, states)
     if type(obs) is qml.Identity:
         return lambda states, _: states
@@ -126,14 +158,19 @@ def action_of(obs: Any, sources: Sources) -> Action:
             f"the observable {obs.name} has no matrix, so qdp.qubit cannot measure it. Use the "
             "device that it was made for, such as default.gaussian for continuous variables."
         )
+    if is_adjoint and not isinstance(obs, qml.SparseHamiltonian):
+        return lambda states, extras: apply_matrix(states, extras[index].mH, wires)
     return lambda states, extras: apply_matrix(states, extras[index], wires)
 
 
-def _scaled(scalar: Any, obs: Any, sources: Sources) -> Action:
-    index, action = sources.extra(scalar, 0), action_of(obs, sources)
-    return lambda states, extras: (
-        extras[index].to(states.dtype).unsqueeze(-1) * action(states, extras)
-    )
+def _scaled(scalar: Any, obs: Any, sources: Sources, is_adjoint: bool) -> Action:
+    index, action = sources.extra(scalar, 0), action_of(obs, sources, is_adjoint)
+
+    def scaled(states: torch.Tensor, extras: Sequence[torch.Tensor]) -> torch.Tensor:
+        factor = extras[index].to(states.dtype, copy=True).unsqueeze(-1)
+        return (factor.conj() if is_adjoint else factor) * action(states, extras)
+
+    return scaled
 
 
 def _projection(obs: Any, wires: tuple[int, ...], sources: Sources) -> Action:
@@ -145,7 +182,7 @@ def _projection(obs: Any, wires: tuple[int, ...], sources: Sources) -> Action:
     index = sources.extra(vector, 1)
 
     def project(states: torch.Tensor, extras: Sequence[torch.Tensor]) -> torch.Tensor:
-        ket = extras[index].to(states.dtype).unsqueeze(-2)
+        ket = extras[index].to(states.dtype, copy=True).unsqueeze(-2)
         return on_wires(lambda grouped: (grouped @ ket.mH) * ket, states, wires)
 
     return project

@@ -40,7 +40,8 @@ class Table:
         if id(tensor) not in self._starts:
             self._starts[id(tensor)] = self._size
             self.tensors.append(tensor)
-            self._size += math.prod(tensor.shape[self.is_per_sample :])
+            # Under torch.jit.trace, sizes are tensors.
+            self._size += int(math.prod(tensor.shape[self.is_per_sample :]))
         return self._starts[id(tensor)]
 
 
@@ -155,6 +156,10 @@ class Sources:
         return torch.tensor(
             np.ascontiguousarray(value).reshape(np.shape(value)), device=self.device
         )
+
+    def tensors(self) -> list[torch.Tensor]:
+        tables = self.shared, self.per_sample, self.coefficients
+        return [*(tensor for table in tables for tensor in table.tensors), *self.extras]
 
     def arguments(self) -> Arguments:
         real = self.dtype.to_real()

@@ -75,7 +75,7 @@ def _readable_copy(rows: torch.Tensor) -> torch.Tensor:
     return rows.to(torch.float32 if rows.element_size() <= 2 else torch.float64)
 
 
-@lru_cache(maxsize=64)
+@lru_cache(maxsize=512)
 def _template(
     row_dtype: torch.dtype,
     shape: torch.Size,

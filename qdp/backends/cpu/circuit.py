@@ -5,6 +5,7 @@ and the kernel clears and adds up its own sums.
 """
 
 import ctypes
+import math
 import threading
 from typing import Any, NamedTuple
 
@@ -34,8 +35,12 @@ _CHUNK_BYTES = 1 << 22
 _SAVED_BYTES = 1 << 27
 # Amplitudes × steps in a tile's pass: the least that repays waking a thread.
 _WORK_PER_THREAD = 4096
+# One thread's share of a pass, in the same unit, that takes long enough to delay a Ctrl-C.
+_LONG_WORK = 1 << 23
 _TICKETS_PER_THREAD = 8
-_MAX_PREPARED = 32
+_MAX_PREPARED = 512
+# Deferred cosines (see rotations.py) let a cotangent grow by 1e24 on the way, or 1e100 in double.
+_SAFE_EXPONENT = {torch.complex64: 24, torch.complex128: 600}
 
 _scratch = threading.local()
 
@@ -70,6 +75,7 @@ def chunking(plan: Plan, batch: Batch) -> tuple[int, int]:
 class _Launch(NamedTuple):
     """What the passes of a plan share, for one shape of batch and number of threads."""
 
+    run: Any
     kernel: Any
     threads: int
     template: bytes
@@ -80,9 +86,9 @@ def _prepare(
     plan: Plan, batch: Batch, is_backward: bool, shared_count: int, columns: int
 ) -> _Launch:
     lanes, blocks = _lanes(batch.dtype), 1 << (plan.num_qubits - plan.block_bits)
-    steps = 1 + sum(len(current.steps) for current in plan.passes)
-    work = (-(-batch.size * blocks // lanes) * steps) << plan.block_bits
-    thread_count = threads.threads_for(work / _WORK_PER_THREAD)
+    steps = [len(current.steps) for current in plan.passes]
+    sweep = -(-batch.size * blocks // lanes) << plan.block_bits
+    thread_count = threads.threads_for(sweep * (1 + sum(steps)) / _WORK_PER_THREAD)
     most_tickets = thread_count * _TICKETS_PER_THREAD if thread_count > 1 else 1
     slices = min(blocks, 1 << ((most_tickets * lanes - 1) // batch.size).bit_length())
     groups = -(-batch.size * slices // lanes)
@@ -109,7 +115,9 @@ def _prepare(
     job.ticket_sums = job.unit_sums + 8 * batch.size * slices * job.unit_width
     memory_bytes = job.ticket_sums + 8 * tickets * shared_count * is_backward
     kernel = pass_kernel(amplitude.REAL_NAMES[batch.dtype], lanes)
-    return _Launch(kernel, thread_count, bytes(job), memory_bytes)
+    is_long = sweep * max(steps) >= _LONG_WORK * thread_count
+    run = threads.run_interruptibly if is_long else threads.run
+    return _Launch(run, kernel, thread_count, bytes(job), memory_bytes)
 
 
 def _new_job(plan: Plan, batch: Batch, is_backward: bool) -> tuple[_Launch, PassJob]:
@@ -136,7 +144,7 @@ def _run(launch: _Launch, job: PassJob, current: Pass, is_last: bool) -> None:
         current.prepared["cpu"] = (*(table.ctypes.data for table in tables), len(current.steps))
     job.steps, job.terms, job.walks, job.step_count = current.prepared["cpu"]
     job.is_last = is_last
-    threads.run(launch.kernel, job, launch.threads)
+    launch.run(launch.kernel, job, launch.threads)
     if not is_last:
         job.ticket = job.threads_started = job.is_first = 0
 
@@ -178,6 +186,15 @@ def run_backward(
     grad_states: torch.Tensor | None,
     wanted: Wanted,
 ) -> Gradients:
+    # Gradients are linear in the cotangent, and scaling it by a power of two is exact.
+    peak = max(_peak(grad_values), _peak(grad_states))
+    excess = math.frexp(peak)[1] - _SAFE_EXPONENT[batch.dtype]
+    if excess > 0:
+        factor = 2.0**excess
+        grad_states = None if grad_states is None else grad_states / factor
+        scaled = run_backward(plan, batch, states, grad_values / factor, grad_states, wanted)
+        return Gradients(*(None if part is None else part.mul_(factor) for part in scaled))
+
     launch, job = _new_job(plan, batch, True)
     shared, per_sample = batch.new_gradients(wanted)
     job.grad_values = grad_values.data_ptr()
@@ -189,3 +206,12 @@ def run_backward(
         _run(launch, job, current, current is plan.passes[-1])
         start = cotangent[1]
     return Gradients(shared, per_sample, start)
+
+
+def _peak(cotangent: torch.Tensor | None) -> float:
+    if cotangent is None or not cotangent.numel():
+        return 0.0
+    low, high = torch.aminmax(
+        torch.view_as_real(cotangent) if cotangent.is_complex() else cotangent
+    )
+    return max(-low.item(), high.item())

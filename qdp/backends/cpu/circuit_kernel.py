@@ -24,10 +24,12 @@ from qdp.backends.cpu.tile import (
     WORK_VECTORS,
     Lanes,
     Tile,
+    angle_of,
+    term_at,
     ticket_sums,
     unit_sums,
 )
-from qdp.backends.plan import MARGINAL, MAX_TERMS, PHASE, STEP, WORDS
+from qdp.backends.plan import CHECK, MARGINAL, MAX_TERMS, PHASE, STEP, WORDS
 
 _LANES = np.dtype([(name, np.int64) for name, *_ in Lanes._fields_[:5]])
 _ROWS, _ORIGINS, _ENCODER_JOB = Lanes.rows.offset, Lanes.origins.offset, Lanes.encoder_job.offset
@@ -128,11 +130,16 @@ def _run_block(tile: Any, scratch: int) -> None:
     if backward:
         _transfer(tile, tile.cotangent, job.cotangent_source, True)
     for index in range(job.step_count):
+        if job.is_cancelled:
+            return
         step = simd.record(job.steps + index * _STEP_BYTES, STEP)
         if step.kind == PHASE:
             apply_phases(tile, step, backward)
         elif step.kind == MARGINAL:
             apply_marginal(tile, step, backward)
+        elif step.kind == CHECK:
+            for term in range(step.first, step.first + step.count):
+                angle_of(tile, term_at(job, term))
         elif step.kind != WORDS:
             apply_rotations(tile, step, backward)
         elif backward:
@@ -182,6 +189,8 @@ def pass_kernel(real_name: str, width: int) -> Any:
             for first_unit in range(start, stop, width):
                 lanes.first_unit, lanes.valid = first_unit, min(width, units - first_unit)
                 for round_ in range((1 << (job.num_qubits - job.block_bits)) // job.slices):
+                    if job.is_cancelled:
+                        return
                     _assign_lanes(tile, round_)
                     _run_block(tile, scratch)
             if job.is_last and take_ticket(address + TICKETS_DONE_OFFSET) == job.tickets - 1:

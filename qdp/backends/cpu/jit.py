@@ -3,17 +3,16 @@
 A kernel is a C function of one argument, the address of its job (see threads.py).
 """
 
-import hashlib
 import sys
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from numba import njit, types
 from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import register_jitable
+
+from qdp.backends.cpu.cache import KernelCache, source_digest
 
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 
@@ -39,23 +38,16 @@ def macro(function: Callable[..., Any]) -> Any:
     return njit(inline="always")(function)
 
 
-@cache
-def _source_digest() -> str:
-    # Numba checks only the kernel's own file for changes, not the routines that it calls.
-    sources = sorted(Path(__file__).parent.glob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:10]
-
-
 def compile_kernel(function: Callable[[int], None], variant: str, notice: str = "") -> Kernel:
     """Compile `function`, or load it from the disk cache. `notice` is shown before compiling."""
     # A name of its own gives each variant its own cache index. Processes that add different
     # entries to one index at the same time can leave it pointing at the wrong code.
-    function.__qualname__ = f"{function.__name__}_{variant}_{_source_digest()}"
+    function.__qualname__ = f"{function.__name__}_{variant}_{source_digest()}"
     signature = types.void(types.int64)
     kernel = CFunc(function, (signature.args, signature.return_type), {}, dict(_OPTIONS))
     with global_compiler_lock:
         try:
-            kernel.enable_caching()
+            kernel._cache = KernelCache(function)
         except RuntimeError:
             # No folder is writable: compile in every process.
             notice = notice and f"{notice} Set NUMBA_CACHE_DIR to a writable folder to keep them."

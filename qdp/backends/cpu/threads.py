@@ -11,17 +11,15 @@ the cores. Elsewhere, and after a fork, which that runtime does not survive, a p
 """
 
 import ctypes
-import multiprocessing
 import os
-from concurrent.futures import ThreadPoolExecutor, wait
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
-import torch  # noqa: F401  It loads the OpenMP runtime.
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from qdp.backends import IMPORTING_PROCESS, cores
+from qdp.backends import cores, openmp
 
 
 def integer_fields(names: str) -> list[tuple[str, Any]]:
@@ -62,21 +60,7 @@ def call_kernel(_: Any, kernel: Any, job: Any) -> Any:
     return types.void(types.int64, types.int64), emit
 
 
-def _torch_openmp() -> Any:
-    """GOMP_parallel(function, argument, threads, flags) of torch's runtime, if it is usable."""
-    is_forked = multiprocessing.parent_process() is not None and (
-        multiprocessing.get_start_method(allow_none=True) != "spawn"
-    )
-    try:
-        parallel = ctypes.CDLL("libgomp.so.1", mode=os.RTLD_NOLOAD).GOMP_parallel
-    except (OSError, AttributeError):
-        return None
-    parallel.argtypes = [ctypes.c_void_p, ctypes.c_void_p, ctypes.c_uint, ctypes.c_uint]
-    parallel.restype = None
-    return None if is_forked or os.getpid() != IMPORTING_PROCESS else parallel
-
-
-_openmp = _torch_openmp()
+_openmp = openmp.parallel()
 _pool = ThreadPoolExecutor(os.cpu_count(), "qdp")
 
 
@@ -107,3 +91,21 @@ def run(kernel: Any, job: ctypes.Structure, threads: int) -> None:
             kernel.call(address)
         finally:
             wait([helper for helper in helpers if not helper.cancel()])
+
+
+def run_interruptibly(kernel: Any, job: Any, threads: int) -> None:
+    """For a long job, whose kernel returns soon after `job.is_cancelled` is set.
+
+    Python handles a signal only between calls, so this thread waits while the pool works.
+    """
+    workers: list[Future[None]] = []
+    try:
+        for _ in range(threads):
+            workers.append(_pool.submit(kernel.call, ctypes.addressof(job)))
+        # On Windows only a wait that ends lets Ctrl-C through.
+        while wait(workers, timeout=0.1).not_done:
+            pass
+    finally:
+        job.is_cancelled = True
+        wait([worker for worker in workers if not worker.cancel()])
+    job.is_cancelled = False

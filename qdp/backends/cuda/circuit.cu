@@ -103,6 +103,14 @@ struct Unit : Tile<Real> {
         }
     }
 
+    // The cosine of an angle that is not finite is NaN, and the state then becomes so too.
+    __device__ void check_angles(const Step& step) const {
+        Real sum = 0;
+        for (int t = 0; t < step.count; ++t) sum += this->staged[t].cos;
+        if (isfinite(sum)) return;
+        for (int j = this->lane; j < 1 << this->bits; j += this->lanes) this->psi[j] = {sum, sum};
+    }
+
     template <bool BACKWARD>
     __device__ void apply_gates(const Step& step) const {
         const long long* walk = walks + step.walk;
@@ -214,6 +222,8 @@ forward_pass(const Step* steps, long long step_count, const Term* terms, const l
                     return psi.x * psi.x + psi.y * psi.y;
                 };
                 unit.for_outcomes(step, weight, emit);
+            } else if (step.kind == CHECK) {
+                unit.check_angles(step);
             } else {
                 unit.template apply_gates<false>(step);
             }

@@ -6,7 +6,7 @@
 // Spare groups repeat unit 0 and write nothing to global memory.
 #pragma once
 
-enum { ROTATE, CONTROLLED, PHASE, WORDS, MARGINAL };
+enum { ROTATE, CONTROLLED, PHASE, WORDS, MARGINAL, CHECK };
 enum { CONSTANT, SHARED, PER_SAMPLE };
 
 struct Step { int kind, first, count, walk, flip[3], sources; };

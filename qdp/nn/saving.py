@@ -1,0 +1,32 @@
+"""What the circuit's own torch calls keep for the backward pass."""
+
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any
+
+import torch
+
+
+def has_hooks() -> bool:
+    """Whether an activation checkpoint, or the like, is counting the tensors that are saved."""
+    return torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+
+
+def saving_copies(is_wanted: bool = True) -> AbstractContextManager[Any]:
+    """Within it autograd saves copies, which no refilled buffer can change.
+
+    It also hides them from a checkpoint, which wants the same tensors from a recording as from the
+    replay that repeats it.
+    """
+    # torch.func forbids these hooks.
+    if not is_wanted or torch._C._are_functorch_transforms_active():
+        return nullcontext()
+    return torch.autograd.graph.saved_tensors_hooks(_copy, _itself)
+
+
+def _copy(tensor: torch.Tensor) -> torch.Tensor:
+    with torch._C.DisableTorchFunction():
+        return tensor.detach().clone()
+
+
+def _itself(tensor: torch.Tensor) -> torch.Tensor:
+    return tensor

@@ -1,0 +1,130 @@
+"""From a QNode to the tapes that the engine runs, through every transform on the way."""
+
+from collections.abc import Callable, Sequence
+from copy import copy
+from typing import Any
+
+import pennylane as qml
+from pennylane.ops import Conditional, MeasurementValue
+from pennylane.transforms.core import CompilePipeline
+from pennylane.workflow.qnode import _to_qfunc_output_type, _validate_qfunc_output
+from pennylane.workflow.resolution import _resolve_execution_config
+
+from qdp.nn.recorder import UntraceableError
+from qdp.plugin.preprocessing import preprocessing
+
+_EXACT_DEVICES = {"qdp.qubit", "default.qubit", "lightning.qubit", "lightning.gpu"}
+_EXACT_DEVICES |= {"lightning.kokkos", "lightning.amdgpu"}
+_DEVICE_GRADIENTS = ("best", "backprop", "adjoint", "device")
+_EXACT_GRADIENTS = (*_DEVICE_GRADIENTS, "parameter-shift", "hadamard")
+
+
+def check_qnode(qnode: Any) -> None:
+    """Raises unless the engine would give this QNode's numbers."""
+    if type(qnode) is not qml.QNode:
+        raise UntraceableError(f"is a {type(qnode).__name__}, which may not run as a QNode does")
+    device, packages = qnode.device, ("qdp.", "pennylane.", "pennylane_lightning.")
+    while hasattr(device, "original_device"):
+        device = device.original_device
+    if (
+        device.name not in _EXACT_DEVICES
+        or not type(device).__module__.startswith(packages)
+        or _is_replaced(qnode.device.execute)
+    ):
+        raise UntraceableError(f"is on {device.name}, which may not be an exact simulator")
+    if qnode.shots:
+        raise UntraceableError("has finite shots")
+    # Parameter shift applies a device's transforms to each shifted tape.
+    is_transformed = _is_transformed(qnode.device)
+    if qnode.diff_method not in (_DEVICE_GRADIENTS if is_transformed else _EXACT_GRADIENTS):
+        raise UntraceableError(f"has diff_method={qnode.diff_method!r}")
+    if qnode.gradient_kwargs:
+        raise UntraceableError("has gradient_kwargs")
+    for transform in qnode.compile_pipeline:
+        if transform.is_informative or transform.classical_cotransform:
+            raise UntraceableError(f"has the transform {transform!r}, which must call the QNode")
+
+
+def _is_replaced(method: Any) -> bool:
+    return not hasattr(method, "__self__")
+
+
+def _is_transformed(device: Any) -> bool:
+    methods = device.preprocess, device.preprocess_transforms
+    return hasattr(device, "original_device") or any(map(_is_replaced, methods))
+
+
+def tapes_of(qnode: Any, arguments: dict[str, Any]) -> tuple[Sequence[Any], Callable[[Any], Any]]:
+    """The tapes, ready to lower, and what turns their results into the QNode's."""
+    with qml.queuing.AnnotatedQueue() as queue:
+        returned = qnode.func(**arguments)
+    tape = qml.tape.QuantumScript.from_queue(queue)
+    _validate_qfunc_output(returned, tape.measurements)
+    tape = _in_measured_order(tape)
+    tape.trainable_params = qml.math.get_trainable_indices(tape.get_parameters(False))
+
+    device, transforms = qnode.device, list(qnode.compile_pipeline)
+    is_transformed, split = _is_transformed(device), qml.transforms.broadcast_expand.tape_transform
+    # A split that nothing follows changes no result, and the engine is faster on a whole batch.
+    if transforms and transforms[-1].tape_transform is split and not is_transformed:
+        transforms.pop()
+    tapes, users = CompilePipeline(*transforms)([tape])
+    if any(tape.shots for tape in tapes):
+        raise UntraceableError("has finite shots")
+    steps = [users]
+    if is_transformed and tapes:
+        tapes, devices = device.preprocess_transforms(_config(qnode, tapes))(tapes)
+        steps.append(devices)
+    # Wires that the device's own pipeline has added need not be on it.
+    tapes, ours = preprocessing(None if is_transformed else device.wires)(tapes)
+    steps.append(ours)
+
+    def postprocess(results: Any) -> Any:
+        for step in reversed(steps):
+            results = step(results)
+        return _to_qfunc_output_type(results[0], returned, False)
+
+    return tapes, postprocess
+
+
+def _config(qnode: Any, tapes: Sequence[Any]) -> Any:
+    settings = qnode.execute_kwargs
+    config = qml.devices.ExecutionConfig(
+        interface="torch",
+        gradient_method=qnode.diff_method,
+        use_device_jacobian_product=settings["device_vjp"],
+        mcm_config=qml.devices.MCMConfig(settings["mcm_method"], settings["postselect_mode"]),
+    )
+    config = _resolve_execution_config(config, qnode.device, tapes)
+    if not config.use_device_gradient:
+        raise UntraceableError("has a transform on its device, and gradients by parameter shift")
+    return config
+
+
+def _in_measured_order(tape: Any) -> Any:
+    """PennyLane sorts the measurements in `m0 & m1` by random ids, so no two tapes would agree."""
+    places = {
+        op: place for place, op in enumerate(tape.operations) if isinstance(op, qml.ops.MidMeasure)
+    }
+
+    def ordered(value: Any) -> Any:
+        if isinstance(value, list):
+            return list(map(ordered, value))
+        if len(value.measurements) < 2:
+            return value
+        in_order = sorted(value.measurements, key=places.__getitem__)
+        picks = list(map(in_order.index, value.measurements))
+        return MeasurementValue(
+            in_order, lambda *bits: value.processing_fn(*(bits[p] for p in picks))
+        )
+
+    if len(places) < 2:
+        return tape
+    operations = [
+        Conditional(ordered(op.meas_val), op.base) if isinstance(op, Conditional) else op
+        for op in tape.operations
+    ]
+    measurements = list(map(copy, tape.measurements))
+    for process in measurements:
+        process.mv = None if process.mv is None else ordered(process.mv)
+    return tape.copy(operations=operations, measurements=measurements)
