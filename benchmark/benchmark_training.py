@@ -7,7 +7,9 @@ fused: QuantumLayer on qdp.qubit.
 import argparse
 import copy
 import math
-from collections.abc import Sequence
+import statistics
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -25,7 +27,7 @@ from qdp.backends.memory import require_memory
 LOSS_TOLERANCE = 1e-3
 # Rounding differences compound under Adam, so only the start of a long run is held to agree.
 COMPARED_BATCHES = 50
-BATCHES_A_TURN = 10
+LEAST_TURNS = MOST_BATCHES_A_TURN = 10
 TRACED_BATCHES = 2
 
 Batch = tuple[torch.Tensor, torch.Tensor]
@@ -38,6 +40,12 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--n-qubits", type=flags.integer(1, 30), default=10, help="under 10 shrinks the images")
     add("--n-layers", type=flags.count, default=2)
     add("--limit-batches", type=flags.count, default=50, help="batches to train on")
+    add(
+        "--min-seconds",
+        type=flags.positive,
+        default=5.0,
+        help="time each path for this long, repeating batches in steps that are then undone",
+    )
     add("--device-id", type=flags.integer(0), default=0, help="which GPU, when one is used")
     add("--learning-rate", type=flags.positive, default=0.01)
     add("--skip-pennylane", action="store_true", help="leave out the native path")
@@ -69,14 +77,24 @@ class Run:
 
     def __init__(self, model: Classifier, learning_rate: float, first_batch: Batch) -> None:
         self.model = model
-        initial = copy.deepcopy(model.state_dict())
         self.optimizer = torch.optim.Adam(model.parameters(), learning_rate, fused=True)
-        self.warmup_seconds = time_calls(lambda: self.step(*first_batch), 1)
-        model.load_state_dict(initial)
-        self.optimizer.state.clear()
+        with self.rehearsal():
+            self.warmup_seconds = time_calls(lambda: self.step(*first_batch), 1)
+            self.step_seconds = time_calls(lambda: self.step(*first_batch), 1)
         self.profile = qdp.profile()
         self.losses: list[torch.Tensor] = []
         self.elapsed: list[float] = []
+        # For each turn, the mean time of a pass over its batches.
+        self.turn_seconds: list[float] = []
+        self.timed_seconds = 0.0
+
+    @contextmanager
+    def rehearsal(self) -> Iterator[None]:
+        """Steps taken within it are undone."""
+        weights, moments = copy.deepcopy((self.model.state_dict(), self.optimizer.state_dict()))
+        yield
+        self.model.load_state_dict(weights)
+        self.optimizer.load_state_dict(moments)
 
     def step(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         with qdp.stage("loop.forward_total"):
@@ -90,25 +108,38 @@ class Run:
             self.optimizer.zero_grad()
         return loss.detach()
 
-    def train(self, batches: list[Batch], progress: tqdm) -> None:
+    def train(self, batches: list[Batch], seconds: float, progress: tqdm) -> None:
+        """One turn. A fast path first rehearses it, until the turn will have taken `seconds`."""
+        spent, passes, trained = 0.0, 1, self.profile.total_ms / 1e3
+        # The stages are profiled here too, so that every pass costs the same.
+        with self.rehearsal(), qdp.profile():
+            while spent + self.step_seconds * len(batches) < seconds:
+                spent += time_calls(lambda: [self.step(*batch) for batch in batches], 1)
+                self.step_seconds, passes = spent / (passes * len(batches)), passes + 1
         wait_for_gpu()
         with self.profile:
-            start = perf_counter() - self.profile.total_ms / 1e3
+            start = perf_counter() - trained
             for batch in batches:
                 self.losses.append(self.step(*batch))
                 self.elapsed.append(perf_counter() - start)
                 progress.update()
             wait_for_gpu()
+        spent += self.profile.total_ms / 1e3 - trained
+        self.step_seconds = spent / (passes * len(batches))
+        self.turn_seconds.append(spent / passes)
+        self.timed_seconds += spent
 
     @torch.no_grad()
     def result(self, data: mnist.Dataset, batch_size: int) -> dict[str, Any]:
         logits = torch.cat([self.model(images).cpu() for images in data.test_x.split(batch_size)])
-        samples, seconds = batch_size * len(self.losses), self.profile.total_ms / 1e3
+        samples, seconds = batch_size * len(self.losses), sum(self.turn_seconds)
         return {
             "backend": self.model.backend,
             "samples": samples,
             "seconds": seconds,
             "throughput": samples / seconds,
+            "turn_seconds": self.turn_seconds,
+            "timed_seconds": self.timed_seconds,
             "warmup_seconds": self.warmup_seconds,
             "losses": torch.stack(self.losses).tolist(),
             "elapsed": self.elapsed,
@@ -124,6 +155,7 @@ def print_result(run: Run, result: dict[str, Any]) -> None:
             "Backend": result["backend"],
             "Warm-up (not counted)": f"{result['warmup_seconds']:.3f} s",
             "Total Time": f"{result['seconds']:.4f} s",
+            "Timed For": f"{result['timed_seconds']:.1f} s, with any repeats",
             "Total Samples": result["samples"],
             "Throughput": f"{result['throughput']:.2f} samples/second",
             "Time per Sample": f"{1e3 / result['throughput']:.4f} ms",
@@ -155,10 +187,21 @@ def compare(paths: dict[str, dict[str, Any]]) -> None:
             {
                 "Throughput Speedup": f"{path['throughput'] / base['throughput']:.2f}x",
                 "Time Speedup": f"{base['seconds'] / path['seconds']:.2f}x",
+                "Spread": spread(base.get("turn_seconds", []), path.get("turn_seconds", [])),
                 "Largest Loss Difference": f"{max(gaps):.1e} over {len(gaps)} batches "
                 f"(limit {LOSS_TOLERANCE:g})",
             },
         )
+
+
+def spread(base: list[float], ours: list[float]) -> str:
+    ratios = [theirs / seconds for theirs, seconds in zip(base, ours, strict=True)]
+    if len(ratios) < 2:
+        return "unknown, with fewer than two turns"
+    return (
+        f"{min(ratios):.2f}x to {max(ratios):.2f}x over {len(ratios)} turns, "
+        f"median {statistics.median(ratios):.2f}x"
+    )
 
 
 def write_trace(runs: dict[str, Run], batches: list[Batch], path: Path) -> None:
@@ -232,11 +275,12 @@ def main(argv: Sequence[str] | None = None) -> None:
     }
     # disable=None draws the bar only on a terminal.
     with tqdm(total=len(runs) * len(order), unit="batch", leave=False, disable=None) as progress:
-        for indices in order.split(BATCHES_A_TURN):
+        turns = max(min(LEAST_TURNS, len(order)), math.ceil(len(order) / MOST_BATCHES_A_TURN))
+        for indices in order.tensor_split(turns):
             turn = batches(indices)
             for name, run in runs.items():
                 progress.set_description(name)
-                run.train(turn, progress)
+                run.train(turn, args.min_seconds / turns, progress)
 
     paths = {name: run.result(data, args.batch_size) for name, run in runs.items()}
     for name, run in runs.items():

@@ -12,11 +12,15 @@ import re
 import shutil
 import subprocess
 import sys
+import tempfile
+import threading
+import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 # The oldest Linux driver for each CUDA major version, newest first. An extra brings its torch.
 DRIVERS = ((580, "cuda13"), (525, "cuda12"))
+REPORT_SECONDS = 20
 
 
 def say(message: str) -> None:
@@ -31,9 +35,32 @@ def works(*command: str | Path) -> bool:
 
 
 def must(*command: str | Path, remedy: str) -> None:
-    # The caller's standard output is for the benchmark's or the tests' results.
-    if subprocess.run(command, cwd=ROOT, stdout=sys.stderr).returncode:
-        sys.exit(f"set-up: `{' '.join(map(str, command))}` failed. {remedy}")
+    """Run a command, whose output is shown only if it fails."""
+    with tempfile.TemporaryDirectory() as folder:
+        log, is_done = Path(folder, "log"), threading.Event()
+        with log.open("wb") as output:
+            reporter = threading.Thread(target=report_progress, args=(log, is_done))
+            reporter.start()
+            try:
+                result = subprocess.run(command, cwd=ROOT, stdout=output, stderr=output)
+            finally:
+                is_done.set()
+                reporter.join()
+        if result.returncode:
+            print(log.read_text(errors="replace"), file=sys.stderr)
+            sys.exit(f"set-up: `{' '.join(map(str, command))}` failed. {remedy}")
+
+
+def report_progress(log: Path, is_done: threading.Event) -> None:
+    start = time.monotonic()
+    while not is_done.wait(REPORT_SECONDS):
+        text = log.read_text(errors="replace")
+        packages = re.findall(r"^Collecting ([\w.-]+)", text, re.MULTILINE)
+        if "Installing collected packages" in text:
+            doing = f"unpacking {len(packages)} packages"
+        else:
+            doing = f"fetching {packages[-1]}, package {len(packages)}" if packages else "working"
+        say(f"{doing} ({time.monotonic() - start:.0f} s)")
 
 
 def cuda_extra() -> str | None:
@@ -92,6 +119,7 @@ def install(groups: list[str]) -> None:
     if not works(python, "-m", "pip", "--version"):  # uv makes environments without it.
         must(python, "-m", "ensurepip", remedy="Delete .venv and run this again.")
     say(f"installing qdp for {extra or 'the CPU'}, with: {', '.join(wanted['groups'])}")
+    say("the first time, this fetches torch and takes a few minutes")
     pip, remedy = (python, "-m", "pip", "install"), "Put right what pip says and run this again."
     must(*pip, "pip>=25.1", remedy=remedy)  # The first with --group.
     project = ("-e", f".[{extra}]" if extra else ".")
@@ -99,6 +127,7 @@ def install(groups: list[str]) -> None:
     temporary = record_file.with_suffix(".tmp")
     temporary.write_text(json.dumps(wanted))
     temporary.replace(record_file)
+    say("done")
 
 
 if __name__ == "__main__":

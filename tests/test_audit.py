@@ -8,6 +8,7 @@ import sqlite3
 import subprocess
 import sys
 import threading
+import time
 import types
 import warnings
 import weakref
@@ -173,12 +174,32 @@ def test_an_ordinary_model_is_traced_once_while_its_other_state_moves(clock):
     assert clock.recordings == 1
 
 
+def test_what_the_garbage_collector_runs_is_not_the_circuits_doing():
+    class Timer:
+        def __del__(self):
+            times.append(time.time())
+
+    def callback(*_):
+        times.append(time.time())
+
+    def body(w):
+        Timer()
+        gc.collect(0)
+
+    times, layer = [], layer_of(body)
+    gc.callbacks.append(callback)
+    try:
+        layer(torch.zeros(1, 1))
+    finally:
+        gc.callbacks.remove(callback)
+    assert len(times) >= 3 and layer._tracer.traces
+
+
 def test_a_trace_keeps_no_batch_alive():
     layer, inputs = layer_of(lambda w: turn(w) or qml.vn_entropy(0)), torch.zeros(4, 1)
     reference = weakref.ref(inputs.untyped_storage())
     layer(inputs)
     del inputs
-    gc.collect()
     assert reference() is None and layer._tracer.traces
 
 

@@ -1,14 +1,16 @@
 """benchmark_kernels.py and the multiply-add peak, at tiny sizes."""
 
+import ctypes
 import json
 
 import pytest
 import torch
 
 import benchmark_kernels
-from harness import fma
+from harness import fma, timing
 from harness.flags import BenchmarkError
 from harness.programs import Kernels
+from qdp.backends.cpu import host, threads
 
 
 def test_it_reports_each_pass_of_a_tiled_state(tmp_path):
@@ -30,6 +32,20 @@ def test_only_the_multiply_adds_that_are_done_are_counted():
     assert Kernels(1, 1, 5, torch.device("cpu")).multiply_adds() == 5 * 8 * 2 * (4 + 10)
 
 
-def test_the_share_is_of_the_measured_peak():
-    figures = fma.measure_fma_share(4, 1, 8)
-    assert figures["share"] == pytest.approx(figures["kernel_gfma"] / figures["peak_gfma"])
+def test_the_share_follows_from_the_counts_and_the_times(monkeypatch):
+    times = {"kernels": [1e-6, 2e-6, 9e-6], "peak": [0.01]}
+    monkeypatch.setattr(timing, "take_turns", lambda *_: times)
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
+    # 1,120 multiply-adds, as above, in 2 µs; and 12 million for each lane in 10 ms.
+    figures, lanes = fma.measure_fma_share(1, 1, 5), host.vector_unit()[1]
+    assert figures["kernel_gfma"] == pytest.approx(0.56)
+    assert figures["peak_gfma"] == pytest.approx(1.2 * lanes)
+    assert figures["share"] == pytest.approx(0.56 / (1.2 * lanes))
+
+
+def test_the_peak_kernel_does_every_multiply_add_that_is_counted():
+    # Chain c starts at 0.5 + c, and each round adds 0.25, which float32 holds exactly.
+    lanes = host.vector_unit()[1]
+    job = (ctypes.c_float * (2 * lanes))(*[0.5] * lanes)
+    threads.run(fma._peak_kernel(lanes), job, 1)
+    assert list(job[lanes:]) == [6 + 78 + 12_000_000 * 0.25] * lanes

@@ -19,7 +19,7 @@ from harness.flags import BenchmarkError
 
 ROOT = Path(__file__).parent.parent
 IDX_FILES = ROOT.parent / "shared" / "data" / "mnist"
-TINY = ("--n-qubits", "4", "--batch-size", "3", "--limit-batches", "2")
+TINY = ("--n-qubits", "4", "--batch-size", "3", "--limit-batches", "2", "--min-seconds", "0.1")
 
 # Parsing the bundled sample takes longer than a tiny run.
 load_once = cache(mnist.load)
@@ -88,11 +88,37 @@ def test_the_three_paths_and_every_output(train, tmp_path, capsys):
 def test_the_model_learns_at_the_default_size(tmp_path, monkeypatch, seed):
     monkeypatch.setattr(mnist, "load", load_once)
     file = tmp_path / "result.json"
-    benchmark_training.main(["--skip-pennylane", "--skip-qdp", "--seed", seed, "--json", str(file)])
+    benchmark_training.main(
+        [
+            "--skip-pennylane",
+            "--skip-qdp",
+            "--min-seconds",
+            "0.1",
+            "--seed",
+            seed,
+            "--json",
+            str(file),
+        ]
+    )
     (fused,) = json.loads(file.read_text())["paths"].values()
     assert fused["samples"] == 3200
     assert fused["test_accuracy"] > 0.88
     assert sum(fused["losses"][-5:]) < 0.8 * sum(fused["losses"][:5])
+
+
+def test_a_fast_path_is_timed_for_longer_and_trains_the_same(train, capsys):
+    once, repeated = (
+        train("--skip-qdp", "--limit-batches", "4", "--min-seconds", seconds)["paths"]["fused"]
+        for seconds in ("1e-9", "1")
+    )
+    assert once["timed_seconds"] == pytest.approx(once["seconds"])
+    assert repeated["timed_seconds"] > 0.5 and repeated["losses"] == once["losses"]
+    assert repeated["seconds"] == pytest.approx(sum(repeated["turn_seconds"]))
+    assert capsys.readouterr().out.count("x over 4 turns, median") == 2
+    assert (
+        benchmark_training.spread([8, 9, 8], [4, 1, 1])
+        == "2.00x to 9.00x over 3 turns, median 8.00x"
+    )
 
 
 def test_the_warm_up_leaves_no_trace_in_the_model_or_optimizer():
@@ -159,6 +185,7 @@ def test_without_lightning_gpu(train, monkeypatch, capsys, error):
         "--device-id -1",
         "--learning-rate nan",
         "--seed -1",
+        "--min-seconds 0",
         "--backend qiskit",
         "--json missing/result.json",
         "--trace .",

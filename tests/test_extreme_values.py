@@ -76,3 +76,22 @@ def test_a_huge_loss_with_angles_at_pi_has_finite_gradients(dtype, scale, device
     theirs(inputs).sum().backward()
     actual = ours.weights.grad.cpu().double() / scale
     torch.testing.assert_close(actual, theirs.weights.grad, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize(("layers", "tolerance"), [(50, 1e-5), (1000, 2e-4)])
+def test_single_precision_drifts_with_depth_as_the_manual_says(layers, tolerance):
+    qnode, weights = qml.QNode(ladder, qml.device("qdp.qubit")), rand(1, 4, 3).repeat(layers, 1, 1)
+    single, double = (
+        torch.stack(qnode(rand(8, 4).to(dtype), weights.to(dtype)))
+        for dtype in (torch.float32, torch.float64)
+    )
+    assert (single - double).abs().max() < tolerance
+
+
+@pytest.mark.parametrize(
+    ("dtype", "angle", "tolerance"), [(torch.float32, 1e9, 1e-5), (torch.float64, 1e5, 1e-10)]
+)
+def test_the_largest_angles_for_which_the_tolerances_hold(dtype, angle, tolerance, device):
+    angles = (angle * rand(64, 1).tanh()).to(device, dtype)
+    actual = unseen_layer("a phase", lambda *_: 0.0, device)(angles)
+    assert (actual - angles[:, 0].double().cos()).abs().max() < tolerance

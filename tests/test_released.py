@@ -84,7 +84,9 @@ def test_a_benchmark_result(folder, tmp_path):
     plot_training(stored, tmp_path / "plot.png")
     assert (tmp_path / "plot.png").read_bytes().startswith(b"\x89PNG")
 
-    benchmark_training.main([*write.TRAINING_FLAGS, "--json", str(tmp_path / "again.json")])
+    benchmark_training.main(
+        [*write.TRAINING_FLAGS, "--min-seconds", "0.1", "--json", str(tmp_path / "again.json")]
+    )
     again = json.loads((tmp_path / "again.json").read_text())
     assert again["format"] == stored["format"]
     assert keys_of(again["paths"]) >= keys_of(stored["paths"])

@@ -1,8 +1,10 @@
 """The set-up behind scripts/run and scripts/test, with every program that it calls mocked."""
 
+import contextlib
 import importlib.util
 import shutil
 import subprocess
+import threading
 from pathlib import Path
 
 import pytest
@@ -72,6 +74,27 @@ def test_a_failed_install_is_done_again(machine):
         machine.install("test")
     machine.failing = None
     assert machine.install("benchmark") is not None
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_pips_output_shows_only_on_failure_and_progress_meanwhile(
+    machine, monkeypatch, capfd, fails
+):
+    reported, say = threading.Event(), machine.script.say
+
+    def pip(command, stdout, stderr, **_):
+        stdout.write(b"Collecting numpy\nCollecting torch>=2 (from qdp)\nnoise\n")
+        stdout.flush()
+        assert reported.wait(60)
+        return subprocess.CompletedProcess(command, int(fails))
+
+    monkeypatch.setattr(subprocess, "run", pip)
+    machine.script.REPORT_SECONDS = 0.01
+    machine.script.say = lambda message: (say(message), "torch" in message and reported.set())
+    with pytest.raises(SystemExit, match="Try again") if fails else contextlib.nullcontext():
+        machine.script.must("pip", remedy="Try again.")
+    out, err = capfd.readouterr()
+    assert not out and "fetching torch, package 2" in err and ("noise" in err) == fails
 
 
 def test_an_environment_without_python_is_made_anew(machine):

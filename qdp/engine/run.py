@@ -47,7 +47,6 @@ class Runner:
             if rows is not None and (rows.requires_grad or not self.chunks.is_small):
                 is_one_row = not (rows.stride(0) or rows.requires_grad)
                 rows = rows[:1].clone().expand_as(rows) if is_one_row else rows.clone()
-            shared = None if shared is None else shared.clone()
             per_sample = None if per_sample is None else per_sample.clone()
             values, states = _apply(self, validate, rows, shared, per_sample)
         else:
@@ -83,7 +82,10 @@ def in_wire_order(program: Program, states: torch.Tensor) -> torch.Tensor:
 class _Circuit(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, runner: Runner, validate: bool, *tensors: Tensor) -> Any:
-        values = runner.new_values()
+        values, (rows, shared, per_sample) = runner.new_values(), tensors
+        if shared is not None:
+            # Copied here, where it adds no node to the graph. Only a second derivative needs one.
+            ctx.shared, tensors = shared, (rows, shared.clone(), per_sample)
         states, saved = runner.chunks.forward(
             Batch._make(runner.kind + tensors), values, validate, saving=True
         )
@@ -103,6 +105,9 @@ class _Circuit(torch.autograd.Function):
         if torch.is_grad_enabled() or is_transformed(grad_values, grad_states):
             if rows is None and runner.program.preparation is not None:
                 rows = runner.chunks.start_of(Batch._make(runner.kind + tensors), finals[0])
+            if needs[1]:
+                with torch.enable_grad():
+                    shared = _Restored.apply(ctx.shared, shared)
             inputs, cotangents = (rows, shared, per_sample), (grad_values, grad_states)
             return None, None, *twin_gradients(runner.twin, inputs, needs, cotangents)
         if grad_values is None:
@@ -113,6 +118,24 @@ class _Circuit(torch.autograd.Function):
             grad_states = grad_states.resolve_conj().resolve_neg().contiguous()
         batch, wanted = Batch._make(runner.kind + tensors), Wanted._make(needs)
         return None, None, *runner.chunks.backward(batch, finals, grad_values, grad_states, wanted)
+
+
+class _Restored(torch.autograd.Function):
+    """A tensor's place in the graph, with the values that it once had."""
+
+    generate_vmap_rule = True
+
+    @staticmethod
+    def forward(_: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+        return values.clone()
+
+    @staticmethod
+    def setup_context(*_: Any) -> None:
+        pass
+
+    @staticmethod
+    def backward(ctx: Any, gradient: torch.Tensor) -> Any:
+        return gradient, None
 
 
 # Function.apply only adds the unwrapping for torch.func, which never gets this far.

@@ -1,8 +1,10 @@
 """Seeing each Python frame that a call starts, and what its code names."""
 
 import dis
+import gc
 import os
 import sys
+import weakref
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from types import CodeType, FrameType
@@ -48,8 +50,12 @@ def callers(frame: FrameType | None) -> Iterator[FrameType]:
 
 
 def is_aside(frame: FrameType) -> bool:
-    """Whether an import or a finaliser started it, which the next call would not do again."""
-    return any(each.f_code.co_name in ("_find_and_load", "__del__") for each in callers(frame))
+    """Whether an import or the garbage collector started it, as the next call would not again."""
+    collectors = [getattr(f, "__code__", None) for f in (*gc.callbacks, weakref.finalize.__call__)]
+    codes = (each.f_code for each in callers(frame))
+    return any(
+        code in collectors or code.co_name in ("_find_and_load", "__del__") for code in codes
+    )
 
 
 def is_library(module_name: Any) -> bool:
@@ -58,7 +64,7 @@ def is_library(module_name: Any) -> bool:
         # A user's own file may bear the name of a standard module.
         path = getattr(sys.modules.get(package), "__file__", None)
         return path is None or path.startswith(os.path.dirname(os.__file__))
-    return package in PACKAGES
+    return package in PACKAGES or package.startswith("namedtuple_")
 
 
 class Names(NamedTuple):

@@ -2,6 +2,7 @@
 
 import datetime
 import gc
+import os
 import pickle
 import random
 import sys
@@ -197,7 +198,9 @@ class Known:
             self._guard.watch(self._label, getattr, value, "__dict__")
         if issubclass(type(value), torch.nn.Module):
             tables += [tables[0][name] for name in ("_parameters", "_buffers", "_modules")]
+        # Libraries' modules and PennyLane's objects gain only caches.
         is_fixed = type(value) is ModuleType and is_library(value.__name__)
+        is_fixed |= value is os.environ or type(value).__module__.startswith(("pennylane", "qdp."))
         self._spaces = [Namespace(self._guard, prefix, table, is_fixed) for table in tables]
         if slots:
             self._spaces.append(Namespace(self._guard, prefix, slots, is_fixed=True))

@@ -151,6 +151,7 @@ class Reach:
         while self._fresh:
             known, strings = self._fresh.pop(), len(self._strings)
             names, counted = set(self._names), len(known.items)
+            self._add(known.watch_contents())
             if self._reads_all:
                 names.update(known.own_attributes())
             if (parts := self._fragments) is not None:
@@ -159,7 +160,7 @@ class Reach:
                     for name in known.attributes()
                     if name in self._strings or name.startswith(parts) or name.endswith(parts)
                 )
-            self._read(known, names)
+            self._add(known.read(names))
             self._count += len(known.items) - counted
             if type(known.value) is FunctionType:
                 if id(known.value.__code__) in self._started:

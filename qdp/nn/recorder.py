@@ -4,6 +4,7 @@ A recording is sound as long as no tensor's value reached Python, where it could
 branch or been baked into a constant. Anything of the kind sets `refusal`; the call goes on.
 """
 
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -283,7 +284,8 @@ class _Watcher(TorchDispatchMode):
 
     def __init__(self, recorder: Recorder) -> None:
         super().__init__()
-        self._recorder = recorder
+        # A cycle would keep the call's tensors until the next garbage collection.
+        self._recorder = weakref.proxy(recorder)
         self._is_constant: bool | None = None
         self.is_random = self.has_written = False
 

@@ -26,8 +26,10 @@ _MAX_TRACES = 256
 # A trace is audited at these calls, and then whenever it has gone unchecked for _AUDIT_SECONDS.
 _EARLY_AUDITS = (1, 4, 16)
 _AUDIT_SECONDS = 0.8
-# After the first few, audits take this share of the time, of which a second can be saved up.
+# But for the early audits of a few traces, they take this share of the time. Up to a second of it
+# can be saved up.
 _AUDIT_SHARE = 0.02
+_FEW_KINDS = 4
 # Tracing has not paid after this many traces in a row that each served fewer calls than this.
 _CHURN = 10
 _MANY_KINDS = 100
@@ -43,6 +45,8 @@ _AGAIN = "QuantumLayer keeps tracing its circuit again, which is slow, because {
 class _Entry:
     trace: Trace
     calls: int
+    # False once the state has changed: early audits after every change would not be 2%.
+    is_first: bool
     audit_time: float
     replays_before: int
     # What the call that made the trace changed, which makes the trace useless.
@@ -58,7 +62,7 @@ class Tracer:
         self._has_given_up = False
         self._warned: set[str] = set()
         self._replays = self._short_lived = 0
-        self._free_audits, self._paid_until = len(_EARLY_AUDITS), time.monotonic()
+        self._paid_until = time.monotonic()
 
     def __call__(
         self, tensors: list[torch.Tensor], layout: Hashable, finish: Callable[[Any], Finish]
@@ -71,7 +75,7 @@ class Tracer:
         if entry is not None and (change := entry.own_change or entry.trace.guard.change()) is None:
             entry.calls += 1
             is_due = entry.calls in _EARLY_AUDITS or time.monotonic() >= entry.audit_time
-            if not (is_due and self._may_audit(tensors[0])):
+            if not (is_due and self._may_audit(entry, tensors[0])):
                 self._replays += 1
                 return entry.trace(tensors)
         arguments = dict(zip(self._names, tensors, strict=True))
@@ -103,10 +107,13 @@ class Tracer:
             )
         return isinstance(error, BadRowError) or type(error).__module__ == "torch.utils.checkpoint"
 
-    def _may_audit(self, inputs: torch.Tensor) -> bool:
+    def _may_audit(self, entry: _Entry, inputs: torch.Tensor) -> bool:
         if inputs.is_cuda and torch.cuda.is_current_stream_capturing():
             return False
-        return self._free_audits > 0 or time.monotonic() >= self._paid_until
+        return self._is_free(entry) or time.monotonic() >= self._paid_until
+
+    def _is_free(self, entry: _Entry) -> bool:
+        return entry.is_first and entry.calls in _EARLY_AUDITS and len(self.traces) <= _FEW_KINDS
 
     def _review(
         self, recording: Recording, key: Hashable, old: _Entry | None, change: str | None
@@ -122,10 +129,12 @@ class Tracer:
                 reason = recording.refusal or _UNWATCHED
                 stale = f"Up to {self._replays - old.replays_before} earlier call(s) may have been"
                 return self._warn_once("stale", _SLOWER.format(f"{reason}. {stale} stale"))
-            calls, self._free_audits = old.calls, self._free_audits - 1
-            if self._free_audits < 0:
+            calls = old.calls
+            if not self._is_free(old):
                 saved_up = max(self._paid_until, now - 1 / _AUDIT_SHARE)
                 self._paid_until = saved_up + recording.seconds / _AUDIT_SHARE
+        else:
+            self._paid_until = max(self._paid_until, now)
         if trace is None:
             return self._refuse(key, str(recording.refusal))
         # Once is allowed for, as that may be a cache being filled.
@@ -134,7 +143,8 @@ class Tracer:
             return self._refuse(key, f"changes Python state that it can read ({own_change})")
         # One trace leaves some of the share to the others. A first recording also imports.
         wait = max(_AUDIT_SECONDS, is_audit * 1.2 * recording.seconds / _AUDIT_SHARE)
-        self.traces[key] = _Entry(trace, calls, now + wait, self._replays, own_change)
+        is_first = old is None or (old.is_first and (is_audit or old.own_change is not None))
+        self.traces[key] = _Entry(trace, calls, is_first, now + wait, self._replays, own_change)
         if len(self.traces) > _MAX_TRACES:
             self.traces.pop(next(iter(self.traces)), None)
         if old is not None and change:

@@ -47,8 +47,10 @@ def preprocessing(wires: Any, keeps_templates: bool = True) -> CompilePipeline:
 
 
 def _is_whole_on_default_qubit(op: Any) -> bool:
-    # Lowering refuses what is neither, and names a device that can run it.
-    return bool(default_qubit.no_mcms_stopping_condition(op) or not op.has_decomposition)
+    if default_qubit.no_mcms_stopping_condition(op):
+        return True
+    # is_kept_whole refuses a channel and its like, and names a device that can run it.
+    return not op.has_decomposition and is_kept_whole(op)
 
 
 class _Unsplit(QuantumScript):

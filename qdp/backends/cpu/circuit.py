@@ -186,15 +186,6 @@ def run_backward(
     grad_states: torch.Tensor | None,
     wanted: Wanted,
 ) -> Gradients:
-    # Gradients are linear in the cotangent, and scaling it by a power of two is exact.
-    peak = max(_peak(grad_values), _peak(grad_states))
-    excess = math.frexp(peak)[1] - _SAFE_EXPONENT[batch.dtype]
-    if excess > 0:
-        factor = 2.0**excess
-        grad_states = None if grad_states is None else grad_states / factor
-        scaled = run_backward(plan, batch, states, grad_values / factor, grad_states, wanted)
-        return Gradients(*(None if part is None else part.mul_(factor) for part in scaled))
-
     launch, job = _new_job(plan, batch, True)
     shared, per_sample = batch.new_gradients(wanted)
     job.grad_values = grad_values.data_ptr()
@@ -205,6 +196,14 @@ def run_backward(
         job.cotangent_source, job.cotangent_target = address(cotangent[0]), address(cotangent[1])
         _run(launch, job, current, current is plan.passes[-1])
         start = cotangent[1]
+    if job.has_overflowed or wanted.start:
+        # Gradients are linear in the cotangent, and scaling it by a power of two is exact.
+        peak = max(_peak(grad_values), _peak(grad_states))
+        if (excess := math.frexp(peak)[1] - _SAFE_EXPONENT[batch.dtype]) > 0:
+            factor = 2.0**excess
+            grad_states = None if grad_states is None else grad_states / factor
+            scaled = run_backward(plan, batch, states, grad_values / factor, grad_states, wanted)
+            return Gradients(*(None if part is None else part.mul_(factor) for part in scaled))
     return Gradients(shared, per_sample, start)
 
 

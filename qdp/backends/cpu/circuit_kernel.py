@@ -157,13 +157,14 @@ def _clear(sums: Any, count: int) -> None:
 
 
 @routine
-def _add_up(sums: Any, parts: int, count: int, results: Any) -> None:
+def _add_up(job: Any, sums: Any, parts: int, count: int, results: Any) -> None:
     """`sums` is (parts, count), and is used up."""
     for part in range(1, parts):
         for index in range(count):
             sums[index] += sums[part * count + index]
     for index in range(count):
         results[index] = sums[index]
+        job.has_overflowed |= sums[index] - sums[index] != 0
 
 
 @cache
@@ -196,10 +197,10 @@ def pass_kernel(real_name: str, width: int) -> Any:
             if job.is_last and take_ticket(address + TICKETS_DONE_OFFSET) == job.tickets - 1:
                 if job.unit_results:
                     results = pointer(job.unit_results, real)
-                    _add_up(unit_sums(job, 0), job.slices, job.rows * job.unit_width, results)
+                    _add_up(job, unit_sums(job, 0), job.slices, job.rows * job.unit_width, results)
                 if job.shared_results:
                     results = pointer(job.shared_results, real)
-                    _add_up(ticket_sums(job, 0), job.tickets, job.shared_count, results)
+                    _add_up(job, ticket_sums(job, 0), job.tickets, job.shared_count, results)
 
     notice = f"qdp: compiling the {real_name} circuit kernels for this CPU. This happens once."
     return compile_kernel(run_pass, f"{real_name}_{width}", notice)

@@ -31,7 +31,8 @@ class PassJob(ctypes.Structure):
 
     _fields_ = (
         *integer_fields("ticket threads_started tickets_done first_bad scratch scratch_bytes"),
-        *integer_fields("backward is_first is_last is_cancelled steps step_count terms walks"),
+        *integer_fields("backward is_first is_last steps step_count terms walks"),
+        *integer_fields("is_cancelled has_overflowed"),
         *integer_fields("num_qubits block_bits rows slices groups_per_ticket tickets"),
         *integer_fields("shared shared_count per_sample columns outputs grad_values"),
         *integer_fields("source target cotangent_source cotangent_target encoder encoder_job"),
