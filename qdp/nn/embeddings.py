@@ -41,7 +41,9 @@ class Embeddings:
             stand_in = (features[..., :1] * torch.nan).expand(*features.shape[:-1], 1 << qubits)
         self._origins[id(stand_in)] = features, embedding
         self._recorder.postpone(stand_in, _states, features, embedding, self._validate)
-        arguments.update(state=stand_in, pad_with=None, normalize=False, validate_norm=False)
+        # From Python 3.13 this is no dict, and takes no keywords.
+        arguments.update({"state": stand_in, "pad_with": None})
+        arguments.update({"normalize": False, "validate_norm": False})
 
 
 def _states(features: torch.Tensor, embedding: Embedding, validate: bool) -> torch.Tensor:
