@@ -3,7 +3,6 @@
 import argparse
 import statistics
 from collections.abc import Callable, Sequence
-from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -13,6 +12,7 @@ import torch
 from harness import flags, machine, results, timing
 from harness.flags import BenchmarkError
 from harness.programs import Kernels
+from qdp.engine.operands import Operand
 from qdp.engine.twin import run_twin
 
 GPU_SHAPES = [(10, 2, 64), (10, 6, 4096), (20, 10, 8)]
@@ -42,9 +42,10 @@ def in_turns(steps: dict[str, Callable[[], Any]], rounds: int) -> dict[str, floa
 
 def check(kernels: Kernels) -> None:
     kernels.step()
-    rows = kernels.batch.rows
-    assert rows is not None
-    expected, _ = run_twin(kernels.program, kernels.batch._replace(size=1, rows=rows[:1]))
+    arrays = kernels.rows[:1], kernels.weights
+    operands = tuple(Operand.of(array.shape, (), False) for array in arrays)
+    first = kernels.run.but(batch=(), operands=operands, values_shape=(1, 1))
+    expected, _ = run_twin(first, arrays, kernels.rows.device)
     if not (error := (kernels.values[:1] - expected).abs().item()) <= 1e-5:
         raise BenchmarkError(f"the kernels differ from the reference backend by {error:.1e}.")
 
@@ -54,17 +55,20 @@ def bandwidth_shares(kernels: Kernels, direction: str, rounds: int) -> list[floa
 
     A pass is timed as the difference that repeating it makes, which leaves out all else.
     """
-    name, spare, shares = f"{direction}_plan", torch.empty_like(kernels.states), []
-    plan = getattr(kernels, name)
-    for current in plan.passes:
+    executable, is_backward = getattr(kernels, direction), direction == "backward"
+    spare, shares = torch.empty_like(kernels.states), []
+    # Passes have the most arguments. A CPU may run them on a few samples at a time.
+    most = max(len(launch.arguments) for launch in executable.launches)
+    passes = [launch for launch in executable.launches if len(launch.arguments) == most]
+    length = len(getattr(kernels, f"{direction}_plan").passes)
+    for index in range(length):
         steps: dict[str, Callable[[], Any]] = {"copy": partial(spare.copy_, kernels.states)}
         for count in (2, 2 + _REPEATS):
-            variant = copy(kernels)
-            passes = [replace(current, prepared={}) for _ in range(count)]
-            setattr(variant, name, replace(plan, passes=passes, prepared={}))
-            steps[str(count)] = getattr(variant, direction)
+            launches = [launch for launch in passes[index::length] for _ in range(count)]
+            variant = replace(executable, launches=launches, prepared={})
+            steps[str(count)] = kernels.runner(variant, is_backward)
         copying, few, many = in_turns(steps, rounds).values()
-        shares.append(copying * (1 if direction == "forward" else 2) * _REPEATS / (many - few))
+        shares.append(copying * (1 + is_backward) * _REPEATS / (many - few))
     return shares
 
 

@@ -11,6 +11,7 @@ __all__ = [
     "data",
     "encode",
     "fidelity",
+    "jit",
     "mahout",
     "nn",
     "profile",
@@ -22,6 +23,7 @@ _SUBMODULES = {"data", "mahout", "nn"}
 _HOMES = {
     "AmplitudeEmbedding": "qdp.plugin.embedding",
     "fidelity": "qdp.encoding.fidelity",
+    "jit": "qdp.nn.jit",
     "profile": "qdp.profiling",
     "stage": "qdp.profiling",
 }

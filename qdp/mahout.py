@@ -15,8 +15,8 @@ from qdp.encoding import encode
 from qdp.encoding.arguments import checked_device, checked_qubits, state_dtype
 from qdp.encoding.arrays import as_tensor
 from qdp.encoding.feature_maps import column, run_feature_map
-from qdp.engine.amplitude import BadRowError
 from qdp.engine.builder import Builder
+from qdp.engine.errors import BadRowError
 from qdp.engine.program import Program
 
 __all__ = ["QdpEngine"]

@@ -3,7 +3,6 @@
 import importlib.util
 import os
 import zlib
-from functools import partial
 
 import pytest
 import torch
@@ -48,10 +47,6 @@ def pytest_runtest_setup(item):
             pytest.skip(str(error))
 
 
-def _call(package, name, /, *args, **kwargs):
-    return getattr(package, name)(*args, **kwargs)
-
-
 @pytest.fixture(scope="session")
 def _host_worker():
     from cuda_host import Worker
@@ -76,8 +71,7 @@ def cuda_host(_host_worker, monkeypatch, request):
     monkeypatch.setattr(cuda, "available_bytes", gpu.available_bytes)
     for name in vars(Backend):
         if not name.startswith("_"):
-            # Looked up when called, so that a missing function fails only the tests that use it.
-            monkeypatch.setattr(cpu, name, partial(_call, cuda, name))
+            monkeypatch.setattr(cpu, name, getattr(cuda, name))
     return gpu
 
 
@@ -95,3 +89,30 @@ def device(request):
     if request.param == "cuda-host":
         request.getfixturevalue("cuda_host")
     return torch.device("cpu")
+
+
+@pytest.fixture
+def small_blocks(device, monkeypatch):
+    """Blocks of 32 amplitudes, so that small states take many passes."""
+    writer = backend_for(device).Writer
+    usual = writer.geometry
+    monkeypatch.setattr(
+        writer, "geometry", lambda *a: usual(*a)._replace(whole_bits=5, block_bits=5, line_bits=3)
+    )
+
+
+@pytest.fixture
+def kernel_runs(monkeypatch):
+    """The Executables that torch and NumPy have run, in order."""
+    from qdp.frameworks.numpy import NumPy
+    from qdp.frameworks.torch import Torch
+
+    runs = []
+    for adapter in (NumPy, Torch):
+
+        def execute(xp, executable, *args, usual=adapter.execute):
+            runs.append(executable)
+            return usual(xp, executable, *args)
+
+        monkeypatch.setattr(adapter, "execute", execute)
+    return runs

@@ -1,16 +1,53 @@
 """Seeded random Programs, built with no PennyLane, and their comparison with the twin."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 import torch
 
-from qdp.backends.plan import PER_SAMPLE, SHARED, Batch, Preparation
+from qdp.backends.plan import Preparation
+from qdp.backends.rows import NUMPY_DTYPES
 from qdp.engine.builder import Builder
+from qdp.engine.errors import Wording
+from qdp.engine.operands import Operand
+from qdp.engine.operations import run_of
 from qdp.engine.program import Angle
-from qdp.engine.run import in_wire_order, run
+from qdp.engine.results import in_wire_order
 from qdp.engine.twin import run_twin
+from qdp.frameworks.torch import torch_on
 
 TOLERANCE = {torch.complex64: 1e-5, torch.complex128: 1e-10}
 SHARED_COUNT, COLUMNS = 12, 5
+# The operands of these Programs.
+SHARED, PER_SAMPLE = 1, 2
+
+
+class Batch(NamedTuple):
+    size: int
+    dtype: torch.dtype
+    device: torch.device
+    rows: Any
+    shared: Any
+    per_sample: Any
+
+
+def run_for(program, batch, validate=True):
+    operands = tuple(
+        None if array is None else Operand.of(array.shape, (batch.size,), index != SHARED)
+        for index, array in enumerate(batch[3:])
+    )
+    shape, wording = (batch.size, program.outputs), Wording() if validate else None
+    return run_of(program, NUMPY_DTYPES[batch.dtype], (batch.size,), operands, shape, wording)
+
+
+def run(program, batch, validate=True, is_twin=False, xp=None):
+    """The values, and the states in wire order if the Program has a readout."""
+    operation, xp = run_for(program, batch, validate), xp or torch_on(batch.device)
+    if is_twin:
+        values, states = run_twin(operation, batch[3:], batch.device)
+    else:
+        values, states = xp.apply(operation, batch[3:])
+    return values, program.readout and in_wire_order(xp, program.readout, states)
 
 
 def random_program(rng, wires, gates=40, prepare=None, returns_state=None):
@@ -28,7 +65,7 @@ def random_program(rng, wires, gates=40, prepare=None, returns_state=None):
     for _ in range(gates):
         source = int(rng.choice([0, SHARED, SHARED, PER_SAMPLE]))
         slot = int(rng.integers(COLUMNS if source == PER_SAMPLE else SHARED_COUNT))
-        angle = Angle(rng.normal(), rng.normal() if source else 0.0, slot, source)
+        angle = Angle(rng.normal(), rng.normal() if source else 0.0, slot, source or None)
         target, *others = some_wires(1, 7 if rng.random() < 0.1 else 3)
         controls = tuple((wire, int(rng.integers(2))) for wire in others)
         match rng.integers(6):
@@ -87,8 +124,6 @@ def results_and_gradients(batch, values, states):
 
 
 def assert_matches_twin(program, batch):
-    values, states = run_twin(program, batch)
-    states = None if program.readout is None else in_wire_order(program, states)
-    expected = results_and_gradients(batch, values, states)
+    expected = results_and_gradients(batch, *run(program, batch, is_twin=True))
     actual = results_and_gradients(batch, *run(program, batch))
     torch.testing.assert_close(actual, expected, atol=TOLERANCE[batch.dtype], rtol=0)

@@ -22,7 +22,7 @@ def test_it_reports_each_pass_of_a_tiled_state(tmp_path):
 
 
 def test_wrong_kernels_are_not_timed(monkeypatch):
-    monkeypatch.setattr(Kernels, "forward", lambda self: self.states.zero_())
+    monkeypatch.setattr(Kernels, "step", lambda self: self.values.zero_())
     with pytest.raises(BenchmarkError, match="differ from the reference"):
         benchmark_kernels.main(["--device", "cpu", "--shapes", "4,1,3"])
 

@@ -101,8 +101,8 @@ def test_ctrl_c_stops_a_long_kernel_part_way_and_leaves_the_next_one_right(direc
         run, jobs = threads.run_interruptibly, []
 
         def interrupted(kernel, job, count):
-            if job.backward == {direction == "backward"}:
-                jobs.append(job)
+            jobs.append(job)
+            if len(jobs) == {1 + (direction == "backward")}:
                 signal.setitimer(signal.ITIMER_REAL, 0.02)
             run(kernel, job, count)
 
@@ -111,8 +111,7 @@ def test_ctrl_c_stops_a_long_kernel_part_way_and_leaves_the_next_one_right(direc
         try:
             circuit(x, w).sum().backward()
         except KeyboardInterrupt:
-            (job,) = jobs
-            print(job.tickets_done < job.tickets, end=" ")
+            print(jobs[-1].done < jobs[-1].tickets, end=" ")
         signal.signal(signal.SIGALRM, signal.SIG_IGN)
         print(torch.equal(circuit(x[:2], w), expected))
     """

@@ -5,14 +5,20 @@ import sys
 import numpy as np
 import pytest
 import torch
-from programs import assert_matches_twin, random_batch, random_program, results_and_gradients
+from programs import (
+    SHARED,
+    Batch,
+    assert_matches_twin,
+    random_batch,
+    random_program,
+    results_and_gradients,
+    run,
+)
 
 from harness.programs import stock_program
 from qdp.backends.cuda import circuit
-from qdp.backends.plan import SHARED, Batch
 from qdp.engine.builder import Builder
 from qdp.engine.program import Angle
-from qdp.engine.run import run
 
 
 def stock_batch(qubits, layers, size, device="cpu"):

@@ -6,14 +6,21 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 import torch
-from programs import assert_matches_twin, random_batch, random_program, results_and_gradients
+from programs import (
+    PER_SAMPLE,
+    SHARED,
+    Batch,
+    assert_matches_twin,
+    random_batch,
+    random_program,
+    results_and_gradients,
+    run,
+)
 
 from qdp.backends import backend_for
-from qdp.backends.plan import PER_SAMPLE, SHARED, Batch, Preparation
+from qdp.backends.plan import Plan, Preparation
 from qdp.engine.builder import Builder
 from qdp.engine.program import Angle
-from qdp.engine.run import run
-from qdp.engine.tables import plan_for
 
 DTYPES = pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128], ids=["c64", "c128"])
 
@@ -24,14 +31,8 @@ def make(wires, size, dtype=torch.complex128, device="cpu", seed=0, **settings):
     return program, random_batch(rng, program, size, dtype, device)
 
 
-@pytest.fixture
-def small_blocks(device, monkeypatch):
-    """Blocks of 32 amplitudes, so that small states take many passes."""
-    backend = backend_for(device)
-    usual = backend.geometry
-    monkeypatch.setattr(
-        backend, "geometry", lambda *a: usual(*a)._replace(whole_bits=5, block_bits=5, line_bits=3)
-    )
+def most_passes(program):
+    return max(len(plan.passes) for plan in program.cache.values() if isinstance(plan, Plan))
 
 
 @DTYPES
@@ -54,8 +55,8 @@ def test_random_programs_at_the_edge_of_fast_memory(wires, size, dtype, device):
 @pytest.mark.parametrize(("wires", "size"), [(6, 17), (7, 3), (9, 1)])
 def test_tiled_passes(wires, size, prepare, dtype, device, small_blocks):
     program, batch = make(wires, size, dtype, device, prepare=prepare)
-    assert len(plan_for(program, backend_for(device).geometry(batch)).passes) > 2
     assert_matches_twin(program, batch)
+    assert most_passes(program) > 2
 
 
 @pytest.mark.parametrize("wanted", ["rows", "shared", "per_sample"])
@@ -67,11 +68,19 @@ def test_one_gradient_at_a_time(wanted, device, small_blocks):
 
 
 @pytest.mark.parametrize("returns_state", [False, True])
-@pytest.mark.parametrize("saved_chunks", [0, 1, 9])
-def test_chunks_saved_or_computed_again(saved_chunks, returns_state, device, monkeypatch):
-    program, batch = make(5, 11, device=device, prepare="normalised", returns_state=returns_state)
-    monkeypatch.setattr(backend_for(device), "chunking", lambda *_: (4, saved_chunks * 4 * 512))
+@pytest.mark.parametrize("saved", [0, 1 << 20])
+@pytest.mark.parametrize("wires", [5, 7])
+def test_chunks_saved_or_computed_again(
+    wires, saved, returns_state, device, small_blocks, monkeypatch
+):
+    settings = {"prepare": "normalised", "returns_state": returns_state}
+    program, batch = make(wires, 11, device=device, **settings)
+    monkeypatch.setattr(backend_for(device).Writer, "chunk_length", lambda *_: 4)
+    monkeypatch.setattr(backend_for(device), "saved_bytes", lambda *_: saved)
     assert_matches_twin(program, batch)
+    batch.rows.data[9] = math.nan
+    with pytest.raises(ValueError, match="row 9 "):
+        run(program, batch)
 
 
 @pytest.mark.parametrize(
@@ -153,7 +162,7 @@ def test_huge_angles_keep_their_accuracy(device):
 def test_a_state_that_cannot_fit_is_refused_with_its_size(device, monkeypatch):
     monkeypatch.setattr(backend_for(device), "available_bytes", lambda _: 1 << 30)
     angles = torch.zeros(1, 2, device=device)
-    with pytest.raises(MemoryError, match=r"30 qubits.*8 GiB.*1 GiB free"):
+    with pytest.raises(MemoryError, match=r"30 qubits.*8(\.00\d)? GiB.*1 GiB free"):
         run(two_gates(30), Batch(1, torch.complex64, angles.device, None, None, angles))
 
 
@@ -208,8 +217,8 @@ def test_every_vector_width(unit, dtype, monkeypatch):
 def test_a_large_state_is_one_tile_where_samples_fill_the_lanes(dtype, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     program, batch = make(13, 17, dtype, gates=15)
-    assert len(plan_for(program, backend_for(batch.device).geometry(batch)).passes) == 1
     assert_matches_twin(program, batch)
+    assert most_passes(program) == 1
 
 
 @DTYPES

@@ -1,13 +1,13 @@
 """How few sweeps and passes a circuit becomes."""
 
 from harness.programs import stock_program
-from qdp.backends.plan import SHARED, Geometry
+from qdp.backends.plan import NO_TABLE, SHARED, Geometry
 from qdp.engine.builder import Builder
 from qdp.engine.fusion import fuse
 from qdp.engine.program import Angle
 from qdp.engine.tables import plan_for
 
-WEIGHT = Angle(0, 1, 0, SHARED)
+WEIGHT = Angle(0, 1, 0, 1)
 
 
 def shape(layers):
@@ -44,4 +44,4 @@ def test_local_gates_go_many_layers_deep_in_one_pass():
         for wire in range(0, 12, 2):
             builder.x(wire + 1, ((wire, 1),))
     program = builder.program(returns_state=True)
-    assert len(plan_for(program, Geometry(8, 8, 2, 3, 3)).passes) == 2
+    assert len(plan_for(program, Geometry(8, 8, 2, 3, 3), ((NO_TABLE, 0), (SHARED, 0))).passes) == 2

@@ -1,13 +1,21 @@
 """The benchmarks' circuit as a Program, built with no PennyLane, and the work that it takes."""
 
+from collections.abc import Callable
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
 import torch
 
-from qdp.backends import backend_for
 from qdp.backends import plan as layout
-from qdp.backends.plan import Batch, Preparation, Wanted
+from qdp.backends.executable import Executable
+from qdp.backends.plan import Preparation
 from qdp.engine.builder import Builder
+from qdp.engine.operands import Operand
+from qdp.engine.operations import Run
 from qdp.engine.program import Angle, Program
-from qdp.engine.tables import plan_for
+from qdp.engine.tables import Wanted, plan_for
+from qdp.frameworks.torch import Torch
 
 
 def stock_program(qubits: int, layers: int) -> Program:
@@ -15,39 +23,56 @@ def stock_program(qubits: int, layers: int) -> Program:
     builder = Builder(qubits, range(qubits))
     for layer in range(layers):
         for slot in range(3 * qubits):
-            angle = Angle(0, 1, 3 * qubits * layer + slot, layout.SHARED)
+            angle = Angle(0, 1, 3 * qubits * layer + slot, 1)
             builder.pauli_rotation(angle, {slot // 3: "ZYZ"[slot % 3]})
         for wire in range(qubits if qubits > 1 else 0):
             builder.x((wire + layer % (qubits - 1) + 1) % qubits, ((wire, 1),))
     return builder.program(Preparation(qubits, 0j, True), [{0: "Z"}])
 
 
+class _Listening(Torch):
+    """Keeps each Executable that it runs, with its tensors."""
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__(device)
+        self.calls: list[tuple[Executable, Any, Any]] = []
+
+    def execute(self, executable: Executable, inputs: Any, message: str) -> Any:
+        results, row = super().execute(executable, inputs, message)
+        self.calls.append((executable, inputs, results))
+        return results, row
+
+
 class Kernels:
     """The backend's share of a training step on the stock circuit, in complex64."""
 
     def __init__(self, qubits: int, layers: int, size: int, device: torch.device) -> None:
-        self.program, self._backend = stock_program(qubits, layers), backend_for(device)
-        generator = torch.Generator().manual_seed(0)
-        rows = torch.rand(size, 1 << qubits, generator=generator).to(device)
-        weights = 6 * torch.rand(3 * qubits * layers, generator=generator).to(device)
-        self.batch = Batch(size, torch.complex64, rows.device, rows, weights, None)
-        geometry = self._backend.geometry(self.batch)
-        self._wanted = Wanted(start=False, shared=True, per_sample=False)
-        self.forward_plan = plan_for(self.program, geometry)
-        self.backward_plan = plan_for(self.program, geometry, self._wanted)
-        self.states = self.batch.new_states(self.program.num_qubits)
-        self.values, self._seeds = rows.new_ones((2, size, 1))
+        generator, program = torch.Generator().manual_seed(0), stock_program(qubits, layers)
+        self.rows = torch.rand(size, 1 << qubits, generator=generator).to(device)
+        self.weights = 6 * torch.rand(3 * qubits * layers, generator=generator).to(device)
+        self._xp = xp = _Listening(self.rows.device)
+        arrays, dtype = (self.rows, self.weights), np.dtype(np.complex64)
+        operands = tuple(Operand.of(array.shape, (size,), array is self.rows) for array in arrays)
+        self.run = Run(program, dtype, (size,), operands, (size, 1), keeps_states=True)
+        self.values, self.states = self.run.compute(xp, arrays)
+        self.run.vjp(xp, arrays, self.states, (torch.ones_like(self.values), None), (False, True))
+        self.forward, self.backward = (executable for executable, *_ in xp.calls)
 
-    def forward(self) -> None:
-        self._backend.run_forward(self.forward_plan, self.batch, self.values, self.states, False)
+        geometry = xp.backend.Writer(xp.machine(self.states.nbytes)).geometry(size, dtype)
+        places = (layout.NO_TABLE, 0), (layout.SHARED, 0)
+        self.forward_plan = plan_for(program, geometry, places)
+        self.backward_plan = plan_for(program, geometry, places, Wanted(places, False))
 
-    def backward(self) -> None:
-        plan, wanted = self.backward_plan, self._wanted
-        self._backend.run_backward(plan, self.batch, self.states, self._seeds, None, wanted)
+    def runner(self, executable: Executable, is_backward: bool) -> Callable[[], Any]:
+        """Runs `forward` or `backward`, or a variant of it, on the same tensors every time."""
+        _, *tensors = self._xp.calls[is_backward]
+        inputs, results = ([0 if t is None else t.data_ptr() for t in group] for group in tensors)
+        return partial(self._xp.backend.run, executable, self._xp.device, inputs, results, False)
 
-    def step(self) -> None:
-        self.forward()
-        self.backward()
+    @cached_property
+    def step(self) -> Callable[[], Any]:
+        forward, backward = self.runner(self.forward, False), self.runner(self.backward, True)
+        return lambda: (forward(), backward())
 
     def multiply_adds(self) -> int:
         """Those that the step's gates do; a lone multiplication counts as one.
@@ -56,11 +81,11 @@ class Kernels:
         not the last of its trip. Backward that is done to the state and its cotangent, and each
         gradient takes 2 more.
         """
-        saving, total = 2 * (self.batch.device.type == "cpu"), 0
+        saving, total = 2 * (self.rows.device.type == "cpu"), 0
         for plan, states, gradient in ((self.forward_plan, 1, 0), (self.backward_plan, 2, 2)):
             for current in plan.passes:
-                for kind, count in current.steps[["kind", "count"]].tolist():
+                for kind, count in current.steps[["kind", "length"]].tolist():
                     if kind in (layout.ROTATE, layout.PHASE):
                         gates = count if kind == layout.ROTATE else 1
                         total += states * (4 * gates - saving * (gates - 1)) + gradient * gates
-        return total * self.batch.size << self.program.num_qubits
+        return total * self.states.numel()

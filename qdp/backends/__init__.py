@@ -1,15 +1,56 @@
 """The interface that the backends share, and the one place that chooses among them."""
 
+from collections.abc import Hashable, Sequence
 from functools import cache
 from importlib import import_module
-from typing import Protocol, cast
+from typing import Any, Protocol, cast
 
+import numpy as np
 import torch
 
 from qdp.backends import openmp  # noqa: F401  It must be ready before the first fork.
-from qdp.backends.plan import Batch, Geometry, Gradients, Plan, Wanted
+from qdp.backends.executable import Array, Chunk, Executable, Gradients, Result
+from qdp.backends.plan import Geometry, Plan, Preparation
 
 MAX_QUBITS = 30
+
+
+class Writer(Protocol):
+    """Writes the launches of one Executable. The same input gives the same bits."""
+
+    def geometry(self, size: int, dtype: np.dtype) -> Geometry:
+        """How to cut a circuit up for batches of this size and dtype."""
+
+    def chunk_length(self, plan: Plan, dtype: np.dtype) -> int:
+        """How many samples to run at a time."""
+
+    def encode(self, rows: Array, out: Array, preparation: Preparation, first_row: int) -> None:
+        """As `encode_amplitude`. Rows that are not normalised are written even if they are bad."""
+
+    def forward(self, plan: Plan, chunk: Chunk, values: Array, states: Array | None) -> None:
+        """Write `values`, and the final states if there is a place for them.
+
+        A row is also bad if one of its own angles is not finite. Any such angle, a shared one too,
+        makes the results NaN.
+        """
+
+    def backward(
+        self,
+        plan: Plan,
+        chunk: Chunk,
+        states: Array,
+        cotangents: tuple[Array, Array | None],
+        gradients: Gradients,
+    ) -> None:
+        """Undo the circuit from the final `states`, given cotangents of the values and states."""
+
+    def work(self, name: str, dtype: Any, shape: tuple[int, int]) -> Array:
+        """Room in the workspace."""
+
+    def states(self, plan: Plan, chunk: Chunk, name: str = ...) -> Array:
+        """Room in the workspace for the chunk's states."""
+
+    def finish(self, results: Sequence[Result | None]) -> Executable: ...
 
 
 class Backend(Protocol):
@@ -35,36 +76,23 @@ class Backend(Protocol):
         not wait for the device.
         """
 
-    def geometry(self, batch: Batch) -> Geometry:
-        """How to cut a circuit up for batches of this size, dtype and device."""
+    def machine(self, device: torch.device, state_bytes: int) -> Hashable:
+        """All that a `Writer` must know of the hardware, for a batch with states of this size."""
 
-    def chunking(self, plan: Plan, batch: Batch) -> tuple[int, int]:
-        """How many samples to run at a time, and how many bytes of final states to save."""
+    def Writer(self, machine: Any) -> Writer: ...
 
-    def run_forward(
+    def saved_bytes(self, device: torch.device, state_bytes: int) -> int:
+        """The most final states to keep for the backward pass, which else computes them again."""
+
+    def run(
         self,
-        plan: Plan,
-        batch: Batch,
-        values: torch.Tensor,
-        states: torch.Tensor | None,
+        executable: Executable,
+        device: torch.device,
+        inputs: Sequence[int],
+        results: Sequence[int],
         validate: bool,
     ) -> int:
-        """Write the contiguous (batch, outputs) `values`; report bad rows as the encoder does.
-
-        The final states go into `states`, if it is given. A row is also bad if one of its own
-        angles is not finite. Any such angle, a shared one too, makes the results NaN.
-        """
-
-    def run_backward(
-        self,
-        plan: Plan,
-        batch: Batch,
-        states: torch.Tensor,
-        grad_values: torch.Tensor,
-        grad_states: torch.Tensor | None,
-        wanted: Wanted,
-    ) -> Gradients:
-        """Undo the circuit from the final `states`. The same input gives the same bits."""
+        """Run on these addresses, with a workspace of its own. Returns as the encoder does."""
 
     def available_bytes(self, device: torch.device) -> int:
         """The most memory that a new allocation on `device` can have."""

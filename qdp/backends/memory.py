@@ -3,6 +3,7 @@
 import torch
 
 from qdp.backends import backend_for
+from qdp.backends.executable import Executable
 
 # Asking how much is free costs more than a small allocation, which cannot do harm anyway.
 ALWAYS_FITS = 1 << 28
@@ -25,3 +26,8 @@ def require_memory(needed: int, device: torch.device, what: str, remedy: str) ->
             f"{what} would need {format_bytes(needed)}, but {device} has "
             f"{format_bytes(available)} free. {remedy}"
         )
+
+
+def require_room(executable: Executable, device: torch.device) -> None:
+    remedy = "Use fewer qubits, a smaller batch or single precision."
+    require_memory(executable.nbytes, device, executable.title, remedy)

@@ -4,6 +4,7 @@ torch keeps freed GPU memory, but hands large host blocks back to the system. To
 at every step then costs as much as the kernels do.
 """
 
+import math
 import weakref
 from collections import deque
 from contextlib import suppress
@@ -11,23 +12,29 @@ from contextlib import suppress
 import numpy as np
 import torch
 
-_SMALLEST_BYTES = 1 << 20
+SMALLEST_BYTES = 1 << 20
 _KEPT_BYTES = 1 << 27
 
 # Oldest first. Finalisers run on any thread at any time, so only a deque's atomic methods are used.
 _idle: deque[np.ndarray] = deque()
 
 
-def work_array(shape: tuple[int, int], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    """As `torch.empty`."""
-    size = shape[0] * shape[1] * dtype.itemsize
-    if not _SMALLEST_BYTES <= size <= _KEPT_BYTES // 2 or device.type != "cpu":
-        return torch.empty(*shape, dtype=dtype, device=device)
+def work_bytes(size: int) -> np.ndarray:
+    """Uninitialised host memory. It returns to the pool when its last user has gone."""
+    if not SMALLEST_BYTES <= size <= _KEPT_BYTES // 2:
+        return np.empty(size, np.uint8)
     block = _take(size)
-    # The tensor's storage holds `lease`, and lets go of it when the last view has gone.
     lease = block.view()
     weakref.finalize(lease, _give_back, block).atexit = False
-    return torch.frombuffer(lease, dtype=dtype).view(shape)
+    return lease
+
+
+def work_array(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
+    """As `torch.empty`."""
+    size = math.prod(shape) * dtype.itemsize
+    if not SMALLEST_BYTES <= size <= _KEPT_BYTES // 2 or device.type != "cpu":
+        return torch.empty(shape, dtype=dtype, device=device)
+    return torch.frombuffer(work_bytes(size), dtype=dtype).view(shape)
 
 
 def _take(size: int) -> np.ndarray:
@@ -37,7 +44,9 @@ def _take(size: int) -> np.ndarray:
             if block.nbytes == size:
                 return block
             _idle.appendleft(block)
-    return torch.empty(size, dtype=torch.uint8, device="cpu").numpy()
+    # Cut to begin on a cache line.
+    block = np.empty(size + 64, np.uint8)
+    return block[-block.ctypes.data % 64 :][:size]
 
 
 def _give_back(block: np.ndarray) -> None:

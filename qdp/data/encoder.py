@@ -10,7 +10,7 @@ from qdp.backends import cores
 from qdp.data.table import Table
 from qdp.data.transfer import Parcel
 from qdp.encoding import encode
-from qdp.engine.amplitude import BadRowError
+from qdp.engine.errors import BadRowError
 
 # Rows are encoded in pieces of about this many bytes of states: one call serves many small
 # batches, and states far wider than their rows do not pile up. malloc would hand larger pieces

@@ -19,7 +19,7 @@ from qdp.data.errors import LABEL_REMEDY, DataError, listing, reading
 from qdp.data.files import Source, find_files
 from qdp.data.formats import open_reader, open_readers
 from qdp.data.formats.reader import TEXT, Chunk, Reader
-from qdp.engine.amplitude import BadRowError
+from qdp.engine.errors import BadRowError
 
 # A row's origin is its file's number above these bits, and its row in that file below.
 _ROW_BITS = 40

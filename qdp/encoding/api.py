@@ -2,11 +2,11 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from torch.overrides import handle_torch_function, has_torch_function_unary
 
 from qdp.backends.memory import ALWAYS_FITS, require_memory
+from qdp.encoding.amplitude import amplitude, write_amplitudes
 from qdp.encoding.arguments import (
     check_out,
     checked_device,
@@ -16,7 +16,7 @@ from qdp.encoding.arguments import (
 )
 from qdp.encoding.arrays import as_tensor
 from qdp.encoding.methods import WIRE_METHODS, check_method, qubits_for
-from qdp.engine.amplitude import BadRowError, amplitude, write_amplitudes
+from qdp.engine.errors import BadRowError
 
 
 def encode(
@@ -106,6 +106,4 @@ def encode(
         write_amplitudes(rows, flat_out, padding, on_zero == "ground", validate)
         return out
     except BadRowError as error:
-        if len(batch_shape) < 2:
-            raise
-        raise error.at(tuple(map(int, np.unravel_index(error.row, batch_shape)))) from None
+        raise error.within(tuple(batch_shape)) from None

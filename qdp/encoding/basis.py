@@ -2,7 +2,7 @@
 
 import torch
 
-from qdp.engine.amplitude import BadRowError
+from qdp.engine.errors import BadRowError
 
 
 def basis(rows: torch.Tensor, qubits: int, dtype: torch.dtype, validate: bool) -> torch.Tensor:

@@ -9,19 +9,22 @@ from typing import Any
 
 import torch
 
-from qdp.backends.plan import PER_SAMPLE, Batch
-from qdp.engine.amplitude import BadRowError, bad_row_error
+from qdp.backends.rows import NUMPY_DTYPES
+from qdp.encoding.amplitude import bad_row_error
 from qdp.engine.builder import Builder
-from qdp.engine.picking import pick
+from qdp.engine.errors import BadRowError, Wording
+from qdp.engine.operands import Operand
+from qdp.engine.operations import run_of
 from qdp.engine.program import Angle, Program
-from qdp.engine.run import run
+from qdp.engine.results import in_wire_order
+from qdp.frameworks.torch import torch_on
 
 Pairs = tuple[tuple[int, ...], ...]
 MAX_REPEATS = 1000
 
 
 def column(index: int, scale: float = 1.0) -> Angle:
-    return Angle(0.0, scale, index, PER_SAMPLE)
+    return Angle(0.0, scale, index, 1)
 
 
 def run_feature_map(
@@ -35,15 +38,21 @@ def run_feature_map(
     if angles.dtype is not dtype.to_real():
         # Take whole turns off before rounding. Every gate here repeats after two.
         angles = angles.double().fmod(2 * math.tau).to(dtype.to_real())
-    batch = Batch(len(rows), dtype, rows.device, None, None, angles.resolve_neg().contiguous())
+    xp, batch, wording = (
+        torch_on(rows.device),
+        (int(rows.shape[0]),),
+        Wording() if validate else None,
+    )
+    operands = None, Operand.of(angles.shape, batch, True)
+    run = run_of(program, NUMPY_DTYPES[dtype], batch, operands, (*batch, 0), wording)
     try:
-        states = run(program, batch, validate)[1]
+        states = xp.apply(run, (None, angles))[1]
     except BadRowError as error:
         if isinstance(error.row, int) and not rows[error.row].isfinite().all():
-            raise bad_row_error(rows, error.row, "") from None
+            raise bad_row_error(rows, error.row) from None
         raise
-    assert states is not None
-    return states
+    assert program.readout is not None
+    return in_wire_order(xp, program.readout, states)
 
 
 def angle(
@@ -97,6 +106,7 @@ def zz(
 def _with_products(rows: torch.Tensor, pairs: Pairs, centre: float) -> torch.Tensor:
     wide = rows.real.double()
     first, second = _pair_indices(pairs, rows.device)
+    pick = torch_on(rows.device).pick
     return torch.cat([wide, (pick(wide, first) - centre) * (pick(wide, second) - centre)], dim=1)
 
 

@@ -5,15 +5,15 @@ alone takes index i to i ^ flips[w]. CNOT, SWAP and X update the frame and emit 
 entangling ring costs no pass over the state.
 """
 
-import cmath
 import math
 from collections.abc import Iterable, Mapping, Sequence
-
-import numpy as np
+from functools import reduce
+from itertools import compress
+from operator import xor
 
 from qdp.backends import MAX_QUBITS
 from qdp.backends.plan import MIN_QUBITS, Preparation
-from qdp.engine.program import Angle, Bit, Gate, Marginal, Program, Word
+from qdp.engine.program import Angle, Bit, Gate, Marginal, Phase, Program, Readout, Rotation, Word
 
 # The wires that control a gate, each with the value on which it acts.
 Controls = tuple[tuple[int, int], ...]
@@ -30,10 +30,10 @@ class TooManyWiresError(ValueError):
     """A circuit past the limit, which no other route through the engine would take either."""
 
 
-def require_wires(count: int) -> None:
+def require_wires(count: int, others: str = "") -> None:
     if count > MAX_QUBITS:
         raise TooManyWiresError(
-            f"the circuit uses {count} wires, but the limit is {MAX_QUBITS}. Use fewer."
+            f"the circuit uses {count} wires{others}, but the limit is {MAX_QUBITS}. Use fewer."
         )
 
 
@@ -62,7 +62,7 @@ class Builder:
             # With an odd number of Ys, −iP is the real matrix ± X^flip Z^sign.
             flip, sign, factor = self.word(paulis)
             bits = tuple(Bit(self._reads[w], self._inverted[w] ^ on) for w, on in controls)
-            self._gates.append(Gate(flip, sign, angle.times(factor / 2), bits))
+            self._gates.append(Rotation(flip, sign, angle.times(factor / 2), bits))
         else:
             # A quarter turn about Z takes X to Y, and Y to −X.
             wire = moving[0]
@@ -96,36 +96,6 @@ class Builder:
         self.phase_shift(HALF_TURN, (*controls, (wire, 1)))
         self.pauli_rotation(QUARTER_TURN, {wire: "Y"}, controls)
 
-    def unitary(self, matrix: np.ndarray, wires: Sequence[int], controls: Controls = ()) -> None:
-        """A constant unitary matrix on one or two wires, as Givens rotations and phases."""
-        size = len(matrix)
-        # In Gray-code order, neighbouring basis states differ on a single wire.
-        states = [index ^ (index >> 1) for index in range(size)]
-        spelled = [
-            tuple((wire, state >> bit & 1) for bit, wire in enumerate(reversed(wires)))
-            for state in states
-        ]
-        rest = np.array(matrix, dtype=complex)[np.ix_(states, states)]
-        undone = []
-        for column in range(size - 1):
-            for row in range(size - 1, column, -1):
-                upper, lower = rest[row - 1, column], rest[row, column]
-                if lower != 0:
-                    phase = cmath.phase(lower) - cmath.phase(upper)
-                    turn = math.atan2(abs(lower), abs(upper))
-                    rest[row] *= cmath.exp(-1j * phase)
-                    cos, sin = math.cos(turn), math.sin(turn)
-                    rest[row - 1 : row + 1] = [[cos, sin], [-sin, cos]] @ rest[row - 1 : row + 1]
-                    undone.append((row, phase, turn))
-        for state, entry in zip(spelled, np.diag(rest), strict=True):
-            self.phase_shift(Angle(cmath.phase(entry)), (*controls, *state))
-        for row, phase, turn in reversed(undone):
-            ((wire, value),) = set(spelled[row]) - set(spelled[row - 1])
-            others = tuple(pair for pair in spelled[row] if pair[0] != wire)
-            angle = Angle(2 * turn if value else -2 * turn)
-            self.pauli_rotation(angle, {wire: "Y"}, (*controls, *others))
-            self.phase_shift(Angle(phase), (*controls, *spelled[row]))
-
     def word(self, paulis: Paulis) -> Word:
         """The Pauli word, as it stands in the present frame."""
         flip = sign = 0
@@ -148,20 +118,21 @@ class Builder:
         marginals: Iterable[Sequence[int]] = (),
         returns_state: bool = False,
     ) -> Program:
+        origin = reduce(xor, compress(self._flips, self._inverted), 0)
         return Program(
             max(self.num_wires, MIN_QUBITS),
             preparation,
             tuple(self._gates),
             tuple(map(self.word, words)),
             tuple(map(self.marginal, marginals)),
-            self.marginal(range(self.num_wires)) if returns_state else None,
+            Readout(origin, tuple(self._flips)) if returns_state else None,
         )
 
     def _phase(self, angle: Angle, wires: tuple[int, ...], controls: Controls) -> None:
         """exp(i · angle · Z…Z) where every control has its value."""
         if not controls:
             _, sign, factor = self.word(dict.fromkeys(wires, "Z"))
-            self._gates.append(Gate(0, sign, angle.times(factor)))
+            self._gates.append(Phase(sign, angle.times(factor)))
         elif wires and len(controls) > _MAX_EXPANDED_CONTROLS:
             # A quarter turn about X takes Z to −Y, and a rotation can have any controls.
             paulis = {**dict.fromkeys(wires, "Z"), wires[0]: "Y"}

@@ -1,55 +1,59 @@
-"""Applying a matrix to some wires in plain PyTorch, for what the kernels' gates cannot express."""
+"""Applying a matrix to some wires in the framework, for what the kernels' gates cannot express."""
 
 from collections.abc import Callable, Sequence
-
-import torch
+from typing import Any
 
 from qdp.engine.builder import Controls
+from qdp.engine.framework import Framework
 
 
 def on_wires(
-    function: Callable[[torch.Tensor], torch.Tensor], states: torch.Tensor, wires: Sequence[int]
-) -> torch.Tensor:
+    xp: Framework, function: Callable[[Any], Any], states: Any, wires: Sequence[int]
+) -> Any:
     """Apply `function` to (batch, 2**n) states viewed as (batch, the other wires, `wires`)."""
-    grouped = group_wires(states, wires)
-    order = _order(states, wires)
-    result = function(grouped).reshape(states.shape[0], *[2] * len(order))
-    return result.permute(0, *(1 + order.index(w) for w in sorted(order))).reshape(states.shape)
+    axes, ends, shape = _moves(states, wires)
+    result = function(group_wires(xp, states, wires)).reshape(shape)
+    return xp.moveaxis(result, ends, axes).reshape(states.shape)
 
 
-def group_wires(states: torch.Tensor, wires: Sequence[int]) -> torch.Tensor:
-    order, size = _order(states, wires), 1 << len(wires)
-    split = states.reshape(states.shape[0], *[2] * len(order))
-    moved = split.permute(0, *(1 + wire for wire in order))
-    return moved.reshape(states.shape[0], states.shape[1] // size, size)
+def group_wires(xp: Framework, states: Any, wires: Sequence[int]) -> Any:
+    (axes, ends, shape), size = _moves(states, wires), 1 << len(wires)
+    moved = xp.moveaxis(states.reshape(shape), axes, ends)
+    return moved.reshape((states.shape[0], states.shape[1] // size, size))
 
 
-def _order(states: torch.Tensor, wires: Sequence[int]) -> list[int]:
-    count = states.shape[1].bit_length() - 1
-    return [*(wire for wire in range(count) if wire not in wires), *wires]
+def _moves(states: Any, wires: Sequence[int]) -> tuple[tuple[int, ...], ...]:
+    count = int(states.shape[1]).bit_length() - 1
+    ends = tuple(range(count + 1 - len(wires), count + 1))
+    return tuple(1 + wire for wire in wires), ends, (states.shape[0], *[2] * count)
 
 
 def apply_matrix(
-    states: torch.Tensor,
-    matrix: torch.Tensor,
+    xp: Framework,
+    states: Any,
+    matrix: Any,
     wires: Sequence[int],
     controls: Controls = (),
-    is_diagonal: bool = False,
-) -> torch.Tensor:
-    """`matrix`, or its diagonal, is shared or has a leading batch axis. It need not be unitary."""
+    form: str = "dense",
+) -> Any:
+    """A dense matrix or a diagonal is shared, or has a leading batch axis; a sparse one is shared.
+    It need not be unitary."""
     size = 1 << len(wires)
     start = size * sum(value << bit for bit, (_, value) in enumerate(reversed(controls)))
-    # A copy: autograd keeps it, and the caller may refill the matrix before the backward pass.
-    matrix = matrix.to(states.dtype, copy=True)
+    if form != "sparse":
+        # A copy: the backward pass reads it, and the caller may have refilled it by then.
+        matrix = xp.cast(matrix, xp.dtype_of(states), copy=True)
 
-    def multiply(grouped: torch.Tensor) -> torch.Tensor:
+    def multiply(grouped: Any) -> Any:
         part = grouped[..., start : start + size]
-        if matrix.is_sparse:
-            part = torch.sparse.mm(matrix, part.reshape(-1, size).T).T.reshape(part.shape)
+        if form == "sparse":
+            part = xp.sparse_product(matrix, part.reshape((-1, size)).T).T.reshape(part.shape)
+        elif form == "diagonal":
+            part = part * matrix[..., None, :]
         else:
-            part = part * matrix.unsqueeze(-2) if is_diagonal else part @ matrix.mT
+            part = xp.matmul(part, xp.swapaxes(matrix, -1, -2))
         if not controls:
             return part
-        return torch.cat([grouped[..., :start], part, grouped[..., start + size :]], dim=-1)
+        return xp.concatenate([grouped[..., :start], part, grouped[..., start + size :]], -1)
 
-    return on_wires(multiply, states, [*(wire for wire, _ in controls), *wires])
+    return on_wires(xp, multiply, states, [*(wire for wire, _ in controls), *wires])

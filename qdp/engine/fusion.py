@@ -3,9 +3,8 @@
 import math
 from dataclasses import dataclass, field
 
-from qdp.backends.plan import CONSTANT
 from qdp.engine.bits import Span
-from qdp.engine.program import Angle, Gate, Program
+from qdp.engine.program import Angle, Gate, Phase, Program, Rotation
 
 # How many layers a gate may sink through. The bound keeps fusion linear in the circuit's length.
 _REACH = 16
@@ -58,7 +57,12 @@ def fuse(program: Program) -> list[Layer]:
         level = _lowest_level(layers, gate)
         if level == len(layers):
             layers.append(Layer())
-        (layers[level].rotations if gate.flip else layers[level].phases).append(gate)
+        if isinstance(gate, Phase):
+            layers[level].phases.append(gate)
+        elif isinstance(gate, Rotation):
+            layers[level].rotations.append(gate)
+        else:
+            raise TypeError(f"the engine has no kernel for {type(gate).__name__}.")
     for layer in layers:
         layer.phases = _merged(layer.phases)
     return layers
@@ -67,27 +71,27 @@ def fuse(program: Program) -> list[Layer]:
 def dropped_angles(program: Program, layers: list[Layer]) -> list[Angle]:
     """What could be NaN in `program` and go unnoticed in `layers`, once each."""
     gates = [gate for layer in layers for gate in (*layer.phases, *layer.rotations)]
-    kept = {(gate.angle.slot, gate.angle.source) for gate in gates if gate.angle.source != CONSTANT}
+    kept = {(gate.angle.slot, gate.angle.operand) for gate in gates if gate.angle.operand}
     dropped = {
-        (angle.slot, angle.source): angle
+        (angle.slot, angle.operand): angle
         for angle in (gate.angle for gate in program.gates)
-        if angle.source != CONSTANT or not math.isfinite(angle.offset)
+        if angle.operand or not math.isfinite(angle.offset)
     }
     return [angle for place, angle in dropped.items() if place not in kept]
 
 
 def _light_cone(program: Program) -> list[Gate]:
-    """Without the gates that commute with every measurement and all that is kept after them."""
+    """Without the unitaries that commute with every measurement and all that is kept after them."""
     if program.readout is not None:
         return list(program.gates)
     later = Footprint()
     for word in program.words:
-        later.add(Gate(word.flip, word.sign, Angle()))
+        later.add(Rotation(word.flip, word.sign, Angle()))
     for marginal in program.marginals:
-        later.add(Gate(0, 0, Angle(), marginal))
+        later.add(Rotation(0, 0, Angle(), marginal))
     kept = []
     for gate in reversed(program.gates):
-        if not later.is_independent_of(gate):
+        if not (gate.is_unitary and later.is_independent_of(gate)):
             later.add(gate)
             kept.append(gate)
     return kept[::-1]
@@ -109,17 +113,18 @@ def _merged(phases: list[Gate]) -> list[Gate]:
     """One term for each mask and parameter; constants are added up, and dropped if they cancel."""
     offsets: dict[int, float] = {}
     scales: dict[tuple[int, int, int], float] = {}
-    for _, sign, angle, _ in phases:
+    for gate in phases:
+        sign, angle = gate.sign, gate.angle
         offsets[sign] = offsets.get(sign, 0.0) + angle.offset
-        if angle.source != CONSTANT:
-            key = (sign, angle.slot, angle.source)
+        if angle.operand:
+            key = (sign, angle.slot, angle.operand)
             scales[key] = scales.get(key, 0.0) + angle.scale
-    terms = [
-        Gate(0, sign, Angle(offsets.pop(sign, 0.0), scale, slot, source))
-        for (sign, slot, source), scale in scales.items()
+    terms: list[Gate] = [
+        Phase(sign, Angle(offsets.pop(sign, 0.0), scale, slot, operand))
+        for (sign, slot, operand), scale in scales.items()
     ]
     return terms + [
-        Gate(0, sign, Angle(offset))
+        Phase(sign, Angle(offset))
         for sign, offset in offsets.items()
         if not math.isfinite(offset) or offset % math.tau
     ]

@@ -5,22 +5,22 @@ Everything is stated in bit masks over the index i of an amplitude *in memory*, 
 masks later gates get (see builder.py).
 """
 
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field, replace
+from typing import Any, ClassVar, NamedTuple
 
-from qdp.backends.plan import CONSTANT, Preparation
+from qdp.backends.plan import Preparation
 
 
 class Angle(NamedTuple):
-    """offset + scale · parameter[slot], in radians; `source` says which table the slot is in."""
+    """offset + scale · operands[operand][slot], in radians. Operand 0 is the rows of data."""
 
     offset: float = 0.0
     scale: float = 0.0
     slot: int = 0
-    source: int = CONSTANT
+    operand: int | None = None
 
     def times(self, factor: float) -> "Angle":
-        return Angle(self.offset * factor, self.scale * factor, self.slot, self.source)
+        return Angle(self.offset * factor, self.scale * factor, self.slot, self.operand)
 
 
 class Bit(NamedTuple):
@@ -30,18 +30,33 @@ class Bit(NamedTuple):
     inverted: int
 
 
-class Gate(NamedTuple):
-    """With `flip` = 0, a phase:  ψ[i] *= exp(i · angle · (−1)^⟨sign, i⟩).
+@dataclass(frozen=True, slots=True)
+class Phase:
+    """ψ[i] *= exp(i · angle · (−1)^⟨sign, i⟩)."""
 
-    Otherwise a real rotation. For each i with ⟨sign, i⟩ = 0 whose `controls` are all 0,
-    (ψ[i], ψ[i ^ flip]) is turned anticlockwise by `angle`. ⟨sign, flip⟩ is 1, and ⟨mask, flip⟩ is 0
-    for every control. Phases have no controls.
-    """
+    sign: int
+    angle: Angle
+
+    flip: ClassVar[int] = 0
+    controls: ClassVar[tuple[Bit, ...]] = ()
+    is_unitary: ClassVar[bool] = True
+
+
+@dataclass(frozen=True, slots=True)
+class Rotation:
+    """For each i with ⟨sign, i⟩ = 0 whose `controls` are all 0, (ψ[i], ψ[i ^ flip]) is turned
+    anticlockwise by `angle`. ⟨sign, flip⟩ is 1, and ⟨mask, flip⟩ is 0 for every control."""
 
     flip: int
     sign: int
     angle: Angle
     controls: tuple[Bit, ...] = ()
+
+    is_unitary: ClassVar[bool] = True
+
+
+# Every gate says which bits it changes (`flip`) and reads (`sign`, `controls`).
+Gate = Phase | Rotation
 
 
 class Word(NamedTuple):
@@ -56,19 +71,61 @@ class Word(NamedTuple):
 Marginal = tuple[Bit, ...]
 
 
+class Readout(NamedTuple):
+    """Basis state b lies at `origin` XOR the `flips` of b's set bits, most significant first."""
+
+    origin: int
+    flips: tuple[int, ...]
+
+
+class Tangent(NamedTuple):
+    """`operand` is the derivative of operand `of`, along each direction whose bit is `raised`."""
+
+    operand: int
+    of: int
+    raised: int
+
+
 @dataclass(frozen=True, eq=False)
 class Program:
     """Its values are those of `words`, then of `marginals`. With a `readout` it also gives the
-    state, in which the amplitude at i belongs to the basis state that those bits spell."""
+    state, in memory order.
+
+    The derivative of a Program along some directions is a Program too. Each direction adds a qubit
+    on top: where that is 1, the state holds its derivative along the direction. The values are
+    the derivatives along all `order` directions together.
+    """
 
     num_qubits: int
     preparation: Preparation | None
     gates: tuple[Gate, ...]
     words: tuple[Word, ...] = ()
     marginals: tuple[Marginal, ...] = ()
-    readout: Marginal | None = None
-    cache: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
+    readout: Readout | None = None
+    order: int = 0
+    tangents: tuple[Tangent, ...] = ()
+    # Shared with its derivatives, which have the same gates.
+    cache: dict[Any, Any] = field(default_factory=dict, repr=False)
 
     @property
     def outputs(self) -> int:
         return len(self.words) + sum(1 << len(marginal) for marginal in self.marginals)
+
+    @property
+    def state_qubits(self) -> int:
+        return self.num_qubits + self.order
+
+    @property
+    def is_bare(self) -> bool:
+        """Whether the encoder is all there is to it."""
+        is_whole = self.preparation is not None and self.preparation.qubits == self.state_qubits
+        return is_whole and self.readout is not None and not (self.gates or self.outputs)
+
+    def derivative(self, directions: dict[int, int], preparation: Preparation | None) -> "Program":
+        """`directions` maps each operand that changes to a new one, which says how fast."""
+        known = {tangent.operand: tangent for tangent in self.tangents}
+        tangents = self.tangents
+        for operand, direction in directions.items():
+            _, of, raised = known.get(operand, (operand, operand, 0))
+            tangents += (Tangent(direction, of, raised | 1 << self.order),)
+        return replace(self, preparation=preparation, order=self.order + 1, tangents=tangents)

@@ -2,55 +2,66 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from functools import reduce
-from operator import or_
-from typing import TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from qdp.backends import plan as layout
-from qdp.backends.plan import Geometry, Pass, Plan, Wanted
+from qdp.backends.plan import NO_TABLE, PER_SAMPLE, Geometry, Pass, Plan, Step, Term
 from qdp.engine.bits import Span, null_space, parities, parity, walk
 from qdp.engine.fusion import dropped_angles, fuse
-from qdp.engine.program import Angle, Bit, Gate, Program
+from qdp.engine.program import Angle, Bit, Gate, Phase, Program
 from qdp.engine.schedule import Stretch, schedule
 
 _Item = TypeVar("_Item")
-_Term = tuple[int, int, int, int, float, float]
+# For each operand, its table and its first slot there.
+Places = tuple[tuple[int, int], ...]
 
 
-def plan_for(program: Program, geometry: Geometry, wanted: Wanted | None = None) -> Plan:
+class Wanted(NamedTuple):
+    """Where each operand's gradient goes, and whether that of the prepared state is needed."""
+
+    sinks: Places
+    start: bool
+
+
+def plan_for(
+    program: Program, geometry: Geometry, sources: Places, wanted: Wanted | None = None
+) -> Plan:
     """The forward plan, or the backward plan for the `wanted` gradients."""
-    key = (geometry, wanted)
+    key = (geometry, sources, wanted, program.order, program.tangents, program.preparation)
     if key not in program.cache:
-        program.cache[key] = _make_plan(program, geometry, wanted)
+        program.cache[key] = _make_plan(program, geometry, sources, wanted)
     plan: Plan = program.cache[key]
     return plan
 
 
-def _make_plan(program: Program, geometry: Geometry, wanted: Wanted | None) -> Plan:
-    qubits = program.num_qubits
-    block_bits = qubits if qubits <= geometry.whole_bits else geometry.block_bits
-    if geometry not in program.cache:
+def _make_plan(
+    program: Program, geometry: Geometry, sources: Places, wanted: Wanted | None
+) -> Plan:
+    # The qubits of the derivatives are in every block, and the gates get what is left.
+    bits = program.num_qubits
+    if program.state_qubits > geometry.whole_bits:
+        bits = min(bits, max(geometry.block_bits - program.order, layout.MIN_QUBITS + 1))
+    if (key := (bits, geometry.line_bits)) not in program.cache:
         layers = fuse(program)
-        dropped = dropped_angles(program, layers)
-        program.cache[geometry] = schedule(program, layers, block_bits, geometry.line_bits), dropped
-    stretches, dropped = program.cache[geometry]
+        program.cache[key] = schedule(program, layers, *key), dropped_angles(program, layers)
+    stretches, dropped = program.cache[key]
     group = geometry.forward_group if wanted is None else geometry.backward_group
     passes = [
-        _PassWriter(program, stretch, group, [] if index or wanted else dropped).finish()
+        _PassWriter(program, stretch, sources, wanted).write(group, [] if index else dropped)
         for index, stretch in enumerate(stretches)
     ]
     if wanted is not None:
         passes = _reversed(passes, wanted)
-    return Plan(qubits, block_bits, program.preparation, program.outputs, passes)
+    bits += program.order
+    return Plan(program.state_qubits, bits, program.preparation, program.outputs, passes)
 
 
 def _reversed(passes: list[Pass], wanted: Wanted) -> list[Pass]:
     """The passes in reverse, down to the first step that a wanted gradient depends on."""
-    sources = wanted.shared * layout.SHARED | wanted.per_sample * layout.PER_SAMPLE
     while not wanted.start:
-        needed = np.flatnonzero(passes[0].steps["sources"] & sources)
+        needed = np.flatnonzero(passes[0].steps["has_sinks"])
         if len(needed) or len(passes) == 1:
             passes[0].steps = passes[0].steps[needed.min(initial=len(passes[0].steps)) :]
             break
@@ -69,54 +80,68 @@ def _pieces(items: Sequence[_Item], most: int) -> Iterator[Sequence[_Item]]:
 
 class _PassWriter:
     def __init__(
-        self, program: Program, stretch: Stretch, group: int, checked: list[Angle]
+        self, program: Program, stretch: Stretch, sources: Places, wanted: Wanted | None
     ) -> None:
-        self._basis = stretch.span.basis()
-        self._pivots = sorted(stretch.span.by_pivot)
-        self._changes_state = bool(stretch.layers or checked)
+        self._program, self._stretch, self._sources, self._wanted = (
+            program,
+            stretch,
+            sources,
+            wanted,
+        )
+        on_top = [1 << bit for bit in range(program.num_qubits, program.state_qubits)]
+        self._basis = stretch.span.basis() + on_top
+        self._pivots = sorted(stretch.span.by_pivot) + on_top
+        self._all_raised = self._local_flip(sum(on_top))
+        self._tangents: dict[int | None, list[tuple[int, int]]] = {}
+        for operand, of, raised in program.tangents:
+            self._tangents.setdefault(of, []).append((operand, raised << len(stretch.span)))
         outside = [1 << bit for bit in range(program.num_qubits) if 1 << bit not in self._pivots]
         self._walks = walk(self._basis) + outside
-        self._steps: list[tuple[int, ...]] = []
-        self._terms: list[_Term] = []
-        self._add_diagonal(layout.CHECK, [self._gate_term(Gate(0, 0, angle)) for angle in checked])
-        for layer in stretch.layers:
-            self._add_diagonal(layout.PHASE, map(self._gate_term, layer.phases))
-            for rotations in _pieces(
-                [gate for gate in layer.rotations if not gate.controls], group
-            ):
+        self._steps: list[Step] = []
+        self._terms: list[Term] = []
+
+    def write(self, group: int, dropped: list[Angle]) -> Pass:
+        checked = [] if self._wanted else dropped
+        self._add_diagonal(layout.CHECK, [self._term(0, angle) for angle in checked])
+        for layer in self._stretch.layers:
+            self._add_diagonal(layout.PHASE, (self._term(g.sign, g.angle) for g in layer.phases))
+            self._add_shears(layer.phases)
+            plain = [gate for gate in layer.rotations if not gate.controls]
+            for rotations in _pieces(plain, group):
                 self._add_rotations(layout.ROTATE, rotations)
             for gate in layer.rotations:
                 if gate.controls:
                     self._add_rotations(layout.CONTROLLED, [gate])
-        self._add_words(program, stretch.words)
-        if stretch.has_marginals:
-            self._add_marginals(program)
-
-    def finish(self) -> Pass:
+                self._add_shears([gate])
+        self._add_words()
+        if self._stretch.has_marginals:
+            self._add_marginals()
         return Pass(
             np.array(self._steps, dtype=layout.STEP),
             np.array(self._terms, dtype=layout.TERM),
             np.array(self._walks, dtype=np.int64),
-            self._changes_state,
+            bool(self._stretch.layers or checked),
         )
 
     def _add(
         self,
         kind: int,
-        terms: Iterable[_Term],
-        flips: Sequence[int] = (),
+        terms: Sequence[Term],
+        selectors: Sequence[Term] = (),
         basis: Iterable[int] = (),
+        **fields: int,
     ) -> None:
-        first = len(self._terms)
-        self._terms += terms
-        sources = reduce(or_, (term[3] for term in self._terms[first:]), 0)
-        count = len(self._terms) - first
-        self._steps.append((kind, first, count, len(self._walks), *[*flips, 0, 0, 0][:3], sources))
-        self._walks += walk(basis)
+        fields["is_per_sample"] = any(term.source == PER_SAMPLE for term in terms)
+        fields["has_sinks"] = any(term.sink for term in terms)
+        places = len(self._terms), len(terms), len(selectors), len(self._walks)
+        self._steps.append(Step(kind, *places, **fields))
+        self._terms += [*terms, *selectors]
+        masks = [selector.local for selector in selectors]
+        self._walks += walk(vector | parities(vector, masks) << 32 for vector in basis)
 
-    def _add_diagonal(self, kind: int, terms: Iterable[_Term], flips: Sequence[int] = ()) -> None:
-        for piece in _pieces(sorted(terms, key=lambda term: term[1]), layout.MAX_TERMS):
-            self._add(kind, piece, flips)
+    def _add_diagonal(self, kind: int, terms: Iterable[Term], **fields: Any) -> None:
+        for piece in _pieces(sorted(terms, key=lambda term: term.local), layout.MAX_TERMS):
+            self._add(kind, piece, **fields)
 
     def _local_sign(self, sign: int) -> int:
         return parities(sign, self._basis)
@@ -124,42 +149,62 @@ class _PassWriter:
     def _local_flip(self, flip: int) -> int:
         return parities(flip, self._pivots)
 
-    def _gate_term(self, gate: Gate) -> _Term:
-        offset, scale, slot, source = gate.angle
-        turns = (scale / math.tau, offset / math.tau)
-        return (gate.sign, self._local_sign(gate.sign), slot, source, *turns)
+    def _term(self, sign: int, angle: Angle) -> Term:
+        offset, scale, slot, operand = angle
+        source = sink = NO_TABLE, 0
+        if operand is not None:
+            source = self._sources[operand]
+            sink = self._wanted.sinks[operand] if self._wanted else sink
+        places = source[0], source[1] + slot, sink[0], sink[1] + slot
+        return Term(
+            sign, self._local_sign(sign), *places, 0, 0, scale / math.tau, offset / math.tau
+        )
 
-    def _selectors(self, bits: Iterable[Bit]) -> list[_Term]:
-        return [(b.mask, self._local_sign(b.mask), b.inverted, layout.CONSTANT, 0, 0) for b in bits]
+    def _selectors(self, bits: Iterable[Bit]) -> list[Term]:
+        return [Term(bit.mask, self._local_sign(bit.mask), inverted=bit.inverted) for bit in bits]
 
     def _add_rotations(self, kind: int, gates: Sequence[Gate]) -> None:
-        terms = [self._gate_term(gate) for gate in gates]
-        selectors = self._selectors(gates[0].controls)
-        basis = null_space([term[1] for term in terms], len(self._basis))
-        flips = [self._local_flip(gate.flip) for gate in gates]
-        self._add(kind, terms + selectors, flips, _tagged(basis, selectors))
+        terms = [self._term(gate.sign, gate.angle) for gate in gates]
+        basis = null_space([term.local for term in terms], len(self._basis))
+        flips = {f"flip{index}": self._local_flip(gate.flip) for index, gate in enumerate(gates)}
+        self._add(kind, terms, self._selectors(gates[0].controls), basis, **flips)
 
-    def _add_words(self, program: Program, indices: list[int]) -> None:
-        groups: dict[tuple[int, int], list[_Term]] = {}
-        for index in indices:
-            flip, sign, factor = program.words[index]
-            term = (sign, self._local_sign(sign), index, layout.CONSTANT, factor, 0.0)
+    def _add_shears(self, gates: Sequence[Gate]) -> None:
+        """exp(θG) adds θ′Gψ to the derivative of ψ. The gates share their flip and controls."""
+        groups: dict[int, list[Term]] = {}
+        for gate in gates if self._tangents else ():
+            for operand, raised in self._tangents.get(gate.angle.operand, ()):
+                angle = gate.angle._replace(offset=0.0, operand=operand)
+                groups.setdefault(raised, []).append(self._term(gate.sign, angle))
+        for raised, terms in groups.items():
+            self._add_diagonal(
+                layout.SHEAR,
+                terms,
+                selectors=self._selectors(gates[0].controls),
+                flip0=self._local_flip(gates[0].flip) | raised,
+                raised=raised,
+                is_imaginary=isinstance(gates[0], Phase),
+            )
+
+    def _add_words(self) -> None:
+        groups: dict[tuple[int, int], list[Term]] = {}
+        for index in self._stretch.words:
+            flip, sign, factor = self._program.words[index]
+            term = Term(sign, self._local_sign(sign), output=index, scale=factor)
             groups.setdefault((self._local_flip(flip), parity(flip & sign)), []).append(term)
-        for flips, terms in groups.items():
-            self._add_diagonal(layout.WORDS, terms, flips)
+        # By the product rule, the derivative of ⟨ψ|O|ψ⟩ pairs each part of ψ with its complement.
+        for (flip, is_odd), terms in groups.items():
+            self._add_diagonal(
+                layout.WORDS, terms, flip0=flip | self._all_raised, is_imaginary=is_odd
+            )
 
-    def _add_marginals(self, program: Program) -> None:
-        slot = len(program.words)
-        for marginal in program.marginals:
+    def _add_marginals(self) -> None:
+        output = len(self._program.words)
+        for marginal in self._program.marginals:
             selectors = self._selectors(reversed(marginal))
-            constant = null_space([term[1] for term in selectors], len(self._basis))
+            constant = null_space([term.local for term in selectors], len(self._basis))
             pivots = Span(constant).by_pivot
             varying = [1 << bit for bit in range(len(self._basis)) if 1 << bit not in pivots]
-            flips = (slot, len(constant))
-            self._add(layout.MARGINAL, selectors, flips, _tagged(constant + varying, selectors))
-            slot += 1 << len(marginal)
-
-
-def _tagged(basis: list[int], selectors: list[_Term]) -> list[int]:
-    masks = [term[1] for term in selectors]
-    return [vector | parities(vector, masks) << 32 for vector in basis]
+            fields = {"flip0": self._all_raised, "first_output": output, "run_bits": len(constant)}
+            self._add(layout.MARGINAL, (), selectors, constant + varying, **fields)
+            output += 1 << len(marginal)

@@ -1,50 +1,50 @@
-"""Running a Program on the reference backend, in double precision.
+"""A Run on the reference backend, in double precision and plain torch.
 
-It checks the kernels, and stands in where they have no derivative to offer: higher orders, forward
-mode and the `torch.func` transforms.
+It checks the kernels, and their derivatives are checked against what torch makes of it.
 """
+
+import math
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 
-from qdp.backends.plan import CONSTANT, SHARED, Batch
 from qdp.backends.reference import circuit
 from qdp.backends.reference.amplitude import amplitude
-from qdp.engine.program import Angle, Program
+from qdp.backends.rows import TORCH_DTYPES
+from qdp.engine.operations import Run
+from qdp.engine.program import Phase
 
 
-def run_twin(program: Program, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
-    """The values, and the final states in memory order."""
-    states = _prepare(program, batch)
-    for flip, sign, angle, controls in program.gates:
-        radians = _evaluate(angle, batch)
-        if flip:
-            states = circuit.rotate(states, flip, sign, radians, controls)
+def run_twin(run: Run, arrays: Sequence[Any], device: torch.device) -> tuple[torch.Tensor, Any]:
+    """For a batch of one axis at most."""
+    program, size, dtype = run.program, math.prod(run.batch), TORCH_DTYPES[run.dtype]
+    rows, *tables = (
+        array.reshape(-1, operand.width) if operand else array
+        for operand, array in zip(run.operands, arrays, strict=True)
+    )
+    if program.preparation is None or rows is None:
+        states = torch.ones((1, 1), dtype=torch.complex128, device=device)
+    elif program.preparation.normalize:
+        qubits, pad_with, _, grounds = program.preparation
+        states = amplitude(rows, 1 << qubits, torch.complex128, pad_with, grounds)
+    else:
+        states = rows.to(torch.complex128)
+    states = torch.nn.functional.pad(states, (0, (1 << program.num_qubits) - states.shape[1]))
+    states = states.expand(size, -1)
+    for gate in program.gates:
+        offset, scale, slot, operand = gate.angle
+        radians = torch.full((1, 1), offset, dtype=torch.float64, device=device)
+        if operand is not None:
+            radians = radians + scale * tables[operand - 1][:, slot, None].double()
+        if isinstance(gate, Phase):
+            states = circuit.phase(states, gate.sign, radians)
         else:
-            states = circuit.phase(states, sign, radians)
+            states = circuit.rotate(states, gate.flip, gate.sign, radians, gate.controls)
     columns = [
         states.real[:, :0],
         *(circuit.word(states, *word) for word in program.words),
         *(circuit.marginal(states, bits) for bits in program.marginals),
     ]
-    return torch.cat(columns, dim=1).to(batch.dtype.to_real()), states.to(batch.dtype)
-
-
-def _prepare(program: Program, batch: Batch) -> torch.Tensor:
-    if program.preparation is None or batch.rows is None:
-        states = torch.ones((batch.size, 1), dtype=torch.complex128, device=batch.device)
-    elif program.preparation.normalize:
-        qubits, pad_with, _ = program.preparation
-        states = amplitude(batch.rows, 1 << qubits, torch.complex128, pad_with)
-    else:
-        states = batch.rows.to(torch.complex128)
-    return torch.nn.functional.pad(states, (0, (1 << program.num_qubits) - states.shape[1]))
-
-
-def _evaluate(angle: Angle, batch: Batch) -> torch.Tensor:
-    if angle.source == CONSTANT:
-        return torch.full((1, 1), angle.offset, dtype=torch.float64, device=batch.device)
-    table = batch.shared if angle.source == SHARED else batch.per_sample
-    assert table is not None
-    if angle.source == SHARED:
-        table = table.reshape(1, -1)
-    return angle.offset + angle.scale * table[:, angle.slot, None].double()
+    values = torch.cat(columns, dim=1).to(dtype.to_real()).reshape(run.values_shape)
+    return values, program.readout and states.to(dtype).reshape(*run.batch, states.shape[1])

@@ -47,6 +47,6 @@ class Embeddings:
 
 
 def _states(features: torch.Tensor, embedding: Embedding, validate: bool) -> torch.Tensor:
-    states = embedding.states(features, validate=validate)
+    states = embedding.torch_states(features, validate)
     is_complex = features.is_complex() or embedding.preparation.pad_with.imag
     return (states if is_complex else states.real).clone()

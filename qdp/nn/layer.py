@@ -2,16 +2,18 @@
 
 from collections.abc import Callable
 from functools import partial, wraps
+from operator import index
 from typing import Any
 
-import numpy as np
 import pennylane as qml
 import torch
 
-from qdp.engine.amplitude import BadRowError
-from qdp.nn.trace import Finish
-from qdp.nn.tracer import Tracer
+from qdp.engine.errors import BadRowError
+from qdp.nn.trace import Form
+from qdp.nn.tracer import Owner, Tracer
 from qdp.plugin.sources import mixed_devices
+
+_OWNER = Owner("QuantumLayer", "TorchLayer", "Pass trace=False to accept that.")
 
 
 class QuantumLayer(qml.qnn.TorchLayer):
@@ -40,11 +42,9 @@ class QuantumLayer(qml.qnn.TorchLayer):
     ) -> None:
         super().__init__(qnode, weight_shapes, init_method)
         self._is_tracing, self._validate = trace, validate
-        self._tracer: Tracer | None = None
+        self._tracer = Tracer(qnode, validate, _OWNER)
 
     def forward(self, inputs: torch.Tensor) -> torch.Tensor:
-        if torch.compiler.is_compiling():
-            return torch.compiler.disable(self.forward)(inputs)
         if not isinstance(inputs, torch.Tensor):
             raise TypeError(
                 f"inputs must be a torch tensor, not {type(inputs).__name__}. Use torch.as_tensor."
@@ -66,22 +66,26 @@ class QuantumLayer(qml.qnn.TorchLayer):
         if 0 in batch_shape:
             return self._empty_output(inputs)
 
-        qnode, tracer = self.qnode, self._tracer
-        if tracer is None or tracer.qnode is not qnode:
-            names = (self.input_arg, *self.qnode_weights)
-            tracer = self._tracer = Tracer(qnode, names, self._validate)
-        try:
-            # A tracker counts the device's work, and torch.jit.trace follows torch's calls alone.
-            if self._is_tracing and not (qnode.device.tracker.active or torch._C._is_tracing()):
-                return tracer(tensors, batch_shape, _arranger)
-            return _arrange(batch_shape, qnode(**self._named(tensors)), dtype)
-        except BadRowError as error:
-            if len(batch_shape) < 2:
-                raise
-            raise error.at(tuple(map(int, np.unravel_index(error.row, batch_shape)))) from None
+        layout = (batch_shape, self._input_arg, *self.qnode_weights)
+        if torch.compiler.is_compiling():
+            from qdp.nn.compiling import compiled
 
-    def _named(self, tensors: list[torch.Tensor]) -> dict[str, torch.Tensor]:
-        return dict(zip((self.input_arg, *self.qnode_weights), tensors, strict=True))
+            is_current = self._is_tracing and self._tracer.qnode is self.qnode
+            layout = (tuple(map(index, batch_shape)), *layout[1:])
+            return compiled(
+                self._tracer if is_current else None, tensors, layout, _form, self._call
+            )
+        return self._call(tensors, layout)
+
+    def _call(self, tensors: list[torch.Tensor], layout: tuple[Any, ...]) -> Any:
+        if self._tracer.qnode is not self.qnode:
+            self._tracer = Tracer(self.qnode, self._validate, _OWNER)
+        try:
+            if self._is_tracing:
+                return self._tracer(tensors, layout, _form)
+            return _form(layout).call(self.qnode, tensors)
+        except BadRowError as error:
+            raise error.within(layout[0]) from None
 
     def _empty_output(self, inputs: torch.Tensor) -> torch.Tensor:
         """PennyLane takes no empty batch, so one sample shows the output's shape."""
@@ -119,7 +123,8 @@ class QuantumLayer(qml.qnn.TorchLayer):
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # Format 1 has an empty `_traces` in place of `_tracer`.
-        super().__setstate__({k: v for k, v in state.items() if k != "_traces"} | {"_tracer": None})
+        super().__setstate__({name: value for name, value in state.items() if name != "_traces"})
+        self._tracer = Tracer(self.qnode, self._validate, _OWNER)
 
     def __repr__(self) -> str:
         return f"QuantumLayer({getattr(self.qnode.func, '__name__', 'circuit')})"
@@ -127,8 +132,10 @@ class QuantumLayer(qml.qnn.TorchLayer):
     __str__ = __repr__
 
 
-def _arranger(batch_shape: torch.Size) -> Finish:
-    return partial(_arrange, batch_shape)
+def _form(layout: tuple[Any, ...]) -> Form:
+    batch_shape, *names = layout
+    finish = partial(_arrange, torch.Size(batch_shape))
+    return Form(lambda tensors: ((), dict(zip(names, tensors, strict=True))), finish)
 
 
 def _arrange(batch_shape: torch.Size, result: Any, dtype: torch.dtype) -> torch.Tensor:

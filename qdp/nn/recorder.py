@@ -276,7 +276,8 @@ def _memory_of(tensor: torch.Tensor) -> int:
         while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
             tensor = torch._C._functorch.get_unwrapped(tensor)
         is_dense = tensor.layout is torch.strided and tensor.numel()
-        return tensor.untyped_storage().data_ptr() if is_dense else id(tensor)
+        is_real = is_dense and tensor.untyped_storage().device.type != "meta"
+        return tensor.untyped_storage().data_ptr() if is_real else id(tensor)
 
 
 class _Watcher(TorchDispatchMode):

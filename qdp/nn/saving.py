@@ -17,8 +17,12 @@ def saving_copies(is_wanted: bool = True) -> AbstractContextManager[Any]:
     It also hides them from a checkpoint, which wants the same tensors from a recording as from the
     replay that repeats it.
     """
-    # torch.func forbids these hooks.
-    if not is_wanted or torch._C._are_functorch_transforms_active():
+    # torch.func forbids these hooks, and the compiler would drop the copies.
+    if (
+        not is_wanted
+        or torch._C._are_functorch_transforms_active()
+        or torch.compiler.is_compiling()
+    ):
         return nullcontext()
     return torch.autograd.graph.saved_tensors_hooks(_copy, _itself)
 

@@ -1,66 +1,73 @@
-"""One tape of a trace: its tables filled from the trace's tensors, and its circuit run."""
+"""One tape of a trace: its operands made from the trace's tensors, and its circuit run."""
 
 import math
 from collections.abc import Callable, Sequence
-from copy import copy
+from itertools import accumulate
 from typing import Any
 
 import torch
 
-from qdp.backends.plan import PER_SAMPLE, SHARED
-from qdp.engine.picking import pick
+from qdp.backends.executable import real_of
+from qdp.backends.rows import TORCH_DTYPES
 from qdp.nn.recorder import Recorder
 from qdp.nn.saving import has_hooks, saving_copies
 from qdp.nn.vectorise import Vectoriser
+from qdp.plugin.binding import Binding
 from qdp.plugin.circuit import Circuit
-from qdp.plugin.lowering import Lowered
 from qdp.plugin.measurements import Selection
-from qdp.plugin.sources import Arguments, pack
+from qdp.plugin.sources import Arguments, as_angles
 
 
 class Stage:
     """Its methods take the trace's tensors by slot, and read those in `roots`."""
 
-    def __init__(self, lowered: Lowered, recorder: Recorder, validate: bool) -> None:
-        sources, vectoriser = lowered.sources, Vectoriser(recorder)
-        shared = vectoriser.plan(sources.shared.tensors, None)
-        per_sample = vectoriser.plan(sources.per_sample.tensors, sources.batch_size)
-        coefficients = vectoriser.plan(sources.coefficients.tensors, None)
-        plans = shared, per_sample, coefficients
-        self._tables = [(index, plan.pieces) for index, plan in enumerate(plans) if plan.pieces]
-        self._computes = any(plan.computes for plan in plans)
-        self._table_kind = sources.dtype.to_real(), sources.device
-        self._coefficient_slots = torch.tensor(coefficients.slots, device=sources.device)
+    def __init__(self, binding: Binding, recorder: Recorder, validate: bool) -> None:
+        sources, vectoriser = binding.sources, Vectoriser(recorder)
+        pairs = list(zip(sources.operands, sources.is_per_sample, strict=True))
+        shared = vectoriser.plan([tensor for tensor, flag in pairs if not flag], None)
+        batched = vectoriser.plan([tensor for tensor, flag in pairs if flag], sources.batch_size)
+        coefficients = vectoriser.plan(sources.coefficients, None)
+        places, first = (iter(shared.places), iter(batched.places)), (1, 1 + len(shared.pieces))
+        found = ((first[flag], *next(places[flag])) for _, flag in pairs)
+        moves = tuple((start + piece, slots) for start, piece, slots in found)
+        is_per_sample = [False] * len(shared.pieces) + [True] * len(batched.pieces)
+        self._circuit = Circuit(binding, validate, moves, is_per_sample)
+
+        self._xp, self._real = sources.xp, real_of(sources.dtype)
+        self._kind = TORCH_DTYPES[self._real], sources.xp.device
+        self._pieces = [*shared.pieces, *batched.pieces, *coefficients.pieces]
+        self._angles = len(is_per_sample)
+        self._computes = shared.computes or batched.computes or coefficients.computes
+        starts = list(accumulate(coefficients.widths, initial=0))
+        picks = [starts[piece] + slots[0] for piece, slots in coefficients.places]
+        self._coefficient_picks = sources.xp.array(picks) if picks else None
         self._extras = [recorder.slot_of(tensor) for tensor in sources.extras]
-        self._circuit = Circuit(lowered, {SHARED: shared.slots, PER_SAMPLE: per_sample.slots})
-        self._validate = validate
-        self.roots = {*self._extras, *shared.roots, *per_sample.roots, *coefficients.roots}
+        self.roots = {*self._extras, *shared.roots, *batched.roots, *coefficients.roots}
         self.is_batched = sources.batch_size is not None
 
     def __call__(self, slots: Sequence[Any]) -> list[torch.Tensor]:
         """One result for each measurement."""
-        return self._circuit(self._arguments(slots), self._validate)
+        return self._circuit(self._arguments(slots))
 
     def selection(
         self, arrange: Callable[[list[torch.Tensor]], torch.Tensor], dtype: torch.dtype
     ) -> Callable[[Sequence[Any]], torch.Tensor] | None:
         """`arrange(self(slots))` in one torch call or none, if that only moves values about."""
-        if not all(isinstance(reading, Selection) for reading in self._circuit.readings):
+        circuit, xp = self._circuit, self._xp
+        if not all(isinstance(reading, Selection) for reading in circuit.readings):
             return None
-        circuit, runner = copy(self._circuit), copy(self._circuit.runners[-1])
-        circuit.runners = [*circuit.runners[:-1], runner]
-        places = torch.arange(math.prod(runner.values_shape), device="cpu")
-        nothing = Arguments(None, None, None, [])
-        picked = arrange(circuit.read(places.view(runner.values_shape), None, nothing))
-        shape, indices = picked.shape, picked.flatten().to(circuit.device)
+        places = torch.arange(math.prod(circuit.values_shape), device="cpu")
+        nothing = Arguments([], None, [])
+        picked = arrange(circuit.read(places.view(circuit.values_shape), None, nothing))
+        shape, indices = picked.shape, xp.array(picked.flatten())
         if is_in_order := picked.flatten().equal(places):
-            runner.values_shape = tuple(shape)
+            circuit = circuit.reshaped(tuple(shape))
 
         def run(slots: Sequence[Any]) -> torch.Tensor:
-            values = circuit.evolve(self._arguments(slots), self._validate)[0]
+            values: torch.Tensor = circuit.evolve(self._arguments(slots))[0]
             if not is_in_order:
                 with saving_copies(has_hooks()):
-                    values = pick(values.flatten(), indices).view(shape)
+                    values = xp.pick(values.flatten(), indices).view(shape)
             return values if values.dtype is dtype else values.to(dtype)
 
         return run
@@ -68,15 +75,17 @@ class Stage:
     def _arguments(self, slots: Sequence[Any]) -> Arguments:
         if self._computes:
             with saving_copies():
-                shared, per_sample, coefficients = self._packed(slots)
+                pieces = [piece(slots) for piece in self._pieces]
         else:
-            shared, per_sample, coefficients = self._packed(slots)
-        if coefficients is not None:
-            coefficients = pick(coefficients.flatten(), self._coefficient_slots)
-        return Arguments(shared, per_sample, coefficients, [slots[slot] for slot in self._extras])
-
-    def _packed(self, slots: Sequence[Any]) -> list[Any]:
-        tables: list[Any] = [None, None, None]
-        for index, pieces in self._tables:
-            tables[index] = pack([piece(slots) for piece in pieces], index == 1, *self._table_kind)
-        return tables
+            pieces = [piece(slots) for piece in self._pieces]
+        for index, tensor in enumerate(pieces):
+            if (tensor.dtype, tensor.device) != self._kind:
+                pieces[index] = as_angles(self._xp, tensor, self._real)
+        coefficients = None
+        if self._coefficient_picks is not None:
+            joined = torch.cat([piece.reshape(-1) for piece in pieces[self._angles :]])
+            pieces, coefficients = (
+                pieces[: self._angles],
+                self._xp.pick(joined, self._coefficient_picks),
+            )
+        return Arguments(pieces, coefficients, [slots[slot] for slot in self._extras])

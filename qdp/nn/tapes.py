@@ -54,10 +54,12 @@ def _is_transformed(device: Any) -> bool:
     return hasattr(device, "original_device") or any(map(_is_replaced, methods))
 
 
-def tapes_of(qnode: Any, arguments: dict[str, Any]) -> tuple[Sequence[Any], Callable[[Any], Any]]:
+def tapes_of(
+    qnode: Any, args: Sequence[Any], kwargs: dict[str, Any]
+) -> tuple[Sequence[Any], Callable[[Any], Any]]:
     """The tapes, ready to lower, and what turns their results into the QNode's."""
     with qml.queuing.AnnotatedQueue() as queue:
-        returned = qnode.func(**arguments)
+        returned = qnode.func(*args, **kwargs)
     tape = qml.tape.QuantumScript.from_queue(queue)
     _validate_qfunc_output(returned, tape.measurements)
     tape = _in_measured_order(tape)

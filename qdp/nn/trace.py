@@ -14,22 +14,36 @@ from typing import Any, NamedTuple
 import torch
 from pennylane import pytrees
 
-from qdp.engine.amplitude import BadRowError
-from qdp.engine.transforms import outside_transforms
+from qdp.engine.errors import BadRowError
+from qdp.frameworks.torch import outside_transforms
 from qdp.nn.embeddings import PREPROCESS, Embeddings
 from qdp.nn.frames import observed
 from qdp.nn.guard import Guard
 from qdp.nn.reach import Reach
-from qdp.nn.recorder import Call, Recorder
+from qdp.nn.recorder import Call, Recorder, UntraceableError
 from qdp.nn.saving import saving_copies
 from qdp.nn.stage import Stage
 from qdp.nn.tapes import check_qnode, tapes_of
+from qdp.plugin.binding import Binding, bind
 from qdp.plugin.circuit import Circuit
-from qdp.plugin.lowering import Lowered, lower
 from qdp.plugin.queuing import not_recording
 
-# Turns what the QNode would return into the output. It may only arrange elements, and cast them.
-Finish = Callable[[Any, torch.dtype], torch.Tensor]
+
+class Form(NamedTuple):
+    """How a list of tensors becomes a call of the QNode, and its result the output."""
+
+    arguments: Callable[[Sequence[torch.Tensor]], tuple[Sequence[Any], dict[str, Any]]]
+    # It may only arrange elements, and cast them to the first tensor's dtype, which it is given.
+    finish: Callable[[Any, torch.dtype], torch.Tensor] | None = None
+    # The arguments that are neither tensors nor plain values, by name. They are guarded.
+    objects: dict[str, Any] | None = None
+
+    def call(self, qnode: Any, tensors: Sequence[torch.Tensor]) -> Any:
+        args, kwargs = self.arguments(tensors)
+        return self.output(qnode(*args, **kwargs), tensors[0].dtype)
+
+    def output(self, returned: Any, dtype: torch.dtype) -> Any:
+        return returned if self.finish is None else self.finish(returned, dtype)
 
 
 class Trace(NamedTuple):
@@ -42,9 +56,11 @@ class Trace(NamedTuple):
     signature: Any
     start: list[Any]
     calls: list[Call]
-    rest: Callable[[list[Any]], torch.Tensor]
+    rest: Callable[[list[Any]], Any]
+    outside_slots: list[int]  # Those of `start` that hold tensors from outside the call.
+    is_random: bool
 
-    def __call__(self, tensors: Sequence[torch.Tensor]) -> torch.Tensor:
+    def __call__(self, tensors: Sequence[torch.Tensor]) -> Any:
         slots = self.start.copy()
         slots[: len(tensors)] = tensors
         if self.calls:
@@ -64,29 +80,34 @@ class Recording:
     `trace` or the `refusal` that says why there can be none."""
 
     def __init__(
-        self, qnode: Any, arguments: dict[str, torch.Tensor], finish: Finish, validate: bool
+        self, qnode: Any, tensors: Sequence[torch.Tensor], form: Form, validate: bool
     ) -> None:
         began = time.perf_counter()
         # New objects, to tell an argument from the same tensor reached in another way.
-        arguments = {name: tensor.view_as(tensor) for name, tensor in arguments.items()}
-        self._inputs, self._finish = next(iter(arguments.values())), finish
+        tensors = [tensor.view_as(tensor) for tensor in tensors]
+        self._dtype, self._form = tensors[0].dtype, form
+        self._rows = tensors[0].shape[0] if tensors[0].ndim else 0
         self._validate = validate and getattr(qnode.device, "validate", True)
-        self._reach = Reach(qnode=qnode, environ=os.environ)
-        self._recorder = Recorder(list(arguments.values()))
+        self._reach = Reach(**(form.objects or {}) | {"qnode": qnode, "environ": os.environ})
+        self._recorder = Recorder(tensors)
         self._embeddings = Embeddings(self._recorder, self._validate)
+        if torch.compiler.is_exporting():
+            self._recorder.refuse("is being exported, and its tensors have no values")
 
-        self._lowered, postprocess = self._observe(partial(self._lower, qnode, arguments))
+        self._bindings, postprocess = self._observe(
+            partial(self._bind, qnode, *form.arguments(tensors))
+        )
         self._check_captured()
         with outside_transforms():
-            stages = [] if self.refusal else list(map(self._stage, self._lowered))
+            stages = [] if self.refusal else list(map(self._stage, self._bindings))
         self._before = len(self._recorder.calls)
         # What an audit costs: the rest is what the call would take anyway.
         self.seconds = time.perf_counter() - began
-        self._results = [self._run(index, stages) for index in range(len(self._lowered))]
+        self._results = [self._run(index, stages) for index in range(len(self._bindings))]
         self._result_slots = [list(map(self._recorder.add, part)) for part in self._results]
         results = tuple(part[0] if len(part) == 1 else tuple(part) for part in self._results)
         returned = self._observe(partial(postprocess, results))
-        self.output = finish(returned, self._inputs.dtype)
+        self.output = form.output(returned, self._dtype)
 
         began = time.perf_counter()
         self._reach.finish()
@@ -111,31 +132,33 @@ class Recording:
             self._recorder.refuse("was taken over by a debugger")
         return result
 
-    def _lower(self, qnode: Any, arguments: dict[str, Any]) -> tuple[list[Lowered], Any]:
+    def _bind(self, qnode: Any, args: Any, kwargs: Any) -> tuple[list[Binding], Any]:
         check_qnode(qnode)
-        tapes, postprocess = tapes_of(qnode, arguments)
-        lowered = [lower(tape, self._embeddings.origin) for tape in tapes]
-        for part in lowered:
+        tapes, postprocess = tapes_of(qnode, args, kwargs)
+        bindings = [bind(tape, True, self._embeddings.origin) for tape in tapes]
+        for part in bindings:
+            if part.sources.xp.library is not torch:
+                raise UntraceableError("uses the arrays of another framework")
             part.sources.extras = list(map(self._recorder.resolve, part.sources.extras))
-            if part.measurements.holds_tensors:
+            if part.measurements.holds_arrays:
                 self._recorder.refuse("has a measurement that PennyLane computes from a tensor")
-        return lowered, postprocess
+        return bindings, postprocess
 
     def _check_captured(self) -> None:
         recorder = self._recorder
-        for part in self._lowered:
-            for tensor in part.sources.tensors():
+        for part in self._bindings:
+            for tensor in part.sources.arrays():
                 recorder.slot_of(tensor)
         recorder.check_outsiders(self._reach.sees)
 
-    def _stage(self, lowered: Lowered) -> Stage:
-        return Stage(lowered, self._recorder, self._validate)
+    def _stage(self, binding: Binding) -> Stage:
+        return Stage(binding, self._recorder, self._validate)
 
     def _run(self, index: int, stages: list[Stage]) -> list[torch.Tensor]:
         if stages:
-            return _run_stage(stages, index, self._recorder.tensors, len(self._inputs))
-        lowered = self._lowered[index]
-        return Circuit(lowered)(lowered.sources.arguments(), self._validate)
+            return _run_stage(stages, index, self._recorder.tensors, self._rows)
+        binding = self._bindings[index]
+        return Circuit(binding, self._validate)(binding.sources.arguments())
 
     def _trace(self, stages: list[Stage], returned: Any) -> Trace:
         recorder, guard = self._recorder, self._reach.guard
@@ -148,10 +171,14 @@ class Recording:
         calls, start = recorder.replay_plan([*roots, *leaf_slots])
         early = set(recorder.calls[: self._before])
         before, after = [c for c in calls if c in early], [c for c in calls if c not in early]
-        result_slots, finish = self._result_slots, self._finish
-        dtype, rows = self._inputs.dtype, len(self._inputs)
+        result_slots, finish, dtype, rows = (
+            self._result_slots,
+            self._form.output,
+            self._dtype,
+            self._rows,
+        )
 
-        def general(slots: list[Any]) -> torch.Tensor:
+        def general(slots: list[Any]) -> Any:
             for index, places in enumerate(result_slots):
                 for slot, result in zip(
                     places, _run_stage(stages, index, slots, rows), strict=True
@@ -162,17 +189,21 @@ class Recording:
             return finish(pytrees.unflatten([slots[slot] for slot in leaf_slots], structure), dtype)
 
         def arrange(places: list[torch.Tensor]) -> torch.Tensor:
-            return finish(pytrees.unflatten(places, structure), torch.int64)
+            picked: torch.Tensor = finish(pytrees.unflatten(places, structure), torch.int64)
+            return picked
 
-        is_direct = result_slots == [leaf_slots] and not after
-        rest = (is_direct and stages[0].selection(arrange, dtype)) or general
-        used = [recorder.slot_of(t) for part in self._lowered for t in part.sources.tensors()]
+        is_direct = result_slots == [leaf_slots] and not after and torch.is_tensor(self.output)
+        rest = (is_direct and stages[0].selection(arrange, self.output.dtype)) or general
+        used = [recorder.slot_of(t) for part in self._bindings for t in part.sources.arrays()]
         circuits = [
-            (part.starts, part.instructions, part.measurements.outputs, part.measurements.readings)
-            for part in self._lowered
+            (part.starts, part.structure, part.measurements.readings) for part in self._bindings
         ]
         signature = circuits, structure, recorder.describe([*used, *leaf_slots])
-        return Trace(guard, signature, [*start, None], before, rest)
+        outside = [
+            slot for slot in map(recorder.slot_of, recorder.captured) if start[slot] is not None
+        ]
+        is_random = any(call.is_random for call in calls)
+        return Trace(guard, signature, [*start, None], before, rest, outside, is_random)
 
 
 def _run_stage(stages: list[Stage], index: int, slots: list[Any], rows: int) -> list[torch.Tensor]:

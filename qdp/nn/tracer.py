@@ -4,23 +4,26 @@ A guard finds the changes that it can see before each replay. For the rest there
 now and then a call is recorded afresh, and must come out the same as the trace.
 """
 
+import itertools
 import os
 import sys
 import time
 import warnings
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
-from typing import Any
+from types import SimpleNamespace
+from typing import Any, NamedTuple
+from weakref import WeakValueDictionary
 
 import torch
 
-from qdp.engine.amplitude import BadRowError
 from qdp.engine.builder import TooManyWiresError
-from qdp.engine.transforms import outside_transforms
+from qdp.engine.errors import BadRowError
+from qdp.frameworks.torch import outside_transforms
 from qdp.nn.compare import same
 from qdp.nn.recorder import UntraceableError, modes
 from qdp.nn.saving import has_hooks
-from qdp.nn.trace import Finish, Recording, Trace
+from qdp.nn.trace import Form, Recording, Trace
 
 _MAX_TRACES = 256
 # A trace is audited at these calls, and then whenever it has gone unchecked for _AUDIT_SECONDS.
@@ -33,12 +36,22 @@ _FEW_KINDS = 4
 # Tracing has not paid after this many traces in a row that each served fewer calls than this.
 _CHURN = 10
 _MANY_KINDS = 100
-_SLOWER = (
-    "QuantumLayer runs this circuit as TorchLayer would, which is slower, because it {}. "
-    "Pass trace=False to accept that."
-)
+_SLOWER = "runs this circuit as {} would, which is slower, because it {}. {}"
 _UNWATCHED = "depends on something that has changed and cannot be watched, such as a file"
-_AGAIN = "QuantumLayer keeps tracing its circuit again, which is slow, because {}."
+_AGAIN = "keeps tracing its circuit again, which is slow, because {}."
+
+_numbers = itertools.count()
+
+FormOf = Callable[[Any], Form]
+BY_NAME: "WeakValueDictionary[str, Tracer]" = WeakValueDictionary()
+
+
+class Owner(NamedTuple):
+    """For warnings: whose tracer it is, what that stands in for, and how to do without a trace."""
+
+    name: str
+    peer: str
+    remedy: str
 
 
 @dataclass(slots=True)
@@ -54,8 +67,8 @@ class _Entry:
 
 
 class Tracer:
-    def __init__(self, qnode: Any, names: Sequence[str], validate: bool) -> None:
-        self.qnode, self._names, self._validate = qnode, names, validate
+    def __init__(self, qnode: Any, validate: bool, owner: Owner) -> None:
+        self.qnode, self._validate, self._owner = qnode, validate, owner
         self.traces: dict[Hashable, _Entry] = {}
         # Kinds of call that have no trace, each with whether the engine can run it all the same.
         self._refused: dict[Hashable, bool] = {}
@@ -63,28 +76,50 @@ class Tracer:
         self._warned: set[str] = set()
         self._replays = self._short_lived = 0
         self._paid_until = time.monotonic()
+        # For torch.compile, which can pass only plain values (see compiling.py).
+        self.name, self.frozen = f"tracer {next(_numbers)}", SimpleNamespace()
+        BY_NAME[self.name] = self
 
-    def __call__(
-        self, tensors: list[torch.Tensor], layout: Hashable, finish: Callable[[Any], Finish]
-    ) -> torch.Tensor:
-        """`finish(layout)` makes the output from what the QNode returns."""
-        key = (layout, tensors[0].dtype, tensors[0].device, modes())
+    def __call__(self, tensors: list[torch.Tensor], layout: Any, form_of: FormOf) -> Any:
+        """`layout` is hashable, and with the tensors' kinds it settles what the QNode is given."""
+        # A tracker counts the device's work, and torch.jit.trace follows torch's calls alone.
+        if self.qnode.device.tracker.active or torch._C._is_tracing():
+            return form_of(layout).call(self.qnode, tensors)
+        key: Any = (layout, modes())
         for tensor in tensors:
-            key += (tensor.shape, tensor.requires_grad)  # type: ignore[assignment]
-        entry, change = self.traces.get(key), None
-        if entry is not None and (change := entry.own_change or entry.trace.guard.change()) is None:
-            entry.calls += 1
-            is_due = entry.calls in _EARLY_AUDITS or time.monotonic() >= entry.audit_time
-            if not (is_due and self._may_audit(entry, tensors[0])):
-                self._replays += 1
-                return entry.trace(tensors)
-        arguments = dict(zip(self._names, tensors, strict=True))
+            key += (tensor.shape, tensor.dtype, tensor.device, tensor.requires_grad)
+        if trace := self.replayable(key):
+            return trace(tensors)
+        return self.record(key, tensors, form_of(layout))
+
+    def replayable(self, key: Hashable) -> Trace | None:
+        """The trace, if it is current and no audit is due."""
+        entry = self.traces.get(key)
+        if entry is None or entry.own_change or entry.trace.guard.change():
+            return None
+        entry.calls += 1
+        is_due = entry.calls in _EARLY_AUDITS or time.monotonic() >= entry.audit_time
+        if is_due and self._may_audit(entry):
+            return None
+        self._replays += 1
+        return entry.trace
+
+    def exported(self, tensors: list[torch.Tensor], form: Form) -> Any:
+        """A call on the engine that leaves no trace, since `torch.export` makes its own."""
+        try:
+            return Recording(self.qnode, tensors, form, self._validate).output
+        except UntraceableError as reason:
+            raise ValueError(f"this circuit cannot be exported, because it {reason}.") from None
+
+    def record(self, key: Hashable, tensors: list[torch.Tensor], form: Form) -> Any:
+        entry = self.traces.get(key)
+        change = None if entry is None else entry.own_change or entry.trace.guard.change()
         is_refused = self._has_given_up or key in self._refused
         # A checkpoint wants its second run to go the way that its first did.
         if is_refused and not (self._refused.get(key, True) and has_hooks()):
-            return finish(layout)(self.qnode(**arguments), tensors[0].dtype)
+            return form.call(self.qnode, tensors)
         try:
-            recording = Recording(self.qnode, arguments, finish(layout), self._validate)
+            recording = Recording(self.qnode, tensors, form, self._validate)
         except Exception as error:
             if self._is_final(error):
                 raise
@@ -95,7 +130,7 @@ class Tracer:
                 self._review(recording, key, entry, change)
             return recording.output
         # If the fault is the circuit's, this raises it as TorchLayer would, and tracing goes on.
-        output = finish(layout)(self.qnode(**arguments), tensors[0].dtype)
+        output = form.call(self.qnode, tensors)
         self._refuse(key, reason, can_record=False)
         return output
 
@@ -107,8 +142,8 @@ class Tracer:
             )
         return isinstance(error, BadRowError) or type(error).__module__ == "torch.utils.checkpoint"
 
-    def _may_audit(self, entry: _Entry, inputs: torch.Tensor) -> bool:
-        if inputs.is_cuda and torch.cuda.is_current_stream_capturing():
+    def _may_audit(self, entry: _Entry) -> bool:
+        if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
             return False
         return self._is_free(entry) or time.monotonic() >= self._paid_until
 
@@ -128,7 +163,7 @@ class Tracer:
                 self.traces.clear()
                 reason = recording.refusal or _UNWATCHED
                 stale = f"Up to {self._replays - old.replays_before} earlier call(s) may have been"
-                return self._warn_once("stale", _SLOWER.format(f"{reason}. {stale} stale"))
+                return self._warn_once("stale", self._slower(f"{reason}. {stale} stale"))
             calls = old.calls
             if not self._is_free(old):
                 saved_up = max(self._paid_until, now - 1 / _AUDIT_SHARE)
@@ -153,13 +188,22 @@ class Tracer:
             remedy = "Hold it in a tensor, and change that in place"
             self._warn_once("churn", _AGAIN.format(f"{change} keeps changing. {remedy}"))
         elif len(self.traces) >= _MANY_KINDS:
-            reason = f"it has met {_MANY_KINDS} shapes of input. Pad the batches to a few sizes"
+            reason = f"it has met {_MANY_KINDS} shapes of input or static values. "
+            reason += "Pad the batches to a few sizes, and pass what changes as a tensor"
             self._warn_once("churn", _AGAIN.format(reason))
 
     def _refuse(self, key: Hashable, reason: str, can_record: bool = True) -> None:
         self._refused[key] = can_record
+        if len(self._refused) > _MAX_TRACES:
+            self._refused.pop(next(iter(self._refused)), None)
         self.traces.pop(key, None)
-        self._warn_once("refusal", _SLOWER.format(reason))
+        self.warn_untraced(reason)
+
+    def warn_untraced(self, reason: str) -> None:
+        self._warn_once("refusal", self._slower(reason))
+
+    def _slower(self, reason: str) -> str:
+        return _SLOWER.format(self._owner.peer, reason, self._owner.remedy)
 
     def _warn_once(self, topic: str, message: str) -> None:
         """At the user's own line, however many modules and wrappers lie between."""
@@ -170,4 +214,4 @@ class Tracer:
         frame, level = sys._getframe(), 1
         while frame.f_back and frame.f_code.co_filename.startswith(folders):
             frame, level = frame.f_back, level + 1
-        warnings.warn(message, stacklevel=level)
+        warnings.warn(f"{self._owner.name} {message}", stacklevel=level)

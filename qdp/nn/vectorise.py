@@ -5,11 +5,12 @@ indexing is resolved once, and angles with the same formula are computed togethe
 """
 
 from collections.abc import Callable, Hashable, Sequence
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import torch
 
-from qdp.engine.picking import pick
+from qdp.frameworks.torch import torch_on
 from qdp.nn.recorder import Call, Recorder, Slot
 
 # Calls that only pick and arrange elements of their first argument.
@@ -41,10 +42,11 @@ Piece = Callable[[Tensors], torch.Tensor]
 
 
 class TablePlan(NamedTuple):
-    """The table is `pieces` end to end, and what was in slot s is now in slot `slots[s]`."""
+    """The elements of tensor t are those of piece `places[t][0]` at the indices `places[t][1]`."""
 
     pieces: list[Piece]
-    slots: list[int]
+    widths: list[int]
+    places: list[tuple[int, tuple[int, ...]]]
     roots: set[int]
     computes: bool
 
@@ -57,7 +59,7 @@ class Vectoriser:
     def plan(self, tensors: Sequence[torch.Tensor], batch_size: int | None) -> TablePlan:
         """`batch_size` is None for a table that the batch shares."""
         groups: dict[tuple[Any, ...], list[_Leaf]] = {}
-        places: list[tuple[tuple[Any, ...], int]] = []
+        spans: list[tuple[tuple[Any, ...], slice]] = []
         for tensor in tensors:
             slot, leaves = self._recorder.slot_of(tensor), list[_Leaf]()
             formula = self._formula(slot, tensor.shape, batch_size, leaves, _MAX_DEPTH)
@@ -68,26 +70,29 @@ class Vectoriser:
             key = (formula, *((leaf.root, leaf.is_columns) for leaf in leaves))
             group = groups.setdefault(key, [leaf._replace(indices=[]) for leaf in leaves])
             start = len(group[0].indices)
-            places += [(key, start + offset) for offset in range(len(leaves[0].indices))]
+            spans.append((key, slice(start, start + len(leaves[0].indices))))
             for gathered, leaf in zip(group, leaves, strict=True):
                 gathered.indices.extend(leaf.indices)
 
-        pieces, positions, size = [], {}, 0
+        pieces, widths, positions = list[Piece](), [], {}
         for key, leaves in groups.items():
             formula, count = key[0], len(leaves[0].indices)
             whole = self._width(leaves[0], batch_size)
             is_bare = type(formula) is Slot and leaves[0].is_columns == (batch_size is not None)
             if is_bare and whole <= 4 * count + 64:
                 # The kernels can index the tensor where it lies.
-                pieces.append(_whole(leaves[0].root, batch_size))
-                positions[key], size = [size + index for index in leaves[0].indices], size + whole
+                positions[key] = len(pieces), leaves[0].indices
+                pieces.append(itemgetter(leaves[0].root))
+                widths.append(whole)
             else:
                 operands = [self._gather(leaf, batch_size) for leaf in leaves]
+                positions[key] = len(pieces), list(range(count))
                 pieces.append(_computed(formula, operands, batch_size))
-                positions[key], size = list(range(size, size + count)), size + count
+                widths.append(count)
         roots = {leaf.root for leaves in groups.values() for leaf in leaves}
-        slots = [positions[key][offset] for key, offset in places]
-        return TablePlan(pieces, slots, roots, any(type(key[0]) is not Slot for key in groups))
+        places = [(positions[key][0], tuple(positions[key][1][span])) for key, span in spans]
+        computes = any(type(key[0]) is not Slot for key in groups)
+        return TablePlan(pieces, widths, places, roots, computes)
 
     def _formula(
         self, slot: int, shape: torch.Size, batch_size: int | None, leaves: list[_Leaf], depth: int
@@ -147,22 +152,13 @@ class Vectoriser:
         if leaf.indices == list(range(self._width(leaf, batch_size))):
             return lambda tensors: tensors[root].reshape(shape)
         indices = torch.tensor(leaf.indices, device=self._recorder.tensors[root].device)
+        pick = torch_on(indices.device).pick
         return lambda tensors: pick(tensors[root].reshape(shape), indices)
 
 
 def _is_elementwise(call: Call) -> bool:
     is_plain = not call.kwargs and all(isinstance(arg, Slot | int | float) for arg in call.args)
     return is_plain and call.name in _ELEMENTWISE
-
-
-def _whole(root: int, batch_size: int | None) -> Piece:
-    def piece(tensors: Tensors) -> torch.Tensor:
-        tensor: torch.Tensor = tensors[root]
-        if batch_size is None or (tensor.ndim == 2 and tensor.shape[0] == batch_size):
-            return tensor
-        return tensor.reshape(batch_size, -1)
-
-    return piece
 
 
 def _computed(formula: Any, operands: list[Piece], batch_size: int | None) -> Piece:

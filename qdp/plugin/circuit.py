@@ -1,115 +1,118 @@
-"""A lowered tape, ready to run on any values of its tensors.
+"""A bound tape, ready to run on any values of the same shapes, in its framework."""
 
-It is usually one Program. A matrix that the kernels cannot take cuts it in two, and torch applies
-that matrix to the states in between.
-"""
-
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from copy import copy
 from functools import reduce
 from typing import Any
 
-import torch
+import numpy as np
 
-from qdp.backends.plan import Preparation
-from qdp.engine.amplitude import BadRowError
+from qdp.backends.executable import real_of
 from qdp.engine.dense import apply_matrix
-from qdp.engine.run import Runner
-from qdp.plugin.instructions import Dense, Instruction, Outputs, Rotate, Shift, build_program
-from qdp.plugin.lowering import Lowered
+from qdp.engine.errors import Wording
+from qdp.engine.operands import Operand
+from qdp.engine.operations import Run, run_of
+from qdp.engine.results import in_wire_order, unless_bad
+from qdp.plugin.binding import Binding
+from qdp.plugin.instructions import Matrix
+from qdp.plugin.lowering import Moves, lower
 from qdp.plugin.sources import Arguments
 
-# For each source of angles, where each slot of its table has moved to.
-SlotMaps = Mapping[int, Sequence[int]]
+_LOST = "postselects an outcome that has probability zero. Postselect one that can occur."
 
 
 class Circuit:
-    def __init__(self, lowered: Lowered, slot_maps: SlotMaps | None = None) -> None:
-        sources = lowered.sources
-        self.dtype, self.device, self.batch_size = sources.dtype, sources.device, sources.batch_size
-        self.readings, self._starts = lowered.measurements.readings, lowered.starts
-        num_wires = len(sources.wire_numbers)
-
-        self._dense: list[Dense] = []
-        runs: list[list[Instruction]] = [[]]
-        for step in lowered.instructions:
-            if isinstance(step, Dense):
-                self._dense.append(step)
-                runs.append([])
-            else:
-                runs[-1].append(_moved(step, slot_maps) if slot_maps else step)
-
-        wires = tuple(wire for start in self._starts for wire in start.wires)
-        preparation = Preparation(len(wires), 0j, False) if wires else None
-        if len(self._starts) == 1:
-            preparation = self._starts[0].embedding.preparation
+    def __init__(
+        self,
+        binding: Binding,
+        validate: bool,
+        moves: Moves | None = None,
+        is_per_sample: Sequence[bool] | None = None,
+    ) -> None:
+        """A tracer `moves` the angles into fewer operands, and says which of those are batched."""
+        sources = binding.sources
+        self.xp, self.dtype, self.batch_size = sources.xp, sources.dtype, sources.batch_size
+        self.readings, self._starts = binding.measurements.readings, binding.starts
+        self._programs, self._matrices = lower(binding.structure, moves)
+        self._is_per_sample = sources.is_per_sample if is_per_sample is None else is_per_sample
+        self._validate, self._runs = validate, list[Run]()
         self._size = 1 if self.batch_size is None else self.batch_size
-        self.runners = []
-        for steps in runs:
-            outputs = lowered.measurements.outputs if steps is runs[-1] else Outputs()
-            program = build_program(num_wires, wires, preparation, tuple(steps), outputs)
-            self.runners.append(Runner(program, self._size, self.dtype, self.device))
-            wires, preparation = tuple(range(num_wires)), Preparation(num_wires, 0j, False)
+        self.values_shape: tuple[int, ...] = (self._size, self._programs[-1].outputs)
 
-    def evolve(self, arguments: Arguments, validate: bool) -> tuple[torch.Tensor, Any, Any]:
-        """The last Program's values and states, and the chance of passing every postselection."""
-        shared, per_sample, _, extras = arguments
-        rows, survival = self._first_rows(extras, self._size, validate), 1.0
-        states: Any
-        values, states = self.runners[0](rows, shared, per_sample, validate)
-        for index, step in enumerate(self._dense, start=1):
-            rows, chance = _apply(step, states, extras, validate)
-            survival = survival * chance
-            # From here on a state of zero is a matrix's doing, not a fault of the data.
-            values, states = self.runners[index](rows, shared, per_sample, False)
-        return values, states, survival
+    def reshaped(self, values_shape: tuple[int, ...]) -> "Circuit":
+        """One whose `evolve` gives the values in this shape, and so saves its caller a reshape."""
+        other = copy(self)
+        other.values_shape, other._runs = values_shape, []
+        return other
 
-    def __call__(self, arguments: Arguments, validate: bool) -> list[torch.Tensor]:
+    def __call__(self, arguments: Arguments) -> list[Any]:
         """One result for each measurement, shaped as PennyLane shapes it."""
-        values, states, _ = self.evolve(arguments, validate)
+        values, states, _ = self.evolve(arguments)
         return self.read(values, states, arguments)
 
-    def read(self, values: torch.Tensor, states: Any, arguments: Arguments) -> list[torch.Tensor]:
+    def read(self, values: Any, states: Any, arguments: Arguments) -> list[Any]:
         results = [reading(values, states, arguments) for reading in self.readings]
         return results if self.batch_size is not None else [result[0] for result in results]
 
-    def _first_rows(self, extras: Sequence[torch.Tensor], size: int, validate: bool) -> Any:
-        if not self._starts:
-            return None
+    def evolve(self, arguments: Arguments) -> tuple[Any, Any, Any]:
+        """The last Program's values and states, and the chance of passing any postselections."""
+        xp, (angles, _, extras) = self.xp, arguments
+        rows, survival = self._first_rows(extras) if self._starts else None, None
+        for index, run in enumerate(self._runs or self._make_runs(rows, angles)):
+            if index:
+                rows, chance = self._apply(self._matrices[index - 1], rows, extras)
+                if chance is not None:
+                    survival = chance if survival is None else survival * chance
+            values, states = xp.apply(run, (rows, *angles))
+            if (readout := run.program.readout) is None:
+                return values, None, survival
+            rows = in_wire_order(xp, readout, states if run.batch else states[None])
+        return values, rows, survival
+
+    def _make_runs(self, rows: Any, angles: Sequence[Any]) -> list[Run]:
+        batch, runs = () if self.batch_size is None else (self.batch_size,), []
+        pairs = zip(angles, self._is_per_sample, strict=True)
+        operands = [Operand.of(array.shape, batch, flag) for array, flag in pairs]
+        first = None if rows is None else Operand.of(rows.shape, batch, rows.ndim == 2)
+        wording = Wording() if self._validate else None
+        for program in self._programs:
+            shape = self.values_shape if program is self._programs[-1] else (self._size, 0)
+            runs.append(run_of(program, self.dtype, batch, (first, *operands), shape, wording))
+            if program.readout is not None:
+                first = Operand.of((self._size, 1 << len(program.readout.flips)), batch, True)
+            # From here on a state of zero is a matrix's doing, not a fault of the data.
+            wording = None
+        self._runs = runs
+        return runs
+
+    def _first_rows(self, extras: Sequence[Any]) -> Any:
+        xp, validate = self.xp, self._validate
         if len(self._starts) == 1:
-            rows = extras[self._starts[0].extra]
-            rows = rows if rows.ndim == 2 else rows.expand(size, -1)
-            if validate:
-                self._starts[0].embedding.check(rows)
-            return rows
+            _, extra, embedding = self._starts[0]
+            return embedding.checked(xp, extras[extra]) if validate else extras[extra]
         factors = [
-            start.embedding.states(extras[start.extra], self.dtype, validate).expand(size, -1)
-            for start in self._starts
+            embedding.states(xp, extras[extra], self.dtype, validate)
+            for _, extra, embedding in self._starts
         ]
-        return reduce(lambda a, b: (a[:, :, None] * b[:, None, :]).flatten(1), factors)
+        return reduce(_product_state, factors)
+
+    def _apply(self, step: Matrix, states: Any, extras: Sequence[Any]) -> tuple[Any, Any]:
+        xp, matrix = self.xp, extras[step.extra]
+        if step.is_adjoint and step.form == "sparse":
+            matrix, states = matrix.T, xp.conj(states)
+        elif step.is_adjoint:
+            matrix = xp.conj(matrix if step.form == "diagonal" else xp.swapaxes(matrix, -1, -2))
+        states = apply_matrix(xp, states, matrix, step.wires, step.controls, step.form)
+        if not step.is_postselection:
+            return xp.conj(states) if step.is_adjoint and step.form == "sparse" else states, None
+        chance = xp.real(xp.conj(states) * states).sum(1)
+        # Below this, what is left of the state is rounding error.
+        is_lost = xp.detach(chance) <= float(100 * np.finfo(real_of(self.dtype)).eps) ** 2
+        if self._validate:
+            states = unless_bad(xp, states, is_lost, lambda _: _LOST)
+        return states / xp.sqrt(xp.where(is_lost, xp.nan, chance))[:, None], chance
 
 
-def _moved(step: Instruction, slot_maps: SlotMaps) -> Instruction:
-    if not isinstance(step, Rotate | Shift) or step.angle.source not in slot_maps:
-        return step
-    slot = slot_maps[step.angle.source][step.angle.slot]
-    return step._replace(angle=step.angle._replace(slot=slot))
-
-
-def _apply(
-    step: Dense, states: torch.Tensor, extras: Sequence[torch.Tensor], validate: bool
-) -> tuple[torch.Tensor, Any]:
-    matrix = extras[step.extra]
-    if step.is_adjoint:
-        matrix = matrix.conj() if step.is_diagonal else matrix.transpose(-1, -2).conj()
-    states = apply_matrix(states, matrix, step.wires, step.controls, step.is_diagonal)
-    if not step.is_postselection:
-        return states, 1.0
-    norms = torch.linalg.vector_norm(states, dim=1, keepdim=True)
-    # Below this, what is left of the state is rounding error.
-    is_lost = norms <= 100 * torch.finfo(norms.dtype).eps
-    if validate and is_lost.any():
-        raise BadRowError(
-            int(is_lost.nonzero()[0, 0]),
-            "postselects an outcome that has probability zero. Postselect one that can occur.",
-        )
-    return states / norms.masked_fill(is_lost, torch.nan), norms[:, 0].square()
+def _product_state(left: Any, right: Any) -> Any:
+    product = left[..., :, None] * right[..., None, :]
+    return product.reshape((*product.shape[:-2], left.shape[-1] * right.shape[-1]))

@@ -1,41 +1,27 @@
 """`qml.device("qdp.qubit")`: the engine as a PennyLane device."""
 
 from dataclasses import replace
+from importlib import import_module
 from typing import Any
 
 import numpy as np
 import pennylane as qml
 import torch
-from autograd.tracer import isbox
 from pennylane.devices import Device, ExecutionConfig
 from pennylane.devices.modifiers import simulator_tracking, single_tape_support
+from pennylane.devices.qubit.sampling import jax_random_split
 from pennylane.exceptions import DeviceError
 from pennylane.math import Interface
 from pennylane.measurements import Shots
 from pennylane.transforms.core import CompilePipeline
 
-from qdp.plugin.bridges import call_from_autograd, call_from_jax, jacobians
+from qdp.plugin.binding import bind, wire_order
 from qdp.plugin.circuit import Circuit
-from qdp.plugin.lowering import lower, wire_order
 from qdp.plugin.preprocessing import NAME, preprocessing
 from qdp.plugin.queuing import not_recording
 
 _OWN_METHODS = ("best", "backprop", "adjoint")
-
-
-def _is_foreign(parameter: Any) -> bool:
-    """Whether autograd or JAX may want its gradient."""
-    if isinstance(parameter, torch.Tensor | float):
-        return False
-    return isbox(parameter) or (
-        qml.math.get_interface(parameter) == "jax" and parameter.dtype.kind in "fc"
-    )
-
-
-def _copied(parameter: Any) -> Any:
-    if isinstance(parameter, torch.Tensor):
-        return parameter.clone()
-    return parameter.copy() if isinstance(parameter, np.ndarray) else parameter
+_JAX = (Interface.JAX, Interface.JAX_JIT)
 
 
 def _unless_single(items: list[Any]) -> Any:
@@ -50,15 +36,20 @@ class QdpQubit(Device):
     Args:
         wires: A number or an iterable of labels. `None` takes each circuit's own.
         shots: As on any PennyLane device.
-        seed: Seeds the sampling of finite shots. `"global"` draws one from NumPy's generator.
+        seed: Seeds the sampling of finite shots. `"global"` draws one from NumPy's generator. With
+            a JAX key, every call draws the same samples, and may be jitted.
         validate: `False` skips the check for rows that have no state, which then give NaN, and
             with it the only GPU synchronisation.
     """
+
+    _key: Any = None  # A device saved in format 1 has none of its own.
 
     def __init__(
         self, wires: Any = None, shots: Any = None, seed: Any = "global", validate: bool = True
     ) -> None:
         super().__init__(wires=wires, shots=shots)
+        if qml.math.get_interface(seed) == "jax":
+            self._key, seed = seed, None
         is_global = isinstance(seed, str) and seed == "global"
         self._rng = np.random.default_rng(np.random.randint(10_000_000) if is_global else seed)
         self.validate = validate
@@ -80,8 +71,14 @@ class QdpQubit(Device):
         mcm_config = replace(config.mcm_config, mcm_method="deferred")
         config = replace(config, mcm_config=mcm_config, device_options=options)
         if config.gradient_method not in _OWN_METHODS:
-            keeps_tensors = config.gradient_method is None and config.interface is Interface.TORCH
-            return replace(config, convert_to_numpy=not keeps_tensors)
+            keeps_arrays = config.gradient_method is None and config.interface is Interface.TORCH
+            if config.interface in _JAX and config.derivative_order == 1:
+                # Else PennyLane calls back into Python, where a traced key would have no value.
+                is_exact = circuit is not None and not circuit.shots
+                keeps_arrays = self._key is not None or (
+                    is_exact and config.gradient_method is None
+                )
+            return replace(config, convert_to_numpy=not keeps_arrays)
         # PennyLane calls it backprop when results carry their own gradients. Inside, it is adjoint.
         return replace(
             config,
@@ -97,11 +94,16 @@ class QdpQubit(Device):
         return preprocessing(self.wires, options.get("keeps_templates", False))
 
     def execute(self, circuits: Any, execution_config: Any = None) -> tuple[Any, ...]:
-        config = execution_config or ExecutionConfig()
-        return tuple(
-            self._sample(tape, config) if tape.shots else self._compute(tape, config)
-            for tape in circuits
-        )
+        if torch.compiler.is_dynamo_compiling():
+            return torch.compiler.disable(self.execute)(circuits, execution_config)
+        config, key, results = execution_config or ExecutionConfig(), self._key, []
+        for tape in circuits:
+            if tape.shots:
+                key, own_key = jax_random_split(key)
+                results.append(self._sample(tape, config, own_key))
+            else:
+                results.append(_unless_single(self._results(tape, config)))
+        return tuple(results)
 
     def compute_derivatives(self, circuits: Any, execution_config: Any = None) -> tuple[Any, ...]:
         """For direct callers. A QNode needs no Jacobian: its results carry their own gradients."""
@@ -113,79 +115,74 @@ class QdpQubit(Device):
                 f"{NAME} has derivatives of its own only without shots. Use parameter shift."
             )
 
-        def function(*tensors: torch.Tensor) -> list[torch.Tensor]:
-            with not_recording():
-                bound = tape.bind_new_parameters(tensors, tape.trainable_params)
-            return self._results(bound, ExecutionConfig())
-
         if not tape.trainable_params:
             return _unless_single([()] * len(tape.measurements))
-        rows = jacobians(function, qml.math.unwrap(tape.get_parameters()))
+        is_complex: list[bool] = []
+
+        def parts(*tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
+            with not_recording():
+                bound = tape.bind_new_parameters(tensors, tape.trainable_params)
+            results = self._results(bound, ExecutionConfig())
+            is_complex[:] = [result.is_complex() for result in results]
+            return tuple(torch.stack([r.real, r.imag]) if r.is_complex() else r for r in results)
+
+        values = qml.math.unwrap(tape.get_parameters())
+        tensors = tuple(torch.tensor(np.asarray(value) * 1.0) for value in values)
+        found = torch.autograd.functional.jacobian(parts, tensors)
+        rows = [
+            [(block[0] + 1j * block[1] if has_parts else block).numpy(force=True) for block in row]
+            for row, has_parts in zip(found, is_complex, strict=True)
+        ]
         return _unless_single([_unless_single(row) for row in rows])
 
-    def _compute(self, tape: Any, config: ExecutionConfig) -> Any:
-        parameters = tape.get_parameters(trainable_only=False)
-        foreign = [index for index, parameter in enumerate(parameters) if _is_foreign(parameter)]
-        results: list[Any]
-        if foreign:
-            arrays = [parameters[index] for index in foreign]
-            # The backward pass runs the tape again, when the caller may have refilled its buffers.
-            kept = dict(enumerate(map(_copied, parameters)))
-
-            def function(*tensors: torch.Tensor) -> list[torch.Tensor]:
-                values = kept | dict(zip(foreign, tensors, strict=True))
-                chosen = [i for i, value in values.items() if value is not parameters[i]]
-                with not_recording():
-                    bound = tape.bind_new_parameters([values[i] for i in chosen], chosen)
-                return self._results(bound, config)
-
-            results = (call_from_autograd if isbox(arrays[0]) else call_from_jax)(function, arrays)
-        else:
-            results = self._results(tape, config)
-            wants_torch = config.interface is Interface.TORCH and not config.convert_to_numpy
-            if not (wants_torch or any(map(torch.is_tensor, parameters))):
-                results = [result.numpy(force=True)[()] for result in results]
-        return _unless_single(results)
-
-    def _results(self, tape: Any, config: ExecutionConfig) -> list[torch.Tensor]:
-        lowered = lower(tape)
-        results = Circuit(lowered)(lowered.sources.arguments(), self.validate)
+    def _results(self, tape: Any, config: ExecutionConfig) -> list[Any]:
+        binding = bind(tape, config.interface is Interface.TORCH and not config.convert_to_numpy)
+        results = Circuit(binding, self.validate)(binding.sources.arguments())
         if self.tracker.active and config.device_options.get("tracks_derivatives"):
-            torch.autograd.graph.register_multi_grad_hook(results, self._track_backward, mode="any")
+            return binding.sources.xp.when_differentiated(results, self._track_backward)
         return results
 
-    def _track_backward(self, _: Any) -> None:
+    def _track_backward(self, *_: Any) -> None:
         if self.tracker.active:
             self.tracker.update(derivative_batches=1, derivatives=1)
             self.tracker.record()
 
-    def _sample(self, tape: Any, config: ExecutionConfig) -> Any:
+    def _sample(self, tape: Any, config: ExecutionConfig, key: Any) -> Any:
         """The engine finds the state, and PennyLane draws from it."""
-        (tape,), _ = qml.transforms.convert_to_numpy_parameters(tape)
-        lowered = lower(tape.copy(measurements=[qml.measurements.StateMP(wire_order(tape))]))
-        sources = lowered.sources
-        _, states, survival = Circuit(lowered).evolve(sources.arguments(), self.validate)
+        if key is None or config.convert_to_numpy:
+            (tape,), _ = qml.transforms.convert_to_numpy_parameters(tape)
+        binding = bind(tape.copy(measurements=[qml.measurements.StateMP(wire_order(tape))]))
+        sources = binding.sources
+        _, states, survival = Circuit(binding, self.validate).evolve(sources.arguments())
         is_batched, shots = sources.batch_size is not None, tape.shots
-        if torch.is_tensor(survival) and config.mcm_config.postselect_mode != "fill-shots":
-            shots = self._surviving_shots(shots, survival, is_batched)
+        if survival is not None and config.mcm_config.postselect_mode != "fill-shots":
+            if not sources.xp.is_concrete(survival):
+                raise DeviceError(
+                    'jit needs a fixed number of shots. Pass postselect_mode="fill-shots".'
+                )
+            shots = self._surviving_shots(shots, survival, is_batched, key)
         results = qml.devices.qubit.measure_with_samples(
             [process.map_wires(sources.wire_numbers) for process in tape.measurements],
-            states.numpy().reshape([len(states)] * is_batched + [2] * len(sources.wire_numbers)),
+            states.reshape([len(states)] * is_batched + [2] * len(sources.wire_numbers)),
             shots=shots,
             is_state_batched=is_batched,
             rng=self._rng,
+            prng_key=key,
         )
         if len(tape.measurements) > 1:
             return results
         return tuple(part[0] for part in results) if shots.has_partitioned_shots else results[0]
 
-    def _surviving_shots(self, shots: Shots, survival: torch.Tensor, is_batched: bool) -> Shots:
+    def _surviving_shots(self, shots: Shots, survival: Any, is_batched: bool, key: Any) -> Shots:
         if is_batched:
             raise DeviceError(
                 "postselection would leave each sample of the batch its own number of shots. "
                 'Pass postselect_mode="fill-shots", or use qml.transforms.broadcast_expand.'
             )
-        counts = [int(self._rng.binomial(count, min(1.0, float(survival)))) for count in shots]
+        rng = self._rng
+        if key is not None:
+            rng = np.random.default_rng(np.asarray(import_module("jax").random.key_data(key)))
+        counts = [int(rng.binomial(count, min(1.0, float(survival[0])))) for count in shots]
         if 0 in counts:
             raise DeviceError(
                 'no shot passed postselection. Use more shots, or postselect_mode="fill-shots".'

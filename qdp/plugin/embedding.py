@@ -2,14 +2,20 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import pennylane as qml
 import torch
 from pennylane.operation import Operation
 
 from qdp.backends.plan import Preparation
+from qdp.backends.rows import NUMPY_DTYPES
 from qdp.encoding.arguments import checked_padding, state_dtype
 from qdp.encoding.arrays import as_tensor
-from qdp.engine.amplitude import BadRowError, amplitude
+from qdp.engine.errors import Wording
+from qdp.engine.framework import Framework
+from qdp.engine.operations import encoded
+from qdp.engine.results import unless_bad
+from qdp.frameworks.torch import torch_on
 
 # What PennyLane's allclose(norm, 1, atol=1e-10) accepts.
 _NORM_TOLERANCE = 1e-5 + 1e-10
@@ -44,33 +50,28 @@ class Embedding(NamedTuple):
         padding = checked_padding(0 if pad_with is None else pad_with)
         return cls(Preparation(qubits, padding, normalize), checks_norm and not normalize)
 
-    def check(self, rows: torch.Tensor) -> None:
+    def checked(self, xp: Framework, features: Any) -> Any:
         if not self.checks_norm:
-            return
-        wide = rows.detach().to(torch.complex128 if rows.is_complex() else torch.float64)
-        norms = torch.linalg.vector_norm(wide, dim=1)
-        wrong = torch.nonzero(~((norms - 1).abs() <= _NORM_TOLERANCE))
-        if len(wrong):
-            row = int(wrong[0])
-            raise BadRowError(
-                row,
-                f"has norm {float(norms[row]):.6g}, but a state has norm 1. Pass normalize=True.",
-            )
+            return features
+        wide = xp.cast(xp.detach(features), np.result_type(xp.dtype_of(features), float))
+        norms = xp.sqrt((xp.abs(wide) ** 2).sum(-1))
 
-    def states(
-        self, features: torch.Tensor, dtype: torch.dtype | None = None, validate: bool = True
-    ) -> torch.Tensor:
-        """The states, with a batch axis if `features` has one."""
-        rows = features if features.ndim == 2 else features[None]
-        qubits, pad_with, normalize = self.preparation
-        dtype = dtype or state_dtype(None, rows.dtype)
-        if validate:
-            self.check(rows)
-        if normalize:
-            states = amplitude(rows, 1 << qubits, dtype, pad_with, validate=validate)
-        else:
-            states = rows.to(dtype)
-        return states if features.ndim == 2 else states[0]
+        def problem(row: int | None) -> str:
+            norm = "another norm" if row is None else f"norm {float(norms.reshape(-1)[row]):.6g}"
+            return f"has {norm}, but a state has norm 1. Pass normalize=True."
+
+        return unless_bad(xp, features, ~(xp.abs(norms - 1) <= _NORM_TOLERANCE), problem)
+
+    def states(self, xp: Framework, features: Any, dtype: np.dtype, validate: bool) -> Any:
+        """With a batch axis if `features` has one."""
+        if self.preparation.normalize:
+            return encoded(xp, features, self.preparation, dtype, Wording() if validate else None)
+        return xp.cast(self.checked(xp, features) if validate else features, dtype)
+
+    def torch_states(self, features: torch.Tensor, validate: bool = True) -> torch.Tensor:
+        dtype = NUMPY_DTYPES[state_dtype(None, features.dtype)]
+        states: torch.Tensor = self.states(torch_on(features.device), features, dtype, validate)
+        return states
 
 
 class AmplitudeEmbedding(Operation):
@@ -122,7 +123,7 @@ class AmplitudeEmbedding(Operation):
         if qml.math.get_interface(features) not in ("torch", "numpy"):
             return [qml.AmplitudeEmbedding(features, wires, pad_with=pad_with, normalize=normalize)]
         embedding = Embedding.of(features.shape, len(wires), pad_with, normalize, True)
-        states = embedding.states(as_tensor(features, "features"))
+        states = embedding.torch_states(as_tensor(features, "features"))
         if states.requires_grad:
             states = states.view_as(states)
             states.register_hook(_refuse_nan)

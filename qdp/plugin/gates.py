@@ -1,27 +1,13 @@
-"""PennyLane operations as instructions.
-
-The common gates and templates are written out here. Any other operation is taken the way
-`default.qubit` takes it, by its matrix if it has one and else by its decomposition, except that a
-decomposition known to be exact is preferred: it stays in the kernels.
-"""
+"""PennyLane's common gates, as rules that give their instructions."""
 
 import math
-from collections.abc import Callable, Iterable
-from typing import Any
+from collections.abc import Callable
 
-import numpy as np
 import pennylane as qml
-import torch
-from pennylane.allocation import Allocate, Deallocate
-from pennylane.exceptions import DeviceError
-from pennylane.operation import Channel, Operator
-from pennylane.ops import Adjoint, Controlled, Evolution, Pow, Prod
 
 from qdp.engine.builder import HALF_TURN, QUARTER_TURN, Controls
 from qdp.engine.program import Angle
-from qdp.plugin.instructions import Dense, Instruction, Involution, Rotate, Shift, Unitary, inverse
-from qdp.plugin.observables import Term, has_tensors, pauli_terms
-from qdp.plugin.sources import Sources
+from qdp.plugin.instructions import Instruction, Involution, Rotate, Shift
 
 _Wires = tuple[int, ...]
 _Steps = list[Instruction]
@@ -51,7 +37,7 @@ def _involution(name: str) -> _Rule:
     return lambda wires, controls: [Involution(name, wires, controls)]
 
 
-def _rot(wires: _Wires, controls: Controls, *angles: Angle) -> _Steps:
+def rot(wires: _Wires, controls: Controls, *angles: Angle) -> _Steps:
     return [Rotate(a, ((wires[0], p),), controls) for a, p in zip(angles, "ZYZ", strict=True)]
 
 
@@ -89,7 +75,7 @@ def _excitation(phase: float) -> _Rule:
     return rule
 
 
-_RULES: dict[type, _Rule] = {
+RULES: dict[type, _Rule] = {
     qml.X: _involution("x"),
     qml.Y: lambda wires, controls: [
         Shift(HALF_TURN, (*controls, (wires[0], 1))),
@@ -120,7 +106,7 @@ _RULES: dict[type, _Rule] = {
     qml.U1: _shift(1),
     qml.U2: lambda wires, controls, *angles: _u3(wires, controls, QUARTER_TURN, *angles),
     qml.U3: _u3,
-    qml.Rot: _rot,
+    qml.Rot: rot,
     qml.CPhaseShift00: _shift(0, 0),
     qml.CPhaseShift01: _shift(0, 1),
     qml.CPhaseShift10: _shift(1, 0),
@@ -133,119 +119,22 @@ _RULES: dict[type, _Rule] = {
     qml.DoubleExcitationPlus: _excitation(0.5),
     qml.DoubleExcitationMinus: _excitation(-0.5),
 }
-_IDLE = (qml.Identity, qml.Barrier, qml.WireCut, qml.Snapshot)
-_TEMPLATES = (qml.AngleEmbedding, qml.StronglyEntanglingLayers, qml.BasicEntanglerLayers)
-_EXACT_DECOMPOSITIONS = (
-    Prod,
-    qml.QFT,
-    qml.GroverOperator,
-    qml.OrbitalRotation,
-    qml.PCPhase,
-    qml.QubitSum,
-    qml.QubitCarry,
-)
 
 
-def is_lowered_whole(op: Operator) -> bool:
-    """False for the operations that would only be decomposed here."""
-    if isinstance(op, Controlled | Adjoint | Allocate | Deallocate):
-        return True
-    return (
-        type(op) in _RULES or type(op) in _TEMPLATES or isinstance(op, _IDLE) or not _decomposes(op)
-    )
+def pauli_rotation(
+    letters: str, factor: float, wires: _Wires, controls: Controls, angle: Angle
+) -> _Steps:
+    return [Rotate(angle.times(factor), _word(wires, letters), controls)]
 
 
-def _decomposes(op: Operator) -> bool:
-    """Whether `op` is taken by its decomposition, not its matrix. Raises if it has neither."""
-    if isinstance(op, Channel | qml.QubitDensityMatrix):
-        raise DeviceError(
-            f"{op.name} is not supported on qdp.qubit, which simulates pure states with no noise. "
-            'Use qml.device("default.mixed").'
-        )
-    has_matrix = op.has_matrix or op.has_sparse_matrix
-    is_exact = type(op) in _EXACT_DECOMPOSITIONS or (
-        isinstance(op, Pow) and (isinstance(op.z, int) or any(map(qml.math.requires_grad, op.data)))
-    )
-    if (is_exact or not has_matrix) and op.has_decomposition:
-        return True
-    if has_matrix:
-        return False
-    raise DeviceError(
-        f"{op.name} is not supported on qdp.qubit: it has no matrix and no decomposition. Give it "
-        "one, or use the device that it was made for, such as default.gaussian for continuous "
-        "variables."
-    )
-
-
-def lower_gates(ops: Iterable[Operator], sources: Sources, controls: Controls = ()) -> _Steps:
-    return [step for op in ops for step in _lower(op, sources, controls)]
-
-
-def _lower(op: Any, sources: Sources, controls: Controls) -> _Steps:
-    kind = type(op)
-    if kind in _RULES:
-        angles = [sources.angles(parameter)[0] for parameter in op.data]
-        return _RULES[kind](sources.wires(op.wires), controls, *angles)
-    if isinstance(op, Controlled):
-        more = zip(sources.wires(op.control_wires), map(int, op.control_values), strict=True)
-        return _lower(op.base, sources, (*controls, *more))
-    if isinstance(op, Adjoint):
-        return inverse(_lower(op.base, sources, controls))
-    if isinstance(op, _IDLE):
-        return []
-    wires = sources.wires(op.wires)
-    if kind is qml.PauliRot:
-        rule = _rotation(op.hyperparameters["pauli_word"])
-        return rule(wires, controls, *sources.angles(op.data[0]))
-    if kind is Evolution and not has_tensors(op.base):
-        match pauli_terms(op.base, sources):
-            case [Term(factor, _, word)] if not factor.imag:
-                return [Rotate(sources.angles(op.param)[0].times(2 * factor.real), word, controls)]
-    if kind in _TEMPLATES and (steps := _template(op, wires, sources, controls)) is not None:
-        return steps
-    if _decomposes(op):
-        return lower_gates(op.decomposition(), sources, controls)
-    return [_by_matrix(op, wires, sources, controls)]
-
-
-def _template(op: Any, wires: _Wires, sources: Sources, controls: Controls) -> _Steps | None:
-    """The weights stay one tensor, where a decomposition would index out each element."""
-    count, settings = len(wires), op.hyperparameters
-    if type(op) is qml.StronglyEntanglingLayers:
-        rule, ndim, each, ranges = _rot, 3, 3, settings["ranges"]
-    elif settings["rotation"] in (qml.RX, qml.RY, qml.RZ):
-        rule, ndim, each, ranges = _RULES[settings["rotation"]], 1, 1, [0]
-        if type(op) is qml.BasicEntanglerLayers:
-            ndim, ranges = 2, [1] * qml.math.shape(op.data[0])[-2]
-    else:
-        return None
-    angles = iter(sources.angles(op.data[0], ndim))
-    entangler = settings.get("imprimitive", qml.CNOT)
-    steps: _Steps = []
-    for reach in ranges:
-        for wire in wires:
-            steps += rule((wire,), controls, *(next(angles) for _ in range(each)))
-        # BasicEntanglerLayers does not close a ring of two.
-        links = 0 if count == 1 or ndim == 1 else 1 if (count, ndim) == (2, 2) else count
-        for first in range(links):
-            second = (first + reach) % count
-            if entangler is qml.CNOT:
-                steps.append(Involution("x", (wires[second],), (*controls, (wires[first], 1))))
-            else:
-                steps += _lower(
-                    entangler(wires=op.wires.subset([first, second])), sources, controls
-                )
+def on_each_wire(rule: _Rule, wires: _Wires, controls: Controls, *angles: Angle) -> _Steps:
+    each, steps = len(angles) // len(wires), _Steps()
+    for place, wire in enumerate(wires):
+        steps += rule((wire,), controls, *angles[place * each : (place + 1) * each])
     return steps
 
 
-def _by_matrix(op: Any, wires: _Wires, sources: Sources, controls: Controls) -> Instruction:
-    if type(op) is qml.DiagonalQubitUnitary and len(wires) > 2:
-        return Dense(sources.extra(op.data[0], 1), wires, controls, is_diagonal=True)
-    matrix = op.matrix() if op.has_matrix else op.sparse_matrix()
-    if op.has_matrix and not isinstance(matrix, torch.Tensor) and 1 <= len(wires) <= 2:
-        matrix = np.asarray(matrix, dtype=complex)
-        identity = np.eye(1 << len(wires))
-        if matrix.ndim == 2 and np.abs(matrix @ matrix.conj().T - identity).max() < 1e-13:
-            return Unitary(tuple(map(tuple, matrix.tolist())), wires, controls)
-    is_postselection = isinstance(op, qml.Projector)
-    return Dense(sources.extra(matrix, 2), wires, controls, is_postselection=is_postselection)
+def ring(links: int, reach: int, wires: _Wires, controls: Controls) -> _Steps:
+    """A CNOT from each of the first `links` wires to the one `reach` further on."""
+    targets = wires[reach:] + wires[:reach]
+    return [Involution("x", (targets[n],), (*controls, (wires[n], 1))) for n in range(links)]

@@ -1,14 +1,12 @@
-"""Gates on numbered wires, as hashable records, so that a known circuit is not built again."""
+"""Gates on numbered wires, as hashable records."""
 
-from collections.abc import Sequence
-from functools import lru_cache
-from typing import NamedTuple
-
-import numpy as np
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 from qdp.backends.plan import Preparation
-from qdp.engine.builder import Builder, Controls
-from qdp.engine.program import Angle, Program
+from qdp.engine.builder import Controls
+from qdp.engine.program import Angle
+from qdp.plugin.sources import Angles
 
 PauliWord = tuple[tuple[int, str], ...]
 
@@ -30,36 +28,29 @@ class Involution(NamedTuple):
     controls: Controls
 
 
-class Unitary(NamedTuple):
-    entries: tuple[tuple[complex, ...], ...]
+Instruction = Rotate | Shift | Involution
+
+
+class Node(NamedTuple):
+    """An operation of the tape. Its instructions are rule(*settings, wires, controls, *angles)."""
+
+    rule: Callable[..., list[Instruction]]
     wires: tuple[int, ...]
     controls: Controls
+    angles: tuple[Angles, ...] = ()
+    settings: tuple[Any, ...] = ()
     is_adjoint: bool = False
 
 
-class Dense(NamedTuple):
-    """A matrix that torch applies between two Programs. `extra` is its place among the extras."""
+class Matrix(NamedTuple):
+    """What the framework applies between two Programs. `extra` is its place among the extras."""
 
     extra: int
     wires: tuple[int, ...]
     controls: Controls
-    is_diagonal: bool = False
+    form: str = "dense"  # Or "diagonal" or "sparse".
     is_postselection: bool = False
     is_adjoint: bool = False
-
-
-Instruction = Rotate | Shift | Involution | Unitary | Dense
-
-
-def inverse(instructions: Sequence[Instruction]) -> list[Instruction]:
-    def invert(step: Instruction) -> Instruction:
-        if isinstance(step, Rotate | Shift):
-            return step._replace(angle=step.angle.times(-1))
-        if isinstance(step, Unitary | Dense):
-            return step._replace(is_adjoint=not step.is_adjoint)
-        return step
-
-    return [invert(step) for step in reversed(instructions)]
 
 
 class Outputs(NamedTuple):
@@ -68,25 +59,11 @@ class Outputs(NamedTuple):
     returns_state: bool = True
 
 
-@lru_cache(maxsize=64)
-def build_program(
-    num_wires: int,
-    prepared_wires: tuple[int, ...],
-    preparation: Preparation | None,
-    instructions: tuple[Instruction, ...],
-    outputs: Outputs,
-) -> Program:
-    builder = Builder(num_wires, prepared_wires)
-    for step in instructions:
-        match step:
-            case Rotate(angle, paulis, controls):
-                builder.pauli_rotation(angle, dict(paulis), controls)
-            case Shift(angle, controls):
-                builder.phase_shift(angle, controls)
-            case Involution(name, wires, controls):
-                getattr(builder, name)(*wires, controls)
-            case Unitary(entries, wires, controls, is_adjoint):
-                matrix = np.array(entries)
-                builder.unitary(matrix.conj().T if is_adjoint else matrix, wires, controls)
-    words = [dict(word) for word in outputs.words]
-    return builder.program(preparation, words, outputs.marginals, outputs.returns_state)
+class Structure(NamedTuple):
+    """All of a tape but its values."""
+
+    num_wires: int
+    prepared_wires: tuple[int, ...]
+    preparation: Preparation | None
+    nodes: tuple[Node | Matrix, ...]
+    outputs: Outputs

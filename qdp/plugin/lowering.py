@@ -1,87 +1,58 @@
-"""Lowering a tape: which states it starts from, its instructions and its readings."""
+"""From a tape's Structure to Programs. No value is in either, so each is lowered once."""
 
-from collections.abc import Callable, Hashable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from functools import lru_cache
 
-import pennylane as qml
-from pennylane.measurements import StateMP
+from qdp.backends.plan import Preparation
+from qdp.engine.builder import Builder
+from qdp.engine.program import Angle, Program
+from qdp.plugin.instructions import Involution, Matrix, Node, Outputs, Rotate, Shift, Structure
 
-from qdp.plugin.embedding import AmplitudeEmbedding, Embedding
-from qdp.plugin.gates import is_lowered_whole, lower_gates
-from qdp.plugin.instructions import Instruction
-from qdp.plugin.measurements import Measurements
-from qdp.plugin.queuing import not_recording
-from qdp.plugin.sources import Sources, placement
-
-_PREPARATIONS = (qml.StatePrep, qml.AmplitudeEmbedding, AmplitudeEmbedding)
-
-# Gives the features and the embedding that a state came from, if they are known.
-Origin = Callable[[Any], tuple[Any, Embedding] | None]
+# For each operand from 1 on: the operand that takes its place, and each slot's place in that.
+Moves = tuple[tuple[int, tuple[int, ...]], ...]
 
 
-class Start(NamedTuple):
-    wires: tuple[int, ...]
-    extra: int
-    embedding: Embedding
+@lru_cache(maxsize=128)
+def lower(structure: Structure, moves: Moves | None) -> tuple[list[Program], list[Matrix]]:
+    """It is usually one Program. Each Matrix cuts it in two."""
+    num_wires, wires, preparation, nodes, outputs = structure
+    builder, programs, matrices = Builder(num_wires, wires), [], []
+    for node in nodes:
+        if isinstance(node, Matrix):
+            programs.append(_program(builder, preparation, Outputs()))
+            matrices.append(node)
+            builder, preparation = (
+                Builder(num_wires, range(num_wires)),
+                Preparation(num_wires, 0j, False),
+            )
+        else:
+            _build(builder, node, moves)
+    return [*programs, _program(builder, preparation, outputs)], matrices
 
 
-@dataclass
-class Lowered:
-    sources: Sources
-    starts: list[Start]
-    instructions: list[Instruction]
-    measurements: Measurements
+def _program(builder: Builder, preparation: Preparation | None, outputs: Outputs) -> Program:
+    words = map(dict, outputs.words)
+    return builder.program(preparation, words, outputs.marginals, outputs.returns_state)
 
 
-def is_kept_whole(op: Any) -> bool:
-    """Whether preprocessing should leave `op` for `lower`."""
-    return type(op) in _PREPARATIONS or is_lowered_whole(op)
-
-
-def lower(tape: Any, origin: Origin = lambda _: None) -> Lowered:
-    """`tape` has been through the device's preprocessing."""
-    parameters = [parameter for op in tape.operations for parameter in op.data]
-    parameters += [p for m in tape.measurements if m.obs is not None for p in m.obs.data]
-    sources = Sources(wire_order(tape), *placement(parameters))
-    starts: list[Start] = []
-    instructions: list[Instruction] = []
-    used: set[Hashable] = set()
-    with not_recording():
-        for op in tape.operations:
-            # Nothing has touched fresh wires, so their state may as well be there from the start.
-            if type(op) in _PREPARATIONS and used.isdisjoint(op.wires):
-                starts.append(_start(op, sources, origin))
-            else:
-                instructions += lower_gates([op], sources)
-            if not isinstance(op, qml.Barrier | qml.Identity | qml.Snapshot):
-                used.update(op.wires)
-        return Lowered(sources, starts, instructions, Measurements(tape.measurements, sources))
-
-
-def wire_order(tape: Any) -> list[Hashable]:
-    """The order of the state's wires, which is `default.qubit`'s where the tape leaves it open."""
-    for process in tape.measurements:
-        if type(process) is StateMP and process.wires:
-            return list(dict.fromkeys([*process.wires, *tape.wires]))
-    acted_on = {wire for op in tape.operations for wire in op.wires}
-    if acted_on == set(range(len(acted_on))) and set(tape.wires) == set(range(len(tape.wires))):
-        return list(range(len(tape.wires)))
-    return list(tape.wires)
-
-
-def _start(op: Any, sources: Sources, origin: Origin) -> Start:
-    features, wires = op.data[0], sources.wires(op.wires)
-    if isinstance(op, AmplitudeEmbedding):
-        embedding = op.embedding
-    elif known := origin(features):
-        features, embedding = known
-    else:
-        if op.is_sparse:
-            features = features.toarray()[0]
-        # PennyLane leaves rows of unit norm as they are. Normalising again gives the true gradient.
-        settings = op.hyperparameters
-        normalize = settings["normalize"] or settings["pad_with"] is not None
-        shape = qml.math.shape(features)
-        embedding = Embedding.of(shape, len(wires), None, normalize, checks_norm=False)
-    return Start(wires, sources.extra(features, 1), embedding)
+def _build(builder: Builder, node: Node, moves: Moves | None) -> None:
+    angles: list[Angle] = []
+    for operand, items in node.angles:
+        if operand is None:
+            angles += map(Angle, items)
+            continue
+        if moves is not None:
+            operand, slots = moves[operand - 1]
+            items = [slots[slot] for slot in items]
+        angles += (Angle(0.0, 1.0, slot, operand) for slot in items)
+    steps = node.rule(*node.settings, node.wires, node.controls, *angles)
+    sign = -1 if node.is_adjoint else 1
+    for step in steps[::sign]:
+        match step:
+            case Rotate(angle, paulis, controls):
+                builder.pauli_rotation(angle.times(sign), dict(paulis), controls)
+            case Shift(angle, controls):
+                builder.phase_shift(angle.times(sign), controls)
+            case Involution(name, wires, controls):
+                getattr(builder, name)(*wires, controls)
+            case _:
+                raise TypeError(f"{step!r} is not an instruction.")

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pennylane as qml
-import torch
 from pennylane.measurements import (
     DensityMatrixMP,
     ExpectationMP,
@@ -16,15 +15,14 @@ from pennylane.measurements import (
 )
 from pennylane.ops.qubit.observables import BasisStateProjector
 
+from qdp.backends.executable import real_of
 from qdp.engine.dense import group_wires
-from qdp.engine.picking import pick
-from qdp.engine.transforms import is_transformed
+from qdp.engine.framework import Framework
 from qdp.plugin.instructions import Outputs, PauliWord
 from qdp.plugin.observables import (
     Term,
     action_of,
     basis_index,
-    has_tensors,
     is_surely_hermitian,
     multiply,
     pauli_terms,
@@ -33,7 +31,7 @@ from qdp.plugin.observables import (
 from qdp.plugin.sources import Arguments, Sources
 
 # Takes the Program's values, its states and the run's arguments to a result with a batch axis.
-Reading = Callable[[torch.Tensor, Any, Arguments], torch.Tensor]
+Reading = Callable[[Any, Any, Arguments], Any]
 
 # Each thread's lanes add up a marginal apart, so a wide one costs more than the state itself.
 _MAX_MARGINAL_WIRES = 14
@@ -46,10 +44,10 @@ class Selection:
     start: int
     count: int | None = None
 
-    def __call__(self, values: torch.Tensor, *_: Any) -> torch.Tensor:
+    def __call__(self, values: Any, *_: Any) -> Any:
         if self.count is None:
-            return values.select(1, self.start)
-        return values.narrow(1, self.start, self.count)
+            return values[:, self.start]
+        return values[:, self.start : self.start + self.count]
 
 
 class Measurements:
@@ -59,8 +57,8 @@ class Measurements:
         self._marginals: list[tuple[int, ...]] = []
         self._marginal_selections: list[Selection] = []
         self._needs_state = False
-        # Whether a reading holds a measurement that has tensors inside it.
-        self.holds_tensors = False
+        # Whether a reading holds a measurement that has arrays inside it.
+        self.holds_arrays = False
         self._state_axes: list[int] = []
         self.readings = [self._reading(process) for process in processes]
         # An observable may have brought in a batch or a wire.
@@ -74,7 +72,7 @@ class Measurements:
 
     def _reading(self, process: Any) -> Reading:
         kind, obs, wires = type(process), process.obs, self._sources.wires(process.wires)
-        everything = tuple(range(len(self._sources.wire_numbers)))
+        xp, everything = self._sources.xp, tuple(range(len(self._sources.wire_numbers)))
         if process.mv is not None:
             return self._by_pennylane(process)
         if kind in (ExpectationMP, VarianceMP) and obs is not None:
@@ -87,9 +85,9 @@ class Measurements:
             return self._marginal(wires or everything, 0, 1 << len(wires or everything))
         self._needs_state = True
         if kind is ProbabilityMP and obs is None:
-            return lambda _, states, __: _probabilities(states, wires or everything)
+            return lambda _, states, __: _probabilities(xp, states, wires or everything)
         if kind is DensityMatrixMP:
-            return lambda _, states, __: _density_matrix(states, wires)
+            return lambda _, states, __: _density_matrix(xp, states, wires)
         if kind is StateMP and wires in ((), everything):
             return lambda _, states, __: states
         return self._by_pennylane(process)
@@ -116,27 +114,27 @@ class Measurements:
             mean, square = self._sum(real), self._sum(split_parts(squared)[0])
             if imaginary and not is_variance:
                 rest = self._sum(imaginary)
-                return lambda *run: torch.complex(mean(*run), rest(*run))
+                return lambda *run: mean(*run) + 1j * rest(*run)
         if not is_variance:
             return mean
-        return lambda *run: square(*run) - mean(*run).square()
+        return lambda *run: square(*run) - mean(*run) ** 2
 
     def _sum(self, terms: list[Term]) -> Reading:
         columns = [self._words.setdefault(term.word, len(self._words)) for term in terms]
-        if len(terms) == 1 and terms[0].factor == 1 and terms[0].tensor is None:
+        if len(terms) == 1 and terms[0].factor == 1 and terms[0].array is None:
             return Selection(columns[0])
-        sources, real = self._sources, self._sources.dtype.to_real()
-        picked = sources.tensor(np.array(columns, dtype=np.int64))
-        factors = sources.tensor(np.array([term.factor.real for term in terms], float)).to(real)
-        if all(term.tensor is None for term in terms):
-            return lambda values, *_: (pick(values, picked) * factors).sum(1)
-        # Slot 0 of the padded coefficients is the 1 that stands for no tensor.
-        places = [0 if t.tensor is None else 1 + sources.coefficients.add(t.tensor) for t in terms]
-        slots = sources.tensor(np.array(places))
+        sources, xp, real = self._sources, self._sources.xp, real_of(self._sources.dtype)
+        picked = xp.array(np.array(columns, dtype=np.int64))
+        factors = xp.array(np.array([term.factor.real for term in terms], real))
+        if all(term.array is None for term in terms):
+            return lambda values, *_: (xp.pick(values, picked) * factors).sum(1)
+        # Slot 0 of the padded coefficients is the 1 that stands for no array.
+        places = [0 if t.array is None else 1 + sources.coefficient(t.array) for t in terms]
+        slots, one = xp.array(np.array(places)), xp.array(np.ones(1, real))
 
-        def weighted(values: torch.Tensor, _: Any, arguments: Any) -> torch.Tensor:
-            padded = torch.nn.functional.pad(arguments.coefficients.flatten(), (1, 0), value=1.0)
-            return (pick(values, picked) * (factors * pick(padded, slots))).sum(1)
+        def weighted(values: Any, _: Any, arguments: Arguments) -> Any:
+            padded = xp.concatenate([one, arguments.coefficients])
+            return (xp.pick(values, picked) * (factors * xp.pick(padded, slots))).sum(1)
 
         return weighted
 
@@ -144,44 +142,50 @@ class Measurements:
         self._needs_state = True
         action, is_hermitian = action_of(obs, self._sources), is_surely_hermitian(obs)
         adjoint = action_of(obs, self._sources, True) if is_variance and not is_hermitian else None
+        xp, rounding = self._sources.xp, float(np.finfo(self._sources.dtype).eps)
 
-        def moment(_: Any, states: torch.Tensor, arguments: Arguments) -> torch.Tensor:
+        def moment(_: Any, states: Any, arguments: Arguments) -> Any:
             image = action(states, arguments.extras)
             if adjoint is not None:
                 image = (image + adjoint(states, arguments.extras)) / 2
-            mean = (states.conj() * image).sum(1)
+            mean = (xp.conj(states) * image).sum(1)
             if is_variance:
-                return (image.conj() * image).real.sum(1) - mean.real.square()
-            if is_hermitian or is_transformed():
-                return mean.real
-            rounding = torch.finfo(mean.dtype).eps ** 0.5 * torch.linalg.vector_norm(image, dim=1)
-            return mean if (mean.imag.abs() > rounding).any() else mean.real
+                return _squares(xp, image).sum(1) - xp.real(mean) ** 2
+            if is_hermitian or not xp.is_concrete(mean):
+                return xp.real(mean)
+            is_complex = xp.imag(mean) ** 2 > rounding * _squares(xp, image).sum(1)
+            return mean if is_complex.any() else xp.real(mean)
 
         return moment
 
     def _by_pennylane(self, process: Any) -> Reading:
         """Entropies and the like, which PennyLane derives from the state."""
-        self._needs_state = True
-        self.holds_tensors |= process.obs is not None and has_tensors(process.obs)
-        self.holds_tensors |= any(map(torch.is_tensor, vars(process).values()))
+        self._needs_state, xp, dtype = True, self._sources.xp, self._sources.dtype
+        self.holds_arrays |= process.obs is not None and self._sources.holds_arrays(process.obs)
+        self.holds_arrays |= any(map(xp.owns, vars(process).values()))
         mapped, axes = process.map_wires(self._sources.wire_numbers), self._state_axes
 
-        def measure(_: Any, states: torch.Tensor, __: Any) -> torch.Tensor:
+        def measure(_: Any, states: Any, __: Any) -> Any:
             is_batched = axes[0] == -1
             # The logarithms of small eigenvalues need the precision.
-            shaped = states.to(torch.complex128).reshape(axes)
-            result = qml.devices.qubit.measure(mapped, shaped, is_state_batched=is_batched)
-            result = torch.as_tensor(result)
-            result = result.to(states.dtype if result.is_complex() else states.dtype.to_real())
+            shaped = xp.cast(states, np.dtype(complex)).reshape(axes)
+            result = xp.array(
+                qml.devices.qubit.measure(mapped, shaped, is_state_batched=is_batched)
+            )
+            result = xp.cast(result, dtype if xp.dtype_of(result).kind == "c" else real_of(dtype))
             return result if is_batched and result.ndim else result[None]
 
         return measure
 
 
-def _probabilities(states: torch.Tensor, wires: tuple[int, ...]) -> torch.Tensor:
-    return group_wires(states.real.square() + states.imag.square(), wires).sum(1)
+def _squares(xp: Framework, states: Any) -> Any:
+    return xp.real(states) ** 2 + xp.imag(states) ** 2
 
 
-def _density_matrix(states: torch.Tensor, wires: tuple[int, ...]) -> torch.Tensor:
-    grouped = group_wires(states, wires)
-    return grouped.mT @ grouped.conj()
+def _probabilities(xp: Framework, states: Any, wires: tuple[int, ...]) -> Any:
+    return group_wires(xp, _squares(xp, states), wires).sum(1)
+
+
+def _density_matrix(xp: Framework, states: Any, wires: tuple[int, ...]) -> Any:
+    grouped = group_wires(xp, states, wires)
+    return xp.matmul(xp.swapaxes(grouped, -1, -2), xp.conj(grouped))

@@ -1,18 +1,20 @@
 """Observables as sums of Pauli words, which the kernels measure, or else as maps on the state."""
 
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 import pennylane as qml
-import torch
+from autograd.tracer import getval
 from pennylane.exceptions import DeviceError
 from pennylane.ops import LinearCombination, Prod, SProd, Sum, SymbolicOp
 from pennylane.ops.qubit.observables import BasisStateProjector
 
 from qdp.engine.dense import apply_matrix, on_wires
+from qdp.engine.framework import Framework
 from qdp.plugin.instructions import PauliWord
 from qdp.plugin.sources import Sources
 
@@ -24,10 +26,10 @@ _PAULIS["Z"] = qml.Z.compute_matrix()
 
 
 class Term(NamedTuple):
-    """factor · tensor · word, where the tensor is a real scalar, or None for 1."""
+    """factor · array · word, where the array is a real scalar, or None for 1."""
 
     factor: complex
-    tensor: torch.Tensor | None
+    array: Any
     word: PauliWord
 
 
@@ -41,13 +43,15 @@ def pauli_terms(obs: Any, sources: Sources) -> list[Term] | None:
     if type(obs) is qml.Identity:
         return [Term(1, None, ())]
     if isinstance(obs, Sum):
-        parts = [multiply(_scalar(c), pauli_terms(op, sources)) for c, op in _summands(obs)]
+        parts = [
+            multiply(_scalar(c, sources), pauli_terms(op, sources)) for c, op in _summands(obs)
+        ]
         return None if None in parts else [term for part in parts for term in part or ()]
     if isinstance(obs, SProd):
-        return multiply(_scalar(obs.scalar), pauli_terms(obs.base, sources))
+        return multiply(_scalar(obs.scalar, sources), pauli_terms(obs.base, sources))
     if isinstance(obs, Prod):
         return reduce(multiply, (pauli_terms(op, sources) for op in obs.operands))
-    if len(obs.wires) > _MAX_MATRIX_WIRES or not obs.has_matrix or has_tensors(obs):
+    if len(obs.wires) > _MAX_MATRIX_WIRES or not obs.has_matrix or sources.holds_arrays(obs):
         return None
     matrix, wires = np.asarray(obs.matrix()), sources.wires(obs.wires)
     if matrix.ndim != 2:
@@ -65,9 +69,9 @@ def pauli_terms(obs: Any, sources: Sources) -> list[Term] | None:
 def split_parts(terms: list[Term]) -> tuple[list[Term], list[Term]]:
     """A and B, with real factors, of the sum A + iB. B is empty if the sum is Hermitian."""
     imaginary: dict[tuple[int, PauliWord], Term] = {}
-    for factor, tensor, word in terms:
-        known = imaginary.get((id(tensor), word), Term(0, tensor, word))
-        imaginary[id(tensor), word] = known._replace(factor=known.factor + factor.imag)
+    for factor, array, word in terms:
+        known = imaginary.get((id(array), word), Term(0, array, word))
+        imaginary[id(array), word] = known._replace(factor=known.factor + factor.imag)
     rounding = _ROUNDING * max((abs(term.factor) for term in terms), default=0)
     return (
         [term._replace(factor=term.factor.real) for term in terms if term.factor.real],
@@ -87,11 +91,8 @@ def is_surely_hermitian(obs: Any) -> bool:
 
 
 def _is_real(scalar: Any) -> bool:
-    return not (scalar.is_complex() if torch.is_tensor(scalar) else np.iscomplexobj(scalar))
-
-
-def has_tensors(op: Any) -> bool:
-    return any(isinstance(parameter, torch.Tensor) for parameter in op.data)
+    scalar = getval(scalar)
+    return "complex" not in str(getattr(scalar, "dtype", None) or np.asarray(scalar).dtype)
 
 
 def _summands(obs: Sum) -> list[tuple[Any, Any]]:
@@ -100,10 +101,10 @@ def _summands(obs: Sum) -> list[tuple[Any, Any]]:
     return [(1.0, operand) for operand in obs.operands]
 
 
-def _scalar(value: Any) -> list[Term] | None:
-    if not isinstance(value, torch.Tensor):
+def _scalar(value: Any, sources: Sources) -> list[Term] | None:
+    if not sources.xp.owns(value):
         return None if np.ndim(value) else [Term(complex(value), None, ())]
-    return None if value.ndim or value.dtype.is_complex else [Term(1, value, ())]
+    return None if value.ndim or not _is_real(value) else [Term(1, value, ())]
 
 
 def multiply(left: list[Term] | None, right: list[Term] | None) -> list[Term] | None:
@@ -123,20 +124,20 @@ def _product(left: Term, right: Term) -> Term:
         elif before != letter:
             (letters[wire],) = set("XYZ") - {before, letter}
             factor *= 1j if before + letter in "XYZX" else -1j
-    tensor = right.tensor if left.tensor is None else left.tensor
-    if left.tensor is not None and right.tensor is not None:
-        tensor = left.tensor * right.tensor
-    return Term(factor, tensor, tuple(sorted(letters.items())))
+    array = right.array if left.array is None else left.array
+    if left.array is not None and right.array is not None:
+        array = left.array * right.array
+    return Term(factor, array, tuple(sorted(letters.items())))
 
 
 # Takes (batch, 2**n) states and the run's extras to the observable times those states.
-Action = Callable[[torch.Tensor, Sequence[torch.Tensor]], torch.Tensor]
+Action = Callable[[Any, Sequence[Any]], Any]
 
 
 def action_of(obs: Any, sources: Sources, is_adjoint: bool = False) -> Action:
     if isinstance(obs, Sum):
         parts = [_scaled(scalar, op, sources, is_adjoint) for scalar, op in _summands(obs)]
-        return lambda states, extras: reduce(torch.add, (part(states, extras) for part in parts))
+        return lambda states, extras: reduce(operator.add, (part(states, extras) for part in parts))
     if isinstance(obs, SProd):
         return _scaled(obs.scalar, obs.base, sources, is_adjoint)
     if isinstance(obs, Prod):
@@ -145,30 +146,36 @@ def action_of(obs: Any, sources: Sources, is_adjoint: bool = False) -> Action:
         return lambda states, extras: reduce(lambda s, part: part(s, extras), parts, states)
     if type(obs) is qml.Identity:
         return lambda states, _: states
-    wires = sources.wires(obs.wires)
+    xp, wires, form = sources.xp, sources.wires(obs.wires), "dense"
     if isinstance(obs, qml.Projector):
         return _projection(obs, wires, sources)
     if obs.has_matrix and not isinstance(obs, qml.SparseHamiltonian):
         # Hermitian.matrix() reads the values, to check them again.
         index = sources.extra(obs.data[0] if type(obs) is qml.Hermitian else obs.matrix(), 2)
     elif obs.has_sparse_matrix:
-        index = sources.extra(obs.sparse_matrix(), 2)
+        matrix = obs.sparse_matrix()
+        index, form = sources.extra(matrix.conj().T if is_adjoint else matrix, 2), "sparse"
     else:
         raise DeviceError(
             f"the observable {obs.name} has no matrix, so qdp.qubit cannot measure it. Use the "
             "device that it was made for, such as default.gaussian for continuous variables."
         )
-    if is_adjoint and not isinstance(obs, qml.SparseHamiltonian):
-        return lambda states, extras: apply_matrix(states, extras[index].mH, wires)
-    return lambda states, extras: apply_matrix(states, extras[index], wires)
+    if is_adjoint and form == "dense":
+        return lambda states, extras: apply_matrix(xp, states, _dagger(xp, extras[index]), wires)
+    return lambda states, extras: apply_matrix(xp, states, extras[index], wires, (), form)
+
+
+def _dagger(xp: Framework, matrix: Any) -> Any:
+    return xp.conj(xp.swapaxes(matrix, -1, -2))
 
 
 def _scaled(scalar: Any, obs: Any, sources: Sources, is_adjoint: bool) -> Action:
     index, action = sources.extra(scalar, 0), action_of(obs, sources, is_adjoint)
+    xp, dtype = sources.xp, sources.dtype
 
-    def scaled(states: torch.Tensor, extras: Sequence[torch.Tensor]) -> torch.Tensor:
-        factor = extras[index].to(states.dtype, copy=True).unsqueeze(-1)
-        return (factor.conj() if is_adjoint else factor) * action(states, extras)
+    def scaled(states: Any, extras: Sequence[Any]) -> Any:
+        factor = xp.cast(extras[index], dtype, copy=True)[..., None]
+        return (xp.conj(factor) if is_adjoint else factor) * action(states, extras)
 
     return scaled
 
@@ -179,11 +186,11 @@ def _projection(obs: Any, wires: tuple[int, ...], sources: Sources) -> Action:
     if isinstance(obs, BasisStateProjector):
         vector = np.zeros(1 << len(wires))
         vector[basis_index(obs)] = 1
-    index = sources.extra(vector, 1)
+    index, xp, dtype = sources.extra(vector, 1), sources.xp, sources.dtype
 
-    def project(states: torch.Tensor, extras: Sequence[torch.Tensor]) -> torch.Tensor:
-        ket = extras[index].to(states.dtype, copy=True).unsqueeze(-2)
-        return on_wires(lambda grouped: (grouped @ ket.mH) * ket, states, wires)
+    def project(states: Any, extras: Sequence[Any]) -> Any:
+        ket = xp.cast(extras[index], dtype, copy=True)[..., None, :]
+        return on_wires(xp, lambda rows: xp.matmul(rows, _dagger(xp, ket)) * ket, states, wires)
 
     return project
 

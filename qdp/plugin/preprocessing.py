@@ -13,7 +13,7 @@ from pennylane.transforms.core import CompilePipeline
 from qdp.backends import MAX_QUBITS
 from qdp.backends.memory import require_memory
 from qdp.engine.builder import TooManyWiresError
-from qdp.plugin.lowering import is_kept_whole
+from qdp.plugin.binding import is_kept_whole
 from qdp.plugin.sources import placement
 
 NAME = "qdp.qubit"
@@ -75,8 +75,8 @@ def _defer_measurements(tape: Any) -> Any:
         remedy = 'Measure less often, or use default.qubit with mcm_method="tree-traversal".'
         if count > MAX_QUBITS:
             raise TooManyWiresError(f"{problem} are over the limit of {MAX_QUBITS}. {remedy}")
-        dtype, device = placement(tape.get_parameters(trainable_only=False))
-        require_memory(dtype.itemsize << count, device, problem, remedy)
+        xp, dtype = placement(tape.get_parameters(trainable_only=False))
+        require_memory(dtype.itemsize << count, xp.device, problem, remedy)
     return [QuantumScript(t.operations, t.measurements, t.shots) for t in tapes], postprocess
 
 

@@ -1,84 +1,61 @@
-"""The tensors and wires that a tape uses, gathered while it is lowered.
+"""The arrays, numbers and wires that a tape uses, gathered while it is bound.
 
-A lowered circuit holds no value of any torch tensor, only its place in a table. Numbers and NumPy
-arrays are constants.
+Everything else holds only their places, so that new values need no new circuit.
 """
 
 import math
+import sys
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import scipy.sparse
 import torch
+from autograd.tracer import isbox
 from pennylane.exceptions import DeviceError
 
-from qdp.backends.plan import PER_SAMPLE, SHARED
-from qdp.engine.program import Angle
+from qdp.backends.executable import real_of
+from qdp.engine.framework import Framework
+from qdp.engine.results import unless_bad
+from qdp.frameworks.numpy import autograd, numpy
+from qdp.frameworks.torch import torch_on
+
+_SINGLE, _DOUBLE = np.dtype(np.complex64), np.dtype(np.complex128)
+# Single precision holds an angle below this to 1e-6. A larger number stays in the circuit itself.
+_LARGEST_SINGLE = 32
+_COMPLEX_ANGLE = "qdp.qubit takes only real angles. For complex ones use default.qubit."
+
+
+class Angles(NamedTuple):
+    """Slots of an operand; or, with none, the angles themselves."""
+
+    operand: int | None
+    items: Sequence[Any]
 
 
 class Arguments(NamedTuple):
-    """The values of one run: three packed tables, and the tensors that are used whole."""
+    """The values of one run. `angles` are the operands from 1 on, and `extras` are used whole."""
 
-    shared: torch.Tensor | None
-    per_sample: torch.Tensor | None
-    coefficients: torch.Tensor | None
-    extras: Sequence[torch.Tensor]
-
-
-class Table:
-    """Tensors laid end to end. In a per-sample table each has a leading batch axis."""
-
-    def __init__(self, is_per_sample: bool) -> None:
-        self.is_per_sample = is_per_sample
-        self.tensors: list[torch.Tensor] = []
-        self._starts: dict[int, int] = {}
-        self._size = 0
-
-    def add(self, tensor: torch.Tensor) -> int:
-        """The slot of the tensor's first element."""
-        if id(tensor) not in self._starts:
-            self._starts[id(tensor)] = self._size
-            self.tensors.append(tensor)
-            # Under torch.jit.trace, sizes are tensors.
-            self._size += int(math.prod(tensor.shape[self.is_per_sample :]))
-        return self._starts[id(tensor)]
+    angles: Sequence[Any]
+    coefficients: Any
+    extras: Sequence[Any]
 
 
-def pack(
-    tensors: Sequence[torch.Tensor], is_per_sample: bool, dtype: torch.dtype, device: torch.device
-) -> torch.Tensor | None:
-    """The table as the engine takes it."""
-    if not tensors:
-        return None
-    if len(tensors) == 1 and (not is_per_sample or tensors[0].ndim == 2):
-        packed = tensors[0]
-        is_ready = packed.dtype is dtype and packed.device == device and packed.is_contiguous()
-        if is_ready and not packed.is_neg():
-            return packed
-    tensors = [tensor.to(device) for tensor in tensors]
-    if all(tensor.ndim == is_per_sample for tensor in tensors):
-        packed = torch.stack(tensors, dim=-1)
-    elif is_per_sample:
-        packed = torch.cat([t.flatten(1) if t.ndim > 1 else t[:, None] for t in tensors], dim=1)
-    else:
-        packed = torch.cat([tensor.flatten() for tensor in tensors])
-    if packed.dtype is not dtype:
-        if packed.is_complex():
-            if packed.device.type == "cpu" and packed.imag.any():
-                raise _complex_angle()
-            packed = packed.real
-        packed = packed.to(dtype)
-    return packed.resolve_neg().contiguous()
+def placement(parameters: Sequence[Any], prefers_torch: bool = False) -> tuple[Framework, np.dtype]:
+    """The parameters' framework, and the states' dtype: the widest among its arrays."""
+    arrays = [p for p in parameters if not isinstance(p, float | int | np.ndarray)]
+    if any(map(isbox, arrays)):
+        return autograd(), _DOUBLE
+    jax_array = getattr(sys.modules.get("jax"), "Array", ())
+    if theirs := [array for array in arrays if isinstance(array, jax_array)]:
+        from qdp.frameworks.jax import adapter
 
-
-def _complex_angle() -> DeviceError:
-    return DeviceError("qdp.qubit takes only real angles. For complex ones use default.qubit.")
-
-
-def placement(parameters: Iterable[Any]) -> tuple[torch.dtype, torch.device]:
-    """The states' dtype, the widest among the tensors, and the tensors' one device."""
-    tensors = [parameter for parameter in parameters if isinstance(parameter, torch.Tensor)]
+        xp = adapter()
+        names = {a.dtype.name for a in theirs if xp.issubdtype(a.dtype, xp.inexact)}
+        is_double = not names or not names.isdisjoint(("float64", "complex128"))
+        return xp, xp.dtype_of(np.zeros(0, _DOUBLE)) if is_double else _SINGLE
+    tensors = [array for array in arrays if isinstance(array, torch.Tensor)]
+    if not (tensors or prefers_torch):
+        return numpy(), _DOUBLE
     dtypes = {t.dtype for t in tensors if t.dtype.is_floating_point or t.dtype.is_complex}
     is_double = not dtypes or not dtypes.isdisjoint((torch.float64, torch.complex128))
     # As in torch, a constant scalar on the CPU goes with anything.
@@ -86,7 +63,7 @@ def placement(parameters: Iterable[Any]) -> tuple[torch.dtype, torch.device]:
     if len(devices) > 1:
         raise mixed_devices(devices)
     device = devices.pop() if devices else torch.device("cpu")
-    return torch.complex128 if is_double else torch.complex64, device
+    return torch_on(device), _DOUBLE if is_double else _SINGLE
 
 
 def mixed_devices(devices: Iterable[torch.device]) -> ValueError:
@@ -97,18 +74,36 @@ def mixed_devices(devices: Iterable[torch.device]) -> ValueError:
     )
 
 
+def as_angles(xp: Framework, array: Any, real: np.dtype) -> Any:
+    array = xp.array(array)
+    if xp.dtype_of(array).kind == "c":
+        is_bad = xp.any(xp.imag(xp.detach(array)) != 0)
+        if xp.is_concrete(is_bad) and is_bad:
+            raise DeviceError(_COMPLEX_ANGLE)
+        array = unless_bad(xp, xp.real(array), is_bad, lambda _: f"is refused: {_COMPLEX_ANGLE}")
+    return xp.cast(array, real)
+
+
 class Sources:
-    def __init__(self, wires: Iterable[Hashable], dtype: torch.dtype, device: torch.device) -> None:
-        self.dtype, self.device = dtype, device
+    def __init__(
+        self, wires: Iterable[Hashable], xp: Framework, dtype: np.dtype, freezes: bool
+    ) -> None:
+        """`freezes` makes numbers part of the circuit, for a trace, in which they cannot change."""
+        self.xp, self.dtype, self._freezes = xp, dtype, freezes
         self.wire_numbers = {label: number for number, label in enumerate(wires)}
-        self.shared, self.per_sample, self.coefficients = Table(False), Table(True), Table(False)
-        self.extras: list[torch.Tensor] = []
         self.batch_size: int | None = None
+        # From operand 1 on. All the plain numbers are one operand, which is a list.
+        self.operands: list[Any] = []
+        self.is_per_sample: list[bool] = []
+        self.coefficients: list[Any] = []
+        self.extras: list[Any] = []
+        self._numbers: list[float] = []
+        self._places: dict[tuple[int, bool | None], int] = {}
 
     def wires(self, labels: Iterable[Hashable]) -> tuple[int, ...]:
         """A decomposition may bring in work wires; they get the next numbers."""
         numbers = self.wire_numbers
-        return tuple(numbers.setdefault(label, len(numbers)) for label in labels)
+        return tuple([numbers.setdefault(label, len(numbers)) for label in labels])
 
     def note_batch(self, size: int) -> None:
         if self.batch_size not in (None, size):
@@ -116,65 +111,71 @@ class Sources:
                 f"the circuit's parameters have batch sizes {self.batch_size} and {size}. "
                 "Give every batched parameter the same first axis."
             )
-        self.batch_size = size
+        self.batch_size = int(size)
 
-    def angles(self, parameter: Any, ndim: int = 0) -> list[Angle]:
+    def angles(self, parameter: Any, ndim: int = 0) -> Angles:
         """The elements, flattened, of a parameter that has `ndim` axes unless it is batched."""
-        if not isinstance(parameter, torch.Tensor):
-            parameter = _stacked(parameter)
-        if parameter.ndim > ndim:
+        if isinstance(parameter, float):
+            return self.numbers([parameter])
+        parameter = self._stacked(parameter)
+        if is_batched := parameter.ndim > ndim:
             self.note_batch(parameter.shape[0])
-            start, source = self.per_sample.add(self.tensor(parameter)), PER_SAMPLE
-        elif isinstance(parameter, torch.Tensor):
-            start, source = self.shared.add(parameter), SHARED
-        elif np.any(parameter.imag):
-            raise _complex_angle()
-        else:
-            return [Angle(float(value)) for value in parameter.real.flat]
-        count = math.prod(parameter.shape[parameter.ndim - ndim :])
-        return [Angle(0.0, 1.0, slot, source) for slot in range(start, start + count)]
+            parameter = self.xp.array(parameter)
+        elif not self.xp.owns(parameter):
+            if parameter.dtype.kind == "c" and parameter.imag.any():
+                raise DeviceError(_COMPLEX_ANGLE)
+            return self.numbers(parameter.real.astype(float).ravel().tolist())
+        count = int(math.prod(parameter.shape[is_batched:]))
+        return Angles(self._operand(parameter, is_batched), range(count))
+
+    def numbers(self, values: list[float], is_fixed: bool = False) -> Angles:
+        is_large = self.dtype == _SINGLE and any(
+            _LARGEST_SINGLE < abs(v) < math.inf for v in values
+        )
+        if is_fixed or is_large or self._freezes:
+            return Angles(None, tuple(map(float, values)))
+        self._numbers += values
+        end = len(self._numbers)
+        return Angles(self._operand(self._numbers, False), range(end - len(values), end))
+
+    def _operand(self, array: Any, is_per_sample: bool) -> int:
+        if (key := (id(array), is_per_sample)) not in self._places:
+            self.operands.append(array)
+            self.is_per_sample.append(is_per_sample)
+            self._places[key] = len(self.operands)
+        return self._places[key]
+
+    def coefficient(self, scalar: Any) -> int:
+        if (key := (id(scalar), None)) not in self._places:
+            self._places[key] = len(self.coefficients)
+            self.coefficients.append(scalar)
+        return self._places[key]
 
     def extra(self, parameter: Any, ndim: int) -> int:
         """Register a state or a matrix, and return its place among the extras."""
-        tensor = self.tensor(parameter)
-        if tensor.ndim > ndim:
-            self.note_batch(tensor.shape[0])
-        self.extras.append(tensor)
+        array = self.xp.array(parameter)
+        if array.ndim > ndim:
+            self.note_batch(array.shape[0])
+        self.extras.append(array)
         return len(self.extras) - 1
 
-    def tensor(self, value: Any) -> torch.Tensor:
-        if isinstance(value, torch.Tensor):
-            return value if value.device == self.device else value.to(self.device)
-        if scipy.sparse.issparse(value):
-            entries = value.tocoo()
-            return torch.sparse_coo_tensor(
-                self.tensor(np.stack(entries.coords).astype(np.int64)),
-                self.tensor(entries.data),
-                entries.shape,
-                check_invariants=False,
-            )
-        return torch.tensor(
-            np.ascontiguousarray(value).reshape(np.shape(value)), device=self.device
-        )
+    def holds_arrays(self, op: Any) -> bool:
+        return any(map(self.xp.owns, op.data))
 
-    def tensors(self) -> list[torch.Tensor]:
-        tables = self.shared, self.per_sample, self.coefficients
-        return [*(tensor for table in tables for tensor in table.tensors), *self.extras]
+    def arrays(self) -> list[Any]:
+        return [*self.operands, *self.coefficients, *self.extras]
 
     def arguments(self) -> Arguments:
-        real = self.dtype.to_real()
-        shared, per_sample, coefficients = (
-            pack(table.tensors, table.is_per_sample, real, self.device)
-            for table in (self.shared, self.per_sample, self.coefficients)
-        )
-        return Arguments(shared, per_sample, coefficients, self.extras)
+        xp, real = self.xp, real_of(self.dtype)
+        coefficients = [as_angles(xp, scalar, real) for scalar in self.coefficients]
+        angles = [as_angles(xp, operand, real) for operand in self.operands]
+        return Arguments(angles, xp.stack(coefficients) if coefficients else None, self.extras)
 
-
-def _stacked(parameter: Any) -> Any:
-    """A list that holds tensors as a tensor, and anything else as an array."""
-    if isinstance(parameter, list | tuple):
-        parts = [part if isinstance(part, torch.Tensor) else _stacked(part) for part in parameter]
-        model = next((part for part in parts if isinstance(part, torch.Tensor)), None)
-        if model is not None:
-            return torch.stack([torch.as_tensor(part, device=model.device) for part in parts])
-    return np.asarray(parameter)
+    def _stacked(self, parameter: Any) -> Any:
+        """A list that holds the framework's arrays as one of them, and else as a NumPy array."""
+        xp = self.xp
+        if isinstance(parameter, list | tuple):
+            parts = list(map(self._stacked, parameter))
+            if any(map(xp.owns, parts)):
+                return xp.stack(list(map(xp.array, parts)))
+        return parameter if xp.owns(parameter) else np.asarray(parameter)

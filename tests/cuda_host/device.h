@@ -8,6 +8,7 @@
 #define __forceinline__ inline
 #define __noinline__
 #define __align__(bytes) __attribute__((aligned(bytes)))
+#define __trap() __builtin_trap()
 #define __syncthreads() host::block_barrier(__FILE__, __LINE__)
 constexpr int warpSize = 32;
 

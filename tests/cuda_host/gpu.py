@@ -1,5 +1,6 @@
 """The stand-in for `qdp.backends.cuda.runtime`. It refuses whatever CUDA would."""
 
+import ctypes
 import math
 import random
 from typing import NamedTuple
@@ -9,7 +10,7 @@ import torch
 
 from cuda_host.worker import KernelFault, Parameter, Worker
 from qdp.backends.cuda.kernel import Kernel
-from qdp.backends.cuda.runtime import Limits
+from qdp.backends.cuda.runtime import Limits, Pointer
 
 _MOST_BLOCKS = (2**31 - 1, 65535, 65535)
 _MOST_THREADS = (1024, 1024, 64)
@@ -79,9 +80,22 @@ def _value(argument, parameter: Parameter, place: str) -> int:
     return int.from_bytes(argument.tobytes(), "little")
 
 
+def tensor_at(address, array):
+    """Over just the elements that `array` names, so that the sanitizer sees any overrun."""
+    if 0 in array.shape:
+        return torch.from_numpy(np.empty(0, np.int64 if array.dtype.names else array.dtype))
+    last = sum((count - 1) * stride for count, stride in zip(*array[-2:], strict=True))
+    memory = (ctypes.c_char * ((last + 1) * array.dtype.itemsize)).from_address(address)
+    if array.dtype.names:
+        return torch.frombuffer(memory, dtype=torch.int64)
+    return torch.from_numpy(np.frombuffer(memory, array.dtype)).as_strided(*array[-2:])
+
+
 def _pointer(argument, parameter: Parameter, place: str) -> torch.Tensor | int:
     if argument is None:
         return 0
+    if isinstance(argument, Pointer):
+        argument = tensor_at(*argument)
     if not isinstance(argument, torch.Tensor):
         raise KernelFault(f"{place} must be a tensor or None, not {type(argument).__name__}")
     if argument.is_conj() or argument.is_neg():

@@ -1,14 +1,8 @@
 """Numba kernels, vectorised for the host and run on torch's number of threads."""
 
 from qdp.backends.cpu.amplitude import encode_amplitude
-from qdp.backends.cpu.circuit import chunking, geometry, run_backward, run_forward
-from qdp.backends.cpu.host import available_bytes
+from qdp.backends.cpu.circuit import Writer, saved_bytes
+from qdp.backends.cpu.driver import run
+from qdp.backends.cpu.host import available_bytes, machine
 
-__all__ = [
-    "available_bytes",
-    "chunking",
-    "encode_amplitude",
-    "geometry",
-    "run_backward",
-    "run_forward",
-]
+__all__ = ["Writer", "available_bytes", "encode_amplitude", "machine", "run", "saved_bytes"]

@@ -18,12 +18,11 @@ import numpy as np
 from qdp.backends.cpu import simd
 from qdp.backends.cpu.jit import compile_kernel, routine
 from qdp.backends.cpu.simd import load, multiply_add, pointer, shifted, store, stream, width_of
-from qdp.backends.cpu.threads import integer_fields, lower_to, take_ticket
+from qdp.backends.cpu.threads import JOB_HEAD, integer_fields, lower_to, take_ticket
 
 FUSED, SUM, WRITE = range(3)
 # What becomes of a row once its norm is known.
 NORMALISE, NORMALISE_OR_GROUND, KEEP = range(3)
-NO_BAD_ROW = 1 << 62
 
 # Single-precision work is tried in single precision. Where its squares overflow or vanish they are
 # summed again as doubles; where even those do, after multiplying by a power of two, which is exact.
@@ -34,7 +33,7 @@ _SAFE_LOW, _SAFE_HIGH = 1e-280, 1e280
 
 class EncodeJob(ctypes.Structure):
     _fields_ = (
-        *integer_fields("ticket first_bad rows out count features row_stride column_stride"),
+        *integer_fields(f"{JOB_HEAD} rows out count features row_stride column_stride"),
         *integer_fields("padded size rule rows_per_ticket streaming phase segments partials"),
         ("pad_real", ctypes.c_double),
         ("pad_imag", ctypes.c_double),
@@ -159,11 +158,14 @@ def _write(
 def _encode(address: int, element: Any, parts: int, real: Any, quick: Any) -> None:
     job = simd.record(address, ENCODE_JOB)
     partials = pointer(job.partials, 0.0)
+    if job.out % 64:
+        job.streaming = 0
     pieces, length = job.count * job.segments, job.size // job.segments
     while True:
-        first = take_ticket(address) * job.rows_per_ticket
-        if first >= pieces:
+        ticket = take_ticket(address)
+        if ticket > job.last_ticket:
             return
+        first = ticket * job.rows_per_ticket
         for piece in range(first, min(pieces, first + job.rows_per_ticket)):
             index, start = piece, 0
             if job.segments > 1:

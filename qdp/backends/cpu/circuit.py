@@ -1,216 +1,188 @@
-"""The launchers of the engine's passes.
+"""Writing the launches of the engine's passes. A launch's arguments are the fields of its job."""
 
-A small step is over in microseconds, so a launch does little in Python: it copies a prepared job,
-and the kernel clears and adds up its own sums.
-"""
+from collections.abc import Sequence
+from typing import Any
 
-import ctypes
-import math
-import threading
-from typing import Any, NamedTuple
+import numpy as np
 
-import torch
-
-from qdp.backends import cores
-from qdp.backends.cpu import amplitude, host, threads
-from qdp.backends.cpu.amplitude_kernel import KEEP, NO_BAD_ROW, NORMALISE
+from qdp.backends.cpu import amplitude_kernel, threads
+from qdp.backends.cpu.amplitude import encoding
+from qdp.backends.cpu.amplitude_kernel import EncodeJob
 from qdp.backends.cpu.circuit_kernel import pass_kernel, scratch_bytes
+from qdp.backends.cpu.driver import CANCELLED_OFFSET, JOB_BYTES
+from qdp.backends.cpu.sums import SUMS_PER_TICKET, SumJob, sum_kernel
 from qdp.backends.cpu.tile import PassJob
-from qdp.backends.plan import (
-    MIN_QUBITS,
-    Batch,
-    Geometry,
+from qdp.backends.executable import (
+    ALIGNMENT,
+    CONTROL,
+    NULL,
+    Array,
+    BaseWriter,
+    Chunk,
+    Executable,
     Gradients,
-    Pass,
-    Plan,
-    Wanted,
-    address,
-    backward_route,
+    Launch,
+    Result,
+    real_of,
+    width,
 )
+from qdp.backends.plan import MIN_QUBITS, Geometry, Pass, Plan, Preparation
 
 # A tile and its cotangent stay in L2, and a chunk's states in L3 from one pass to the next.
 _BLOCK_BITS = 11
 _WHOLE_TILE_BYTES = 1 << 20
-_CHUNK_BYTES = 1 << 22
-_SAVED_BYTES = 1 << 27
+_CHUNK_BYTES, _LARGEST_CHUNK_BYTES = 1 << 22, 1 << 25
 # Amplitudes × steps in a tile's pass: the least that repays waking a thread.
 _WORK_PER_THREAD = 4096
-# One thread's share of a pass, in the same unit, that takes long enough to delay a Ctrl-C.
-_LONG_WORK = 1 << 23
+# One thread's share of a run, in the same unit, that takes long enough to delay a Ctrl-C.
+_LONG_WORK = 1 << 24
 _TICKETS_PER_THREAD = 8
-_MAX_PREPARED = 512
-# Deferred cosines (see rotations.py) let a cotangent grow by 1e24 on the way, or 1e100 in double.
-_SAFE_EXPONENT = {torch.complex64: 24, torch.complex128: 600}
-
-_scratch = threading.local()
 
 
-def _lanes(dtype: torch.dtype) -> int:
-    return host.vector_unit()[1] * 8 // dtype.itemsize
+def saved_bytes(device: Any, state_bytes: int) -> int:
+    return 1 << 27
 
 
-def geometry(batch: Batch) -> Geometry:
-    unit, floats = host.vector_unit()
-    whole_bits = _BLOCK_BITS
-    if batch.size >= _lanes(batch.dtype) * cores.usable():
-        # Samples fill every lane. Working from L3 then beats moving blocks in and out of L2.
-        whole_bits = (_WHOLE_TILE_BYTES // (8 * floats)).bit_length() - 1
-    # Undoing three rotations at once takes more than AVX2's 16 registers.
-    return Geometry(whole_bits, _BLOCK_BITS, MIN_QUBITS, 3, 3 if unit in ("AVX-512", "NEON") else 2)
+def _arguments(job: Any, fields: dict[str, Any]) -> list[Any]:
+    """The struct's fields in order. A struct within it takes a dictionary of its own."""
+    assert fields.keys() <= dict(job._fields_).keys()
+    words: list[Any] = []
+    for name, kind in job._fields_:
+        is_struct = hasattr(kind, "_fields_")
+        words += _arguments(kind, fields.get(name, {})) if is_struct else [fields.get(name)]
+    return words
 
 
-def chunking(plan: Plan, batch: Batch) -> tuple[int, int]:
-    state_bytes, most = batch.dtype.itemsize << plan.num_qubits, _SAVED_BYTES // 4
-    # The kernel keeps sums in double precision for each sample.
-    sample_bytes = state_bytes + 8 * plan.outputs
-    if plan.num_qubits == plan.block_bits:
-        return max(1, most // sample_bytes), _SAVED_BYTES
-    lanes, wanted = _lanes(batch.dtype), _CHUNK_BYTES * max(1, cores.usable() // 2)
-    # With a sample in every lane, the lanes share their diagonals. That is worth some cache misses.
-    if lanes * state_bytes <= most:
-        return lanes * max(1, min(wanted, most) // (lanes * state_bytes)), _SAVED_BYTES
-    return max(1, most // state_bytes), _SAVED_BYTES
+class Writer(BaseWriter):
+    def __init__(self, machine: tuple[str, int, int]) -> None:
+        super().__init__()
+        self._machine = self._unit, self._floats, self._threads = machine
+        self._scratch_bytes = self._work = 0
 
+    def _lanes(self, dtype: np.dtype) -> int:
+        return self._floats * 8 // dtype.itemsize
 
-class _Launch(NamedTuple):
-    """What the passes of a plan share, for one shape of batch and number of threads."""
+    def geometry(self, size: int, dtype: np.dtype) -> Geometry:
+        whole_bits = _BLOCK_BITS
+        if size >= self._lanes(dtype) * self._threads:
+            # Samples fill every lane. Working from L3 then beats moving blocks in and out of L2.
+            whole_bits = (_WHOLE_TILE_BYTES // (8 * self._floats)).bit_length() - 1
+        # Undoing three rotations at once takes more than AVX2's 16 registers.
+        backward_group = 3 if self._unit in ("AVX-512", "NEON") else 2
+        return Geometry(whole_bits, _BLOCK_BITS, MIN_QUBITS, 3, backward_group)
 
-    run: Any
-    kernel: Any
-    threads: int
-    template: bytes
-    memory_bytes: int
+    def chunk_length(self, plan: Plan, dtype: np.dtype) -> int:
+        state_bytes, most = dtype.itemsize << plan.num_qubits, _LARGEST_CHUNK_BYTES
+        if plan.num_qubits == plan.block_bits:
+            # The kernel keeps sums in double precision for each sample.
+            return max(1, most // (state_bytes + 8 * plan.outputs))
+        lanes, wanted = self._lanes(dtype), _CHUNK_BYTES * max(1, self._threads // 2)
+        # With a sample in every lane, the lanes share their diagonals. That is worth cache misses.
+        if lanes * state_bytes <= most:
+            return lanes * max(1, min(wanted, most) // (lanes * state_bytes))
+        return max(1, most // state_bytes)
 
+    def encode(self, rows: Array, out: Array, preparation: Preparation, first_row: int) -> None:
+        kernel, count, fields = encoding(rows, out, preparation, self._machine)
+        fields |= {"rows": rows, "out": out}
+        phases = [amplitude_kernel.FUSED]
+        if fields["segments"] > 1:
+            phases = [amplitude_kernel.SUM, amplitude_kernel.WRITE]
+            fields["partials"] = self.work(
+                "partials", float, (out.shape[0], 2 * fields["segments"])
+            )
+        for phase in phases:
+            arguments = _arguments(EncodeJob, fields | {"phase": phase})
+            tickets = fields["last_ticket"] + 1
+            self.launches.append(Launch(kernel, tickets, count, arguments, first_row=first_row))
 
-def _prepare(
-    plan: Plan, batch: Batch, is_backward: bool, shared_count: int, columns: int
-) -> _Launch:
-    lanes, blocks = _lanes(batch.dtype), 1 << (plan.num_qubits - plan.block_bits)
-    steps = [len(current.steps) for current in plan.passes]
-    sweep = -(-batch.size * blocks // lanes) << plan.block_bits
-    thread_count = threads.threads_for(sweep * (1 + sum(steps)) / _WORK_PER_THREAD)
-    most_tickets = thread_count * _TICKETS_PER_THREAD if thread_count > 1 else 1
-    slices = min(blocks, 1 << ((most_tickets * lanes - 1) // batch.size).bit_length())
-    groups = -(-batch.size * slices // lanes)
-    groups_per_ticket = max(1, groups // most_tickets)
-    tickets = -(-groups // groups_per_ticket)
-    thread_count = min(thread_count, tickets)
-    job = PassJob(
-        first_bad=NO_BAD_ROW,
-        scratch_bytes=-(-scratch_bytes(plan.block_bits, 4 * host.vector_unit()[1]) // 64) * 64,
-        backward=is_backward,
-        num_qubits=plan.num_qubits,
-        block_bits=plan.block_bits,
-        rows=batch.size,
-        slices=slices,
-        groups_per_ticket=groups_per_ticket,
-        tickets=tickets,
-        shared_count=shared_count,
-        columns=columns,
-        outputs=plan.outputs,
-        unit_width=columns if is_backward else plan.outputs,
-        is_first=True,
-    )
-    job.unit_sums = job.scratch_bytes * thread_count
-    job.ticket_sums = job.unit_sums + 8 * batch.size * slices * job.unit_width
-    memory_bytes = job.ticket_sums + 8 * tickets * shared_count * is_backward
-    kernel = pass_kernel(amplitude.REAL_NAMES[batch.dtype], lanes)
-    is_long = sweep * max(steps) >= _LONG_WORK * thread_count
-    run = threads.run_interruptibly if is_long else threads.run
-    return _Launch(run, kernel, thread_count, bytes(job), memory_bytes)
+    def forward(self, plan: Plan, chunk: Chunk, values: Array, states: Array | None) -> None:
+        launch, job = self._job(plan, chunk, plan.outputs, 0)
+        is_kept, source = states is not None, None
+        if plan.num_qubits > plan.block_bits:
+            states = states or self.states(plan, chunk)
+        if plan.preparation is not None and chunk.rows is not None:
+            if states is not None and plan.num_qubits > plan.block_bits:
+                self.encode(chunk.rows, source := states, plan.preparation, chunk.first_row)
+            else:
+                in_tile = Array.dense(NULL, chunk.dtype, (1, 1 << plan.num_qubits))
+                encoder, _, fields = encoding(chunk.rows, in_tile, plan.preparation, self._machine)
+                job |= {"encoder": encoder.key, "encoder_job": fields | {"rows": chunk.rows}}
+        for current, origin, target in self.forward_route(plan, source, states, is_kept):
+            self._add_pass(launch, plan, current, job | {"source": origin, "target": target})
+        self._add_sum(job["unit_sums"], values, False)
 
+    def backward(
+        self,
+        plan: Plan,
+        chunk: Chunk,
+        states: Array,
+        cotangents: tuple[Array, Array | None],
+        gradients: Gradients,
+    ) -> None:
+        launch, job = self._job(plan, chunk, width(gradients.per_sample), width(gradients.shared))
+        job |= {"backward": True, "grad_values": cotangents[0]}
+        names = "source", "target", "cotangent_source", "cotangent_target"
+        for current, state, cotangent in self.backward_route(
+            plan, chunk, states, cotangents[1], gradients.start
+        ):
+            places = dict(zip(names, state + cotangent, strict=True))
+            self._add_pass(launch, plan, current, job | places)
+        self._add_sum(job["unit_sums"], gradients.per_sample, False)
+        self._add_sum(job["ticket_sums"], gradients.shared, chunk.first_row > 0)
 
-def _new_job(plan: Plan, batch: Batch, is_backward: bool) -> tuple[_Launch, PassJob]:
-    size, dtype, _, _, shared, per_sample = batch
-    shared_count = 0 if shared is None else shared.numel()
-    columns = 0 if per_sample is None else per_sample.shape[1]
-    key = (size, dtype, shared_count, columns, cores.usable(), host.vector_unit())
-    launch = plan.prepared.get(key)
-    if launch is None:
-        if len(plan.prepared) >= _MAX_PREPARED:
-            plan.prepared.clear()
-        launch = plan.prepared[key] = _prepare(plan, batch, is_backward, shared_count, columns)
-    if getattr(_scratch, "size", 0) < launch.memory_bytes:
-        _scratch.memory = torch.empty(launch.memory_bytes, dtype=torch.uint8, device="cpu")
-        _scratch.size, _scratch.address = launch.memory_bytes, _scratch.memory.data_ptr()
-    job = PassJob.from_buffer_copy(launch.template)
-    job.scratch, job.shared, job.per_sample = _scratch.address, address(shared), address(per_sample)
-    return launch, job
+    def _job(
+        self, plan: Plan, chunk: Chunk, unit_width: int, ticket_width: int
+    ) -> tuple[Launch, dict[str, Any]]:
+        """What the passes of a plan share."""
+        lanes, blocks = self._lanes(chunk.dtype), 1 << (plan.num_qubits - plan.block_bits)
+        work = -(-chunk.size * blocks // lanes) << plan.block_bits
+        work *= 1 + sum(len(current.steps) for current in plan.passes)
+        thread_count = threads.threads_for(work / _WORK_PER_THREAD, self._threads)
+        most_tickets = thread_count * _TICKETS_PER_THREAD if thread_count > 1 else 1
+        slices = min(blocks, 1 << ((most_tickets * lanes - 1) // chunk.size).bit_length())
+        groups = -(-chunk.size * slices // lanes)
+        groups_per_ticket = max(1, groups // most_tickets)
+        tickets = -(-groups // groups_per_ticket)
+        thread_count = min(thread_count, tickets)
+        self._work += work // thread_count
+        self._scratch_bytes = scratch_bytes(plan.block_bits, 4 * self._floats)
+        job = {
+            "cancelled": Array.dense(CONTROL, np.int64, (1, 1), CANCELLED_OFFSET),
+            "num_qubits": plan.num_qubits,
+            "block_bits": plan.block_bits,
+            "rows": chunk.size,
+            "slices": slices,
+            "groups_per_ticket": groups_per_ticket,
+            "shared": chunk.shared,
+            "per_sample": chunk.per_sample,
+            "columns": width(chunk.per_sample),
+            "outputs": plan.outputs,
+            "unit_sums": self.work("unit sums", float, (slices, chunk.size * unit_width)),
+            "unit_width": unit_width,
+            "ticket_sums": self.work("ticket sums", float, (tickets, ticket_width)),
+            "ticket_width": ticket_width,
+        }
+        kernel = pass_kernel(real_of(chunk.dtype).name, lanes)
+        return Launch(kernel, tickets, thread_count, (), first_row=chunk.first_row), job
 
+    def _add_pass(self, launch: Launch, plan: Plan, current: Pass, job: dict[str, Any]) -> None:
+        job |= {name: self.table(getattr(current, name)) for name in ("steps", "terms", "walks")}
+        job |= {"step_count": len(current.steps), "is_first": current is plan.passes[0]}
+        self.launches.append(launch._replace(arguments=_arguments(PassJob, job)))
 
-def _run(launch: _Launch, job: PassJob, current: Pass, is_last: bool) -> None:
-    if "cpu" not in current.prepared:
-        tables = (current.steps, current.terms, current.walks)
-        current.prepared["cpu"] = (*(table.ctypes.data for table in tables), len(current.steps))
-    job.steps, job.terms, job.walks, job.step_count = current.prepared["cpu"]
-    job.is_last = is_last
-    launch.run(launch.kernel, job, launch.threads)
-    if not is_last:
-        job.ticket = job.threads_started = job.is_first = 0
+    def _add_sum(self, sums: Array, results: Array | None, adds: bool) -> None:
+        parts, count = sums.shape
+        if results is not None and count:
+            job = {"sums": sums, "parts": parts, "count": count, "results": results, "adds": adds}
+            job["is_double"] = results.dtype.itemsize == 8
+            tickets = -(-count // SUMS_PER_TICKET)
+            self.launches.append(Launch(sum_kernel(), tickets, 1, _arguments(SumJob, job)))
 
-
-def run_forward(
-    plan: Plan, batch: Batch, values: torch.Tensor, states: torch.Tensor | None, validate: bool
-) -> int:
-    launch, job = _new_job(plan, batch, False)
-    job.unit_results = values.data_ptr()
-    is_whole, is_kept = plan.num_qubits == plan.block_bits, states is not None
-    if states is None and not is_whole:
-        states = batch.new_states(plan.num_qubits)
-
-    if plan.preparation is not None and batch.rows is not None:
-        qubits, pad_with, normalize = plan.preparation
-        sizes, rule = (1 << qubits, 1 << plan.num_qubits), NORMALISE if normalize else KEEP
-        encoding = amplitude.Encoding(batch.rows, batch.dtype, sizes, pad_with, rule)
-        if is_whole or states is None:
-            job.encoder, job.encoder_job = encoding.kernel.address, ctypes.addressof(encoding.job)
-        else:
-            encoding.write(states)
-            job.first_bad, job.source = encoding.job.first_bad, states.data_ptr()
-
-    place = address(states)
-    for current in plan.passes:
-        is_last = current is plan.passes[-1]
-        if (is_kept or not is_last) and (current.changes_state or not job.source):
-            job.target = place
-        _run(launch, job, current, is_last)
-        job.source, job.target = place, 0
-    return -1 if job.first_bad == NO_BAD_ROW else job.first_bad
-
-
-def run_backward(
-    plan: Plan,
-    batch: Batch,
-    states: torch.Tensor,
-    grad_values: torch.Tensor,
-    grad_states: torch.Tensor | None,
-    wanted: Wanted,
-) -> Gradients:
-    launch, job = _new_job(plan, batch, True)
-    shared, per_sample = batch.new_gradients(wanted)
-    job.grad_values = grad_values.data_ptr()
-    job.shared_results, job.unit_results = address(shared), address(per_sample)
-    start = None
-    for current, state, cotangent in backward_route(plan, batch, states, grad_states, wanted.start):
-        job.source, job.target = address(state[0]), address(state[1])
-        job.cotangent_source, job.cotangent_target = address(cotangent[0]), address(cotangent[1])
-        _run(launch, job, current, current is plan.passes[-1])
-        start = cotangent[1]
-    if job.has_overflowed or wanted.start:
-        # Gradients are linear in the cotangent, and scaling it by a power of two is exact.
-        peak = max(_peak(grad_values), _peak(grad_states))
-        if (excess := math.frexp(peak)[1] - _SAFE_EXPONENT[batch.dtype]) > 0:
-            factor = 2.0**excess
-            grad_states = None if grad_states is None else grad_states / factor
-            scaled = run_backward(plan, batch, states, grad_values / factor, grad_states, wanted)
-            return Gradients(*(None if part is None else part.mul_(factor) for part in scaled))
-    return Gradients(shared, per_sample, start)
-
-
-def _peak(cotangent: torch.Tensor | None) -> float:
-    if cotangent is None or not cotangent.numel():
-        return 0.0
-    low, high = torch.aminmax(
-        torch.view_as_real(cotangent) if cotangent.is_complex() else cotangent
-    )
-    return max(-low.item(), high.item())
+    def finish(self, results: Sequence[Result | None]) -> Executable:
+        thread_count = max((launch.threads for launch in self.launches), default=1)
+        stride = -(-(JOB_BYTES + self._scratch_bytes) // ALIGNMENT) * ALIGNMENT
+        scratch = self.work("scratch", np.uint8, (thread_count, stride))
+        executable = super().finish(results)
+        executable.scratch, executable.is_long = scratch, self._work >= _LONG_WORK
+        return executable

@@ -6,34 +6,45 @@ from typing import Any
 import numpy as np
 
 from qdp.backends.cpu import simd
-from qdp.backends.cpu.amplitude_kernel import ENCODE_JOB, NO_BAD_ROW
+from qdp.backends.cpu.amplitude_kernel import ENCODE_JOB
 from qdp.backends.cpu.butterflies import gather, scatter
-from qdp.backends.cpu.jit import compile_kernel, inlined, macro, routine
+from qdp.backends.cpu.directory import call, find
+from qdp.backends.cpu.driver import JOB_BYTES
+from qdp.backends.cpu.jit import Kernel, compile_kernel, inlined, macro, routine
 from qdp.backends.cpu.measurements import apply_marginal, measure_words, seed_words
 from qdp.backends.cpu.phases import apply_phases
 from qdp.backends.cpu.rotations import apply_rotations
+from qdp.backends.cpu.shears import apply_shear
 from qdp.backends.cpu.simd import pointer, scalars, shifted, splat, trailing_zeros, width_of
-from qdp.backends.cpu.threads import call_kernel, lower_to, take_ticket
+from qdp.backends.cpu.threads import NO_BAD_ROW, UNKNOWN_WORK, read
 from qdp.backends.cpu.tile import (
-    FIRST_BAD_OFFSET,
     LANES_BYTES,
     PASS_JOB,
     TABLE_SIZE,
-    THREADS_STARTED_OFFSET,
-    TICKETS_DONE_OFFSET,
     WORK_VECTORS,
     Lanes,
+    PassJob,
     Tile,
     angle_of,
     term_at,
     ticket_sums,
     unit_sums,
 )
-from qdp.backends.plan import CHECK, MARGINAL, MAX_TERMS, PHASE, STEP, WORDS
+from qdp.backends.plan import (
+    CHECK,
+    CONTROLLED,
+    MARGINAL,
+    MAX_TERMS,
+    PHASE,
+    ROTATE,
+    SHEAR,
+    STEP,
+    WORDS,
+)
 
-_LANES = np.dtype([(name, np.int64) for name, *_ in Lanes._fields_[:5]])
-_ROWS, _ORIGINS, _ENCODER_JOB = Lanes.rows.offset, Lanes.origins.offset, Lanes.encoder_job.offset
-_STEP_BYTES, _ENCODE_JOB_WORDS = STEP.itemsize, ENCODE_JOB.itemsize // 8
+_LANES = np.dtype([(name, np.int64) for name, *_ in Lanes._fields_[:3]])
+_ROWS, _ORIGINS, _ENCODER_JOB = Lanes.rows.offset, Lanes.origins.offset, PassJob.encoder_job.offset
+_STEP_BYTES = STEP.itemsize
 
 
 def scratch_bytes(block_bits: int, vector_bytes: int) -> int:
@@ -42,8 +53,9 @@ def scratch_bytes(block_bits: int, vector_bytes: int) -> int:
 
 
 @macro
-def _lay_out(address: int, scratch: int, reals: Any, integers: Any) -> Any:
+def _lay_out(address: int, reals: Any, integers: Any) -> Any:
     job, size = simd.record(address, PASS_JOB), width_of(reals) * simd.bits_of(reals) // 8
+    scratch = address + JOB_BYTES
     # The work area lies between the tiles, so that they do not share their cache sets.
     psi = scratch + LANES_BYTES
     work = psi + (size * 2 << job.block_bits)
@@ -102,50 +114,50 @@ def _transfer(tile: Any, vectors: Any, address: int, loading: bool) -> None:
 
 
 @routine
-def _encode_rows(tile: Any, scratch: int) -> int:
+def _encode_rows(tile: Any, encoder_job: int) -> int:
     """Have the encoder write the lanes' rows into the idle cotangent tile.
 
     Returns the address at which row 0 would lie. For states of a single block only.
     """
-    job, first = tile.job, tile.rows[0]
-    for index in range(_ENCODE_JOB_WORDS):
-        pointer(scratch + _ENCODER_JOB, 0)[index] = pointer(job.encoder_job, 0)[index]
-    part = simd.record(scratch + _ENCODER_JOB, ENCODE_JOB)
+    job, first, part = tile.job, tile.rows[0], simd.record(encoder_job, ENCODE_JOB)
     state_bytes = simd.bits_of(tile.psi[0]) // 4 << job.num_qubits
     part.out = simd.address_of(tile.cotangent) - first * state_bytes
-    part.ticket, part.rows_per_ticket, part.count = first, 1, first + tile.lanes.valid
-    call_kernel(job.encoder, scratch + _ENCODER_JOB)
-    if part.first_bad != NO_BAD_ROW:
-        lower_to(tile.lanes.job + FIRST_BAD_OFFSET, part.first_bad)
+    part.ticket, part.last_ticket = first, first + tile.lanes.valid - 1
+    part.rows_per_ticket, part.first_bad = 1, NO_BAD_ROW
+    call(find(job.encoder), encoder_job)
+    job.first_bad = min(job.first_bad, part.first_bad)
     return int(part.out)
 
 
 @inlined
-def _run_block(tile: Any, scratch: int) -> None:
+def _run_block(tile: Any, source: int) -> None:
     job, backward = tile.job, tile.job.backward != 0
-    source = _encode_rows(tile, scratch) if job.encoder else job.source
     _transfer(tile, tile.psi, source, True)
     if source == 0:
         tile.psi[0] = simd.where(tile.bases[0], tile.psi[0], splat(1, tile.psi[0]))
     if backward:
         _transfer(tile, tile.cotangent, job.cotangent_source, True)
     for index in range(job.step_count):
-        if job.is_cancelled:
+        if read(job.cancelled):
             return
         step = simd.record(job.steps + index * _STEP_BYTES, STEP)
         if step.kind == PHASE:
             apply_phases(tile, step, backward)
+        elif step.kind in (ROTATE, CONTROLLED):
+            apply_rotations(tile, step, backward)
+        elif step.kind == SHEAR:
+            apply_shear(tile, step, backward)
+        elif step.kind == WORDS and backward:
+            seed_words(tile, step)
+        elif step.kind == WORDS:
+            measure_words(tile, step)
         elif step.kind == MARGINAL:
             apply_marginal(tile, step, backward)
         elif step.kind == CHECK:
-            for term in range(step.first, step.first + step.count):
+            for term in range(step.first, step.first + step.length):
                 angle_of(tile, term_at(job, term))
-        elif step.kind != WORDS:
-            apply_rotations(tile, step, backward)
-        elif backward:
-            seed_words(tile, step)
         else:
-            measure_words(tile, step)
+            job.first_bad = UNKNOWN_WORK
     _transfer(tile, tile.psi, job.target, False)
     _transfer(tile, tile.cotangent, job.cotangent_target, False)
 
@@ -156,51 +168,29 @@ def _clear(sums: Any, count: int) -> None:
         sums[index] = 0.0
 
 
-@routine
-def _add_up(job: Any, sums: Any, parts: int, count: int, results: Any) -> None:
-    """`sums` is (parts, count), and is used up."""
-    for part in range(1, parts):
-        for index in range(count):
-            sums[index] += sums[part * count + index]
-    for index in range(count):
-        results[index] = sums[index]
-        job.has_overflowed |= sums[index] - sums[index] != 0
-
-
 @cache
-def pass_kernel(real_name: str, width: int) -> Any:
+def pass_kernel(real_name: str, width: int) -> Kernel:
+    """It does one ticket, in the scratch that follows its job (see driver.py)."""
     real = np.dtype(real_name).type(0)
     integer = np.dtype(f"i{real.itemsize}").type(0)
 
     def run_pass(address: int) -> None:
-        job = simd.record(address, PASS_JOB)
-        scratch = job.scratch + take_ticket(address + THREADS_STARTED_OFFSET) * job.scratch_bytes
-        tile = _lay_out(address, scratch, simd.zeros(real, width), simd.zeros(integer, width))
-        lanes, units, share = tile.lanes, job.rows * job.slices, job.groups_per_ticket * width
-        lanes.job = address
-        while True:
-            lanes.ticket = take_ticket(address)
-            start = lanes.ticket * share
-            if start >= units:
-                return
-            stop = min(units, start + share)
-            if job.is_first:
-                _clear(unit_sums(job, start), (stop - start) * job.unit_width)
-                _clear(ticket_sums(job, lanes.ticket), job.shared_count * job.backward)
-            for first_unit in range(start, stop, width):
-                lanes.first_unit, lanes.valid = first_unit, min(width, units - first_unit)
-                for round_ in range((1 << (job.num_qubits - job.block_bits)) // job.slices):
-                    if job.is_cancelled:
-                        return
-                    _assign_lanes(tile, round_)
-                    _run_block(tile, scratch)
-            if job.is_last and take_ticket(address + TICKETS_DONE_OFFSET) == job.tickets - 1:
-                if job.unit_results:
-                    results = pointer(job.unit_results, real)
-                    _add_up(job, unit_sums(job, 0), job.slices, job.rows * job.unit_width, results)
-                if job.shared_results:
-                    results = pointer(job.shared_results, real)
-                    _add_up(job, ticket_sums(job, 0), job.tickets, job.shared_count, results)
+        tile = _lay_out(address, simd.zeros(real, width), simd.zeros(integer, width))
+        job, lanes = tile.job, tile.lanes
+        units, share = job.rows * job.slices, job.groups_per_ticket * width
+        start = job.ticket * share
+        stop = min(units, start + share)
+        if job.is_first:
+            _clear(unit_sums(job, start), (stop - start) * job.unit_width)
+            _clear(ticket_sums(job), job.ticket_width)
+        for first_unit in range(start, stop, width):
+            lanes.first_unit, lanes.valid = first_unit, min(width, units - first_unit)
+            for round_ in range((1 << (job.num_qubits - job.block_bits)) // job.slices):
+                if read(job.cancelled):
+                    return
+                _assign_lanes(tile, round_)
+                source = _encode_rows(tile, address + _ENCODER_JOB) if job.encoder else job.source
+                _run_block(tile, source)
 
     notice = f"qdp: compiling the {real_name} circuit kernels for this CPU. This happens once."
     return compile_kernel(run_pass, f"{real_name}_{width}", notice)

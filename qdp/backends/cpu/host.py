@@ -9,6 +9,10 @@ import psutil
 import torch
 from llvmlite import binding
 
+from qdp.backends import cores
+
+# Fresh memory of this size is worth huge pages, and would only push other data out of the cache.
+LARGE_BYTES = 1 << 24
 _CGROUP = Path("/sys/fs/cgroup")
 
 
@@ -24,6 +28,11 @@ def vector_unit() -> tuple[str, int]:
         if features.get(feature):
             return name, floats
     return "NEON", 4
+
+
+def machine(device: torch.device | None = None, state_bytes: int = 0) -> tuple[str, int, int]:
+    """The vector unit, and the number of threads."""
+    return *vector_unit(), cores.usable()
 
 
 def advise_huge_pages(address: int, size: int) -> None:

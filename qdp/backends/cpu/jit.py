@@ -12,15 +12,18 @@ from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import register_jitable
 
+from qdp.backends.cpu import directory
 from qdp.backends.cpu.cache import KernelCache, source_digest
 
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
+_compiled: list[CFunc] = []  # The directory holds their addresses.
 
 
 class Kernel(NamedTuple):
     address: int
     call: Callable[[int], None]  # Releases the GIL.
     owner: CFunc
+    key: int  # In the directory.
 
 
 def routine(function: Callable[..., Any]) -> Any:
@@ -38,12 +41,14 @@ def macro(function: Callable[..., Any]) -> Any:
     return njit(inline="always")(function)
 
 
-def compile_kernel(function: Callable[[int], None], variant: str, notice: str = "") -> Kernel:
+def compile_kernel(
+    function: Callable[[int], Any], variant: str = "", notice: str = "", returns: bool = False
+) -> Kernel:
     """Compile `function`, or load it from the disk cache. `notice` is shown before compiling."""
     # A name of its own gives each variant its own cache index. Processes that add different
     # entries to one index at the same time can leave it pointing at the wrong code.
     function.__qualname__ = f"{function.__name__}_{variant}_{source_digest()}"
-    signature = types.void(types.int64)
+    signature = (types.int64 if returns else types.void)(types.int64)
     kernel = CFunc(function, (signature.args, signature.return_type), {}, dict(_OPTIONS))
     with global_compiler_lock:
         try:
@@ -54,7 +59,10 @@ def compile_kernel(function: Callable[[int], None], variant: str, notice: str = 
         if notice:
             _announce_compiling(kernel, notice)
         kernel.compile()
-    return Kernel(kernel.address, kernel.ctypes, kernel)
+    _compiled.append(kernel)
+    key = directory.key_of(function.__qualname__)
+    directory.enter(key, kernel.address)
+    return Kernel(kernel.address, kernel.ctypes, kernel, key)
 
 
 def _announce_compiling(kernel: CFunc, notice: str) -> None:

@@ -17,7 +17,7 @@ from qdp.backends.cpu.walsh import expand, project, run_bits
 @routine
 def measure_words(tile: Any, step: Any) -> None:
     job, psi, weights = tile.job, tile.psi, tile.weights
-    bits, flip, is_odd = run_bits(job.block_bits), step.flip0, step.flip1
+    bits, flip, is_odd = run_bits(job.block_bits), step.flip0, step.is_imaginary
     for run in range(1 << (job.block_bits - bits)):
         for j in range(1 << bits):
             here = 2 * ((run << bits) + j)
@@ -28,22 +28,24 @@ def measure_words(tile: Any, step: Any) -> None:
             else:
                 weights[j] = multiply_add(psi[there], psi[here], psi[there + 1] * psi[here + 1])
         project(job, step, weights, tile.term_sums, run, bits)
-    for index in range(step.count):
+    for index in range(step.length):
         term = term_at(job, step.first + index)
         value = signed(tile, term, tile.term_sums[index])
-        add_to_units(tile, term.slot, value, term.scale)
+        add_to_units(tile, term.output, value, term.scale)
 
 
 @routine
 def seed_words(tile: Any, step: Any) -> None:
     job, psi, lam, weights = tile.job, tile.psi, tile.cotangent, tile.weights
     gradients = pointer(job.grad_values, scalars(psi)[0])
-    for index in range(step.count):
+    for index in range(step.length):
         term, seed = term_at(job, step.first + index), splat(0, psi[0])
         for lane in range(simd.width_of(seed)):
-            seed = simd.with_lane(seed, lane, gradients[tile.rows[lane] * job.outputs + term.slot])
+            seed = simd.with_lane(
+                seed, lane, gradients[tile.rows[lane] * job.outputs + term.output]
+            )
         tile.term_sums[index] = signed(tile, term, seed * (2 * term.scale))
-    bits, flip, is_odd = run_bits(job.block_bits), step.flip0, step.flip1
+    bits, flip, is_odd = run_bits(job.block_bits), step.flip0, step.is_imaginary
     for run in range(1 << (job.block_bits - bits)):
         expand(job, step, tile.term_sums, weights, run, bits, 0)
         for j in range(1 << bits):
@@ -61,23 +63,23 @@ def apply_marginal(tile: Any, step: Any, backward: bool) -> None:
     job, psi, lam = tile.job, tile.psi, tile.cotangent
     walk = simd.shifted(pointer(job.walks, 0), step.walk)
     gradients = pointer(job.grad_values, scalars(psi)[0])
-    at_origin = selector_bits(tile, step.first, step.count)
+    at_origin = selector_bits(tile, step)
     # Short runs keep the sums in working precision accurate.
-    bits = min(step.flip1, 6)
+    bits, flip = min(step.run_bits, 6), 2 * step.flip0
     place = visited = 0
     for _ in range(1 << (job.block_bits - bits)):
-        slots, weight = (at_origin ^ (place >> 32)) + step.flip0, splat(0, psi[0])
+        slots, weight = (at_origin ^ (place >> 32)) + step.first_output, splat(0, psi[0])
         for lane in range(simd.width_of(weight) if backward else 0):
             gradient = gradients[tile.rows[lane] * job.outputs + simd.lane_of(slots, lane)]
             weight = simd.with_lane(weight, lane, 2 * gradient)
         for _ in range(1 << bits):
             here = 2 * np.int32(place)
-            real, imag = psi[here], psi[here + 1]
+            real, imag = psi[here ^ flip], psi[(here ^ flip) + 1]
             if backward:
                 lam[here] = multiply_add(real, weight, lam[here])
                 lam[here + 1] = multiply_add(imag, weight, lam[here + 1])
             else:
-                weight = weight + multiply_add(real, real, imag * imag)
+                weight = weight + multiply_add(real, psi[here], imag * psi[here + 1])
             visited += 1
             place ^= walk[simd.trailing_zeros(visited)]
         for lane in range(0 if backward else tile.lanes.valid):

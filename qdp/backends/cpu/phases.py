@@ -12,7 +12,6 @@ from qdp.backends.cpu.jit import inlined, routine
 from qdp.backends.cpu.simd import multiply_add, negated, parity, scalars, shifted, splat, where
 from qdp.backends.cpu.tile import add_gradient, angle_of, term_at
 from qdp.backends.cpu.walsh import expand, project, run_bits
-from qdp.backends.plan import PER_SAMPLE
 
 
 @inlined
@@ -51,11 +50,11 @@ def apply_phases(tile: Any, step: Any, backward: bool) -> None:
         lane_numbers = simd.with_lane(lane_numbers, lane, lane)
     shift = simd.trailing_zeros(simd.width_of(lane_numbers))
     table_bits = run_bits(job.block_bits - shift)
-    is_common = tile.lanes.same_base and not step.sources & PER_SAMPLE
+    is_common = tile.lanes.same_base and not step.is_per_sample
     if not (is_common and bits <= table_bits + shift <= job.block_bits):
         shift, table_bits = 0, bits
 
-    for index in range(step.count):
+    for index in range(step.length):
         term = term_at(job, step.first + index)
         angle = angle_of(tile, term)
         is_negated = parity(lane_numbers & (term.local if shift else 0)) ^ backward
@@ -74,8 +73,8 @@ def apply_phases(tile: Any, step: Any, backward: bool) -> None:
             _multiply_run(tile, start, 1 << bits, run_cos, run_sin, backward)
         else:
             _multiply_run(tile, start, 1 << bits, cos, sin, backward)
-        if backward and step.sources:
+        if backward and step.has_sinks:
             project(job, step, tile.weights, tile.term_sums, run, bits)
 
-    for index in range(step.count if backward else 0):
+    for index in range(step.length if backward and step.has_sinks else 0):
         add_gradient(tile, term_at(job, step.first + index), tile.term_sums[index])

@@ -19,21 +19,22 @@ def _amplitude_bytes(tile: Any) -> int:
 
 
 @inlined
-def _sweep(tile: Any, walk: Any, flips: Any, turns: Any) -> None:
-    psi, size, offset = tile.psi, _amplitude_bytes(tile), 0
-    for visited in range(1, 1 + (1 << (tile.job.block_bits - len(flips)))):
+def _sweep(tile: Any, walk: Any, visits: int, offset: int, flips: Any, turns: Any) -> None:
+    psi, size = tile.psi, _amplitude_bytes(tile)
+    for visited in range(1, 1 + visits):
         rotate(psi, offset, flips, turns)
         offset ^= walk[trailing_zeros(visited)] * size
 
 
 @inlined
-def _sweep_back(tile: Any, walk: Any, flips: Any, turns: Any, sums: Any) -> None:
-    psi, cotangent, size, offset = tile.psi, tile.cotangent, _amplitude_bytes(tile), 0
-    for visited in range(1, 1 + (1 << (tile.job.block_bits - len(flips)))):
+def _sweep_back(
+    tile: Any, walk: Any, visits: int, offset: int, flips: Any, turns: Any, sums: Any
+) -> Any:
+    psi, cotangent, size = tile.psi, tile.cotangent, _amplitude_bytes(tile)
+    for visited in range(1, 1 + visits):
         sums = unrotate(psi, cotangent, offset, flips, turns, sums)
         offset ^= walk[trailing_zeros(visited)] * size
-    for index in range(len(flips)):
-        tile.term_sums[index] = sums[index]
+    return sums
 
 
 @routine
@@ -42,7 +43,7 @@ def _sweep_controlled(tile: Any, step: Any, walk: Any, backward: bool) -> None:
     psi, size, place = tile.psi, _amplitude_bytes(tile), 0
     cos, sin, flips = tile.cos[0], tile.sin[0], (step.flip0 * size,)
     zero, one = splat(0, cos), splat(1, cos)
-    at_origin = selector_bits(tile, step.first + 1, step.count - 1)
+    at_origin = selector_bits(tile, step)
     total = zero
     for visited in range(1, 1 + (1 << (tile.job.block_bits - 1))):
         idle = at_origin ^ (place >> 32)
@@ -58,35 +59,62 @@ def _sweep_controlled(tile: Any, step: Any, walk: Any, backward: bool) -> None:
 
 
 @routine
-def apply_rotations(tile: Any, step: Any, backward: bool) -> None:
-    job, cos, sin, size = tile.job, tile.cos, tile.sin, _amplitude_bytes(tile)
-    count = step.count if step.kind == ROTATE else 1
-    for index in range(count):
-        angle = angle_of(tile, term_at(job, step.first + index))
-        cos[index], sin[index] = cos_sin(negated(angle) if backward else angle, scalars(cos)[0])
-    # A cosine of zero becomes one so small that no result can tell, and tangents stay in range.
-    least = splat(1e-12 if simd.bits_of(cos[0]) == 32 else 1e-50, cos[0])
-    for index in range(count - 1):
-        factor = cos[index] + simd.with_sign_of(least, cos[index])
-        sin[index] = sin[index] / factor
-        cos[count - 1], sin[count - 1] = cos[count - 1] * factor, sin[count - 1] * factor
-    walk = simd.shifted(pointer(job.walks, 0), step.walk)
+def _sweep_singly(tile: Any, step: Any, walk: Any, backward: bool) -> None:
+    size, visits = _amplitude_bytes(tile), 1 << (tile.job.block_bits - step.length)
+    flips = (step.flip0 * size, step.flip1 * size, step.flip2 * size)
+    for index in range(step.length):
+        flip, turn = (flips[index],), ((tile.cos[index], tile.sin[index]),)
+        sums = (splat(0, tile.cos[0]),)
+        for corner in range(1 << step.length):
+            if corner >> index & 1:
+                continue
+            start = (
+                flips[0] * (corner & 1) ^ flips[1] * (corner >> 1 & 1) ^ flips[2] * (corner >> 2)
+            )
+            if backward:
+                sums = _sweep_back(tile, walk, visits, start, flip, turn, sums)
+            else:
+                _sweep(tile, walk, visits, start, flip, turn)
+        tile.term_sums[index] = sums[0]
+
+
+@inlined
+def _sweep_together(tile: Any, step: Any, walk: Any, backward: bool) -> None:
+    cos, sin, sums, size = tile.cos, tile.sin, tile.term_sums, _amplitude_bytes(tile)
+    last, visits = step.length - 1, 1 << (tile.job.block_bits - step.length)
+    for index in range(last):
+        sin[index] = sin[index] / cos[index]
+        cos[last], sin[last] = cos[last] * cos[index], sin[last] * cos[index]
     f0, f1, f2 = step.flip0 * size, step.flip1 * size, step.flip2 * size
     t0, t1, t2, zero = (cos[0], sin[0]), (cos[1], sin[1]), (cos[2], sin[2]), splat(0, cos[0])
+    if not backward and last == 2:
+        _sweep(tile, walk, visits, 0, (f0, f1, f2), (t0, t1, t2))
+    elif not backward:
+        _sweep(tile, walk, visits, 0, (f0, f1), (t0, t1))
+    elif last == 2:
+        zeros = zero, zero, zero
+        sums[0], sums[1], sums[2] = _sweep_back(
+            tile, walk, visits, 0, (f0, f1, f2), (t0, t1, t2), zeros
+        )
+    else:
+        sums[0], sums[1] = _sweep_back(tile, walk, visits, 0, (f0, f1), (t0, t1), (zero, zero))
+
+
+@routine
+def apply_rotations(tile: Any, step: Any, backward: bool) -> None:
+    job, cos, sin = tile.job, tile.cos, tile.sin
+    for index in range(step.length):
+        angle = angle_of(tile, term_at(job, step.first + index))
+        cos[index], sin[index] = cos_sin(negated(angle) if backward else angle, scalars(cos)[0])
+    walk = simd.shifted(pointer(job.walks, 0), step.walk)
+    # Within a trip, values are larger by the cosines that are left out. They must stay in range.
+    deferred = cos[0] * cos[1] if step.length == 3 else cos[0]
+    least = 1e-6 if simd.bits_of(deferred) == 32 else 1e-30
     if step.kind != ROTATE:
         _sweep_controlled(tile, step, walk, backward)
-    elif not backward:
-        if count == 3:
-            _sweep(tile, walk, (f0, f1, f2), (t0, t1, t2))
-        elif count == 2:
-            _sweep(tile, walk, (f0, f1), (t0, t1))
-        else:
-            _sweep(tile, walk, (f0,), (t0,))
-    elif count == 3:
-        _sweep_back(tile, walk, (f0, f1, f2), (t0, t1, t2), (zero, zero, zero))
-    elif count == 2:
-        _sweep_back(tile, walk, (f0, f1), (t0, t1), (zero, zero))
+    elif step.length == 1 or simd.any_below(deferred * deferred, least * least):
+        _sweep_singly(tile, step, walk, backward)
     else:
-        _sweep_back(tile, walk, (f0,), (t0,), (zero,))
-    for index in range(count if backward else 0):
+        _sweep_together(tile, step, walk, backward)
+    for index in range(step.length if backward and step.has_sinks else 0):
         add_gradient(tile, term_at(job, step.first + index), tile.term_sums[index])

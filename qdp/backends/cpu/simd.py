@@ -281,12 +281,15 @@ def negated(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
-def with_sign_of(_: Any, positive: Any, model: Any) -> Any:
+def any_below(_: Any, vector: Any, limit: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        is_negative = builder.fcmp_ordered("<", args[1], context.get_constant_null(model))
-        return builder.select(is_negative, builder.fneg(args[0]), args[0])
+        lanes = builder.fcmp_ordered(
+            "<", args[0], _emit_splat(context, builder, args[1], limit, vector)
+        )
+        bits = builder.bitcast(lanes, ir.IntType(vector.width))
+        return builder.icmp_unsigned("!=", bits, bits.type(0))
 
-    return positive(positive, model), emit
+    return types.boolean(vector, limit), emit
 
 
 @intrinsic

@@ -15,11 +15,16 @@ import os
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any
 
-from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from qdp.backends import cores, openmp
+from qdp.backends import openmp
+
+# How the job of a launch begins (see driver.py). The kernel does tickets `ticket` to `last_ticket`.
+JOB_HEAD = "ticket last_ticket first_bad"
+NO_BAD_ROW = 1 << 62
+# In place of a bad row: the kernel, or a step in its tables, is not one that this process knows.
+UNKNOWN_WORK = -2
 
 
 def integer_fields(names: str) -> list[tuple[str, Any]]:
@@ -50,14 +55,14 @@ def lower_to(_: Any, address: Any, value: Any) -> Any:
 
 
 @intrinsic
-def call_kernel(_: Any, kernel: Any, job: Any) -> Any:
-    """Run the kernel at one address on the job at another, on this thread."""
+def read(_: Any, address: Any) -> Any:
+    """The int64 at `address`, with all that its writer had done before."""
 
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
-        signature = ir.FunctionType(ir.VoidType(), [args[1].type])
-        builder.call(builder.inttoptr(args[0], signature.as_pointer()), [args[1]])
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        place = builder.inttoptr(args[0], args[0].type.as_pointer())
+        return builder.load_atomic(place, "acquire", 8)
 
-    return types.void(types.int64, types.int64), emit
+    return types.int64(types.int64), emit
 
 
 _openmp = openmp.parallel()
@@ -74,9 +79,9 @@ if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=_after_fork)
 
 
-def threads_for(work: float) -> int:
+def threads_for(work: float, usable: int) -> int:
     """How many threads a job deserves, where `work` = 1 is the least that repays a thread."""
-    return max(1, min(cores.usable(), int(work)))
+    return max(1, min(usable, int(work)))
 
 
 def run(kernel: Any, job: ctypes.Structure, threads: int) -> None:
@@ -108,4 +113,3 @@ def run_interruptibly(kernel: Any, job: Any, threads: int) -> None:
     finally:
         job.is_cancelled = True
         wait([worker for worker in workers if not worker.cancel()])
-    job.is_cancelled = False

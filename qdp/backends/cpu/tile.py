@@ -17,33 +17,29 @@ from qdp.backends.cpu.amplitude_kernel import EncodeJob
 from qdp.backends.cpu.angles import fixed_point
 from qdp.backends.cpu.jit import inlined, macro, routine
 from qdp.backends.cpu.simd import negated, parity, pointer, scalars, splat, where, width_of
-from qdp.backends.cpu.threads import integer_fields, lower_to
-from qdp.backends.plan import CONSTANT, MAX_TERMS, PER_SAMPLE, SHARED, TERM
+from qdp.backends.cpu.threads import JOB_HEAD, integer_fields
+from qdp.backends.plan import MAX_TERMS, PER_SAMPLE, SHARED, TERM
 
 
 class PassJob(ctypes.Structure):
-    """Addresses are 0 where there is nothing.
+    """Addresses are 0 where there is nothing. `encoder` is a key in the directory.
 
-    The passes of a plan add to two tables of doubles, at offsets into `scratch`: `unit_sums` is
+    The passes of a plan add to two tables of doubles, which the first clears: `unit_sums` is
     (units, unit_width), for values or per-sample gradients, and `ticket_sums` is (tickets,
-    shared_count). The first pass clears them, and the last adds them up into the results.
+    ticket_width), for shared gradients.
     """
 
     _fields_ = (
-        *integer_fields("ticket threads_started tickets_done first_bad scratch scratch_bytes"),
-        *integer_fields("backward is_first is_last steps step_count terms walks"),
-        *integer_fields("is_cancelled has_overflowed"),
-        *integer_fields("num_qubits block_bits rows slices groups_per_ticket tickets"),
-        *integer_fields("shared shared_count per_sample columns outputs grad_values"),
-        *integer_fields("source target cotangent_source cotangent_target encoder encoder_job"),
-        *integer_fields("unit_sums unit_width unit_results ticket_sums shared_results"),
+        *integer_fields(f"{JOB_HEAD} cancelled backward is_first steps step_count terms walks"),
+        *integer_fields("num_qubits block_bits rows slices groups_per_ticket"),
+        *integer_fields("shared per_sample columns outputs grad_values"),
+        *integer_fields("source target cotangent_source cotangent_target"),
+        *integer_fields("unit_sums unit_width ticket_sums ticket_width encoder"),
+        ("encoder_job", EncodeJob),
     )
 
 
-PASS_JOB = np.dtype(PassJob)
-THREADS_STARTED_OFFSET = PassJob.threads_started.offset
-TICKETS_DONE_OFFSET = PassJob.tickets_done.offset
-FIRST_BAD_OFFSET = PassJob.first_bad.offset
+PASS_JOB = np.dtype([(name, np.int64) for name, *_ in PassJob._fields_[:-1]])
 _TERM_BYTES = TERM.itemsize
 
 
@@ -51,16 +47,15 @@ class Lanes(ctypes.Structure):
     """What a thread's lanes are working on. `origins` is (row << num_qubits) | base."""
 
     _fields_ = (
-        *integer_fields("job ticket first_unit valid same_base"),
+        *integer_fields("first_unit valid same_base"),
         ("rows", ctypes.c_int64 * 16),
         ("origins", ctypes.c_int64 * 16),
-        ("encoder_job", EncodeJob),
     )
 
 
 # Diagonals are expanded, and projected on their terms, this many amplitudes at a time.
 TABLE_SIZE = 64
-LANES_BYTES = 1024
+LANES_BYTES = 512
 # Beside the two tiles: the bases, a value and a sum for each term, and four tables.
 WORK_VECTORS = 1 + 2 * MAX_TERMS + 4 * TABLE_SIZE
 
@@ -112,18 +107,18 @@ def angle_of(tile: Any, term: Any) -> Any:
         for index in range(2 << job.block_bits):
             scalars(tile.psi)[index * width + lane] = math.nan
         if term.source == PER_SAMPLE:
-            lower_to(tile.lanes.job + FIRST_BAD_OFFSET, tile.rows[lane])
+            job.first_bad = min(job.first_bad, tile.rows[lane])
     return signed(tile, term, angle)
 
 
 @inlined
 def unit_sums(job: Any, unit: int) -> Any:
-    return simd.shifted(pointer(job.scratch + job.unit_sums, 0.0), unit * job.unit_width)
+    return simd.shifted(pointer(job.unit_sums, 0.0), unit * job.unit_width)
 
 
 @inlined
-def ticket_sums(job: Any, ticket: int) -> Any:
-    return simd.shifted(pointer(job.scratch + job.ticket_sums, 0.0), ticket * job.shared_count)
+def ticket_sums(job: Any) -> Any:
+    return simd.shifted(pointer(job.ticket_sums, 0.0), job.ticket * job.ticket_width)
 
 
 @routine
@@ -137,23 +132,21 @@ def add_to_units(tile: Any, slot: int, vector: Any, scale: float) -> None:
 @routine
 def add_gradient(tile: Any, term: Any, by_angle: Any) -> None:
     """Add to the term's parameter its share of the gradient by its angle, in radians."""
-    if term.source == CONSTANT:
-        return
     job, scale, by_angle = tile.job, term.scale * math.tau, signed(tile, term, by_angle)
-    if term.source == SHARED and job.shared_results:
+    if term.sink == SHARED:
         for lane in range(tile.lanes.valid, width_of(by_angle)):
             by_angle = simd.with_lane(by_angle, lane, 0.0)
         total = simd.total(simd.convert(by_angle, 0.0))
-        ticket_sums(job, tile.lanes.ticket)[term.slot] += scale * total
-    elif term.source == PER_SAMPLE and job.unit_results:
-        add_to_units(tile, term.slot, by_angle, scale)
+        ticket_sums(job)[term.sink_slot] += scale * total
+    elif term.sink == PER_SAMPLE:
+        add_to_units(tile, term.sink_slot, by_angle, scale)
 
 
 @routine
-def selector_bits(tile: Any, first: int, count: int) -> Any:
+def selector_bits(tile: Any, step: Any) -> Any:
     """Each lane's selector bits at amplitude 0 of its block."""
     bits = splat(0, tile.bases[0])
-    for index in range(count):
-        term = term_at(tile.job, first + index)
-        bits = bits ^ ((parity(tile.bases[0] & term.sign) ^ term.slot) << index)
+    for index in range(step.selectors):
+        term = term_at(tile.job, step.first + step.length + index)
+        bits = bits ^ ((parity(tile.bases[0] & term.sign) ^ term.inverted) << index)
     return bits

@@ -33,7 +33,7 @@ def expand(job: Any, step: Any, terms: Any, table: Any, run: int, bits: int, shi
     """Fill `table` from the coefficients `terms`, leaving out the masks' low `shift` bits."""
     for index in range(1 << bits):
         table[index] = splat(0, table[0])
-    for index in range(step.count):
+    for index in range(step.length):
         mask = term_at(job, step.first + index).local >> shift
         place = mask & ((1 << bits) - 1)
         if parity(run & (mask >> bits)):
@@ -47,7 +47,7 @@ def expand(job: Any, step: Any, terms: Any, table: Any, run: int, bits: int, shi
 def project(job: Any, step: Any, table: Any, sums: Any, run: int, bits: int) -> None:
     """Add each term's signed sum of `table`, which is used up, to `sums`. Run 0 starts afresh."""
     _transform(table, bits)
-    for index in range(step.count):
+    for index in range(step.length):
         mask = term_at(job, step.first + index).local
         value = table[mask & ((1 << bits) - 1)]
         if run == 0:

@@ -66,7 +66,8 @@ __global__ void __launch_bounds__(BLOCK)
 encode_rows(const Element* __restrict__ rows, long long row_stride, long long column_stride,
             long long features, long long lanes, const SquareSum* __restrict__ parts,
             Real* __restrict__ out, long long batch, long long size, double pad_re, double pad_im,
-            bool ground_zero_rows, unsigned long long* first_bad_row) {
+            bool normalize, bool ground_zero_rows, unsigned long long* first_bad_row,
+            long long first_row) {
     const Seat seat = find_seat(lanes);
     // Threads past the last row stay for the shuffles and barriers, with an empty row.
     const bool has_row = seat.row < batch;
@@ -85,9 +86,10 @@ encode_rows(const Element* __restrict__ rows, long long row_stride, long long co
     squares = merge_over_group(squares, min(int(lanes), BLOCK));
     if (!has_row) return;
 
-    const Norm norm = row.norm(squares, size, ground_zero_rows);
+    Norm norm = row.norm(squares, size, ground_zero_rows);
+    if (!normalize) norm.scale = norm.inverse = 1;
     if (norm.is_bad && first_bad_row && seat.lane == 0) {
-        atomicMin(first_bad_row, static_cast<unsigned long long>(seat.row));
+        atomicMin(first_bad_row, static_cast<unsigned long long>(first_row + seat.row));
     }
     store_state(out + 2 * size * seat.row, size, row, norm, seat.lane, lanes);
 }

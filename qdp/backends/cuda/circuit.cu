@@ -17,6 +17,12 @@ struct Shape {
     long long rows;
 };
 
+// Where the first bad row goes, if anywhere, and the number of the launch's row 0.
+struct Flag {
+    unsigned long long* row;
+    long long first_row;
+};
+
 // One group's view of the launch.
 template <class Real>
 struct Unit : Tile<Real> {
@@ -79,21 +85,23 @@ struct Unit : Tile<Real> {
 
     __device__ Real sign(const Term& term) const { return parity(this->base & term.sign) ? -1 : 1; }
 
-    __device__ void flag(unsigned long long* first_bad_row) const {
-        if (first_bad_row && !is_spare) atomicMin(first_bad_row, (unsigned long long)row);
+    __device__ void flag(const Flag& bad) const {
+        if (bad.row && !is_spare) atomicMin(bad.row, (unsigned long long)(bad.first_row + row));
     }
 
     // The angles of a gate step, negated to undo it.
-    __device__ void stage_angles(const Step& step, int count, bool backward,
-                                 unsigned long long* first_bad_row) const {
-        for (int t = this->lane; t < count; t += this->lanes) {
+    __device__ void stage_angles(const Step& step, bool backward, const Flag& bad) const {
+        for (int t = this->lane; t < step.length; t += this->lanes) {
             const Term term = terms[step.first + t];
             double turns = term.offset;
             if (term.source) turns += term.scale * (term.source == SHARED ? shared : own_angles)[term.slot];
-            if (term.source == PER_SAMPLE && !isfinite(turns)) flag(first_bad_row);
-            turns = (turns - rint(turns)) * (backward ? -sign(term) : sign(term));
+            if (term.source == PER_SAMPLE && !isfinite(turns)) flag(bad);
+            if (step.kind != SHEAR) turns -= rint(turns);
+            turns *= backward ? -sign(term) : sign(term);
             Staged<Real> staged{Real(turns * 0), 0, 0, term.local};
-            if (step.kind != PHASE) {
+            if (step.kind == SHEAR) {
+                staged.cos = Real(turns * 6.283185307179586);
+            } else if (step.kind != PHASE) {
                 sincospi(Real(2 * turns), &staged.sin, &staged.cos);
             } else if (isfinite(turns)) {
                 constexpr double HALF_RANGE = Fixed<Real>(1) << (8 * sizeof(Real) - 1);
@@ -106,7 +114,7 @@ struct Unit : Tile<Real> {
     // The cosine of an angle that is not finite is NaN, and the state then becomes so too.
     __device__ void check_angles(const Step& step) const {
         Real sum = 0;
-        for (int t = 0; t < step.count; ++t) sum += this->staged[t].cos;
+        for (int t = 0; t < step.length; ++t) sum += this->staged[t].cos;
         if (isfinite(sum)) return;
         for (int j = this->lane; j < 1 << this->bits; j += this->lanes) this->psi[j] = {sum, sum};
     }
@@ -116,10 +124,13 @@ struct Unit : Tile<Real> {
         const long long* walk = walks + step.walk;
         if (step.kind == PHASE) {
             apply_phases<BACKWARD>(*this, step);
-        } else if (step.kind == CONTROLLED || step.count == 1) {
-            const int controls = this->selectors(terms + step.first + 1, step.count - 1);
-            rotate<1, BACKWARD>(*this, step, walk, controls);
-        } else if (step.count == 2) {
+        } else if (step.kind == SHEAR) {
+            apply_shear<BACKWARD>(*this, step, terms);
+        } else if (step.kind != ROTATE && step.kind != CONTROLLED) {
+            __trap();
+        } else if (step.length == 1) {
+            rotate<1, BACKWARD>(*this, step, walk, this->selectors(step, terms));
+        } else if (step.length == 2) {
             rotate<2, BACKWARD>(*this, step, walk, 0);
         } else {
             rotate<3, BACKWARD>(*this, step, walk, 0);
@@ -131,13 +142,13 @@ struct Unit : Tile<Real> {
     template <class Visit, class Finish>
     __device__ void for_outcomes(const Step& step, Visit visit, Finish finish) const {
         const long long* walk = walks + step.walk;
-        const int length = 1 << step.flip[1], runs = 1 << (this->bits - step.flip[1]);
+        const int length = 1 << step.run_bits, runs = 1 << (this->bits - step.run_bits);
         const int width = min(max(this->lanes / runs, 1), 32), member = this->lane % width;
-        const int at_origin = this->selectors(terms + step.first, step.count);
+        const int at_origin = this->selectors(step, terms);
         for (int first = 0; first < runs; first += this->lanes / width) {
             const int run = first + this->lane / width;
             const long long start = run < runs ? place_at(walk, run * length) : 0;
-            const int slot = step.flip[0] + (at_origin ^ int(start >> 32));
+            const int slot = step.first_output + (at_origin ^ int(start >> 32));
             Real sum = 0;
             for (int offset = member; run < runs && offset < length; offset += width) {
                 sum += visit(fold(int(start ^ place_at(walk, offset))), slot);
@@ -176,7 +187,9 @@ forward_pass(const Step* steps, long long step_count, const Term* terms, const l
              const Real* per_sample, long long columns, long long outputs, const void* source,
              long long source_kind, long long row_stride, long long column_stride,
              long long features, long long padded, double pad_re, double pad_im, bool normalize,
-             Pair<Real>* target, Real* values, double* sums, unsigned long long* first_bad_row) {
+             Pair<Real>* target, Real* values, double* sums, unsigned long long* first_bad_row,
+             long long first_row) {
+    const Flag bad{first_bad_row, first_row};
     const Shape shape{int(num_qubits), int(bits),   int(lanes), int(capacity),
                       int(tile_bytes), int(slices), rows};
     Unit<Real> unit(shape, false);
@@ -201,25 +214,25 @@ forward_pass(const Step* steps, long long step_count, const Term* terms, const l
             const bool is_bad = source_kind == BYTES   ? run((unsigned char)0)
                                 : source_kind == REALS ? run(Real(0))
                                                        : run(Complex<Real>{});
-            if (is_bad && unit.lane == 0) unit.flag(first_bad_row);
+            if (is_bad && unit.lane == 0) unit.flag(bad);
         }
 
         for (int index = 0; index < step_count; ++index) {
             const Step step = steps[index];
             if (step.kind == WORDS) {
-                for (int t = unit.lane; t < step.count; t += unit.lanes) {
+                for (int t = unit.lane; t < step.length; t += unit.lanes) {
                     unit.staged[t].local = terms[step.first + t].local;
                 }
             } else if (step.kind != MARGINAL) {
-                unit.stage_angles(step, step.kind == CONTROLLED ? 1 : step.count, false, first_bad_row);
+                unit.stage_angles(step, false, bad);
             }
             __syncthreads();
             if (step.kind == WORDS) {
                 apply_words<false>(unit, step);
             } else if (step.kind == MARGINAL) {
                 const auto weight = [&](int place, int) {
-                    const Pair<Real> psi = unit.psi[place];
-                    return psi.x * psi.x + psi.y * psi.y;
+                    const Pair<Real> psi = unit.psi[place ^ fold(step.flip[0])];
+                    return psi.x * unit.psi[place].x + psi.y * unit.psi[place].y;
                 };
                 unit.for_outcomes(step, weight, emit);
             } else if (step.kind == CHECK) {
@@ -228,9 +241,9 @@ forward_pass(const Step* steps, long long step_count, const Term* terms, const l
                 unit.template apply_gates<false>(step);
             }
             __syncthreads();
-            for (int t = unit.lane; step.kind == WORDS && t < step.count; t += unit.lanes) {
+            for (int t = unit.lane; step.kind == WORDS && t < step.length; t += unit.lanes) {
                 const Term term = terms[step.first + t];
-                emit(term.slot, Real(term.scale) * unit.sign(term) * unit.total(t));
+                emit(term.output, Real(term.scale) * unit.sign(term) * unit.total(t));
             }
         }
         // Each thread stores, and next loads, only its own places of the tile.
@@ -239,7 +252,7 @@ forward_pass(const Step* steps, long long step_count, const Term* terms, const l
 }
 
 // Any of the four state pointers but `source` may be null, and a target may be its source.
-// `gradients` is (terms, units): by each term's angle in radians, for the terms with a parameter.
+// `gradients` is (terms, units): by each term's angle in radians, for the terms with a sink.
 template <class Real>
 __global__ void __launch_bounds__(MAX_THREADS)
 backward_pass(const Step* steps, long long step_count, const Term* terms, const long long* walks,
@@ -262,23 +275,23 @@ backward_pass(const Step* steps, long long step_count, const Term* terms, const 
         unit.load(unit.cotangent, cotangent_source, width);
         for (int index = 0; index < step_count; ++index) {
             const Step step = steps[index];
-            const int angles = step.kind == CONTROLLED ? 1 : step.count;
             if (step.kind == WORDS) {
-                for (int t = unit.lane; t < step.count; t += unit.lanes) {
+                for (int t = unit.lane; t < step.length; t += unit.lanes) {
                     const Term term = terms[step.first + t];
-                    const Real seed = Real(2 * term.scale) * unit.sign(term) * seeds[term.slot];
+                    const Real seed = Real(2 * term.scale) * unit.sign(term) * seeds[term.output];
                     unit.staged[t] = {seed, 0, 0, term.local};
                 }
             } else if (step.kind != MARGINAL) {
-                unit.stage_angles(step, angles, true, nullptr);
+                unit.stage_angles(step, true, {});
             }
             __syncthreads();
             if (step.kind == WORDS) {
                 apply_words<true>(unit, step);
             } else if (step.kind == MARGINAL) {
                 const auto seed = [&](int place, int slot) {
-                    unit.cotangent[place].x += 2 * seeds[slot] * unit.psi[place].x;
-                    unit.cotangent[place].y += 2 * seeds[slot] * unit.psi[place].y;
+                    const Pair<Real> psi = unit.psi[place ^ fold(step.flip[0])];
+                    unit.cotangent[place].x += 2 * seeds[slot] * psi.x;
+                    unit.cotangent[place].y += 2 * seeds[slot] * psi.y;
                     return Real(0);
                 };
                 unit.for_outcomes(step, seed, [](int, Real) {});
@@ -286,9 +299,10 @@ backward_pass(const Step* steps, long long step_count, const Term* terms, const 
                 unit.template apply_gates<true>(step);
             }
             __syncthreads();
-            for (int t = unit.lane; step.sources && !unit.is_spare && t < angles; t += unit.lanes) {
+            if (!step.has_sinks || unit.is_spare) continue;
+            for (int t = unit.lane; t < step.length; t += unit.lanes) {
                 const Term term = terms[step.first + t];
-                if (term.source == CONSTANT) continue;
+                if (term.sink == NO_TABLE) continue;
                 double& sum = gradients[(step.first + t) * (rows * slices) + unit.number];
                 sum = (round ? sum : 0.0) + unit.sign(term) * unit.total(t);
             }

@@ -1,4 +1,5 @@
-// The PHASE and WORDS steps: sums of terms c_t (-1)^<local_t, j>, and sums against those signs.
+// The PHASE, SHEAR and WORDS steps: sums of terms c_t (-1)^<local_t, j>, and sums against those
+// signs.
 //
 // A thread takes an item at a time: the 8 amplitudes that differ in the top three bits of j. The
 // terms are sorted, so those with the same top bits are neighbours, and a Walsh transform in
@@ -69,14 +70,14 @@ template <bool BACKWARD, class Real>
 __device__ inline void apply_phases(const Tile<Real>& tile, const Step& step) {
     constexpr Real HALF_TURNS = Real(1) / (Fixed<Real>(1) << (8 * sizeof(Real) - 1));
     Real poison = 0;  // Fixed point has no NaN, so it travels apart.
-    for (int t = 0; t < step.count; ++t) poison += tile.staged[t].cos;
+    for (int t = 0; t < step.length; ++t) poison += tile.staged[t].cos;
     const int items = 1 << (tile.bits - 3);
     for (int first = 0; first < items; first += tile.lanes) {
         const int item = first + tile.lane;
         Real weights[8] = {};
         if (item < items) {
             Fixed<Real> angles[8];
-            expand(tile, step.count, &Staged<Real>::angle, item, angles);
+            expand(tile, step.length, &Staged<Real>::angle, item, angles);
 #pragma unroll
             for (int top = 0; top < 8; ++top) {
                 const int j = fold(item + top * items);
@@ -92,7 +93,7 @@ __device__ inline void apply_phases(const Tile<Real>& tile, const Step& step) {
                 }
             }
         }
-        if (BACKWARD && step.sources) project(tile, step.count, first, weights);
+        if (BACKWARD && step.has_sinks) project(tile, step.length, first, weights);
     }
 }
 
@@ -104,12 +105,12 @@ __device__ inline void apply_words(const Tile<Real>& tile, const Step& step) {
         const int item = first + tile.lane;
         Real weights[8] = {};
         if (item < items) {
-            if constexpr (BACKWARD) expand(tile, step.count, &Staged<Real>::cos, item, weights);
+            if constexpr (BACKWARD) expand(tile, step.length, &Staged<Real>::cos, item, weights);
 #pragma unroll
             for (int top = 0; top < 8; ++top) {
                 const int j = fold(item + top * items);
                 Pair<Real> here = tile.psi[j];
-                if (step.flip[1]) here = {-here.y, here.x};
+                if (step.is_imaginary) here = {-here.y, here.x};
                 if constexpr (BACKWARD) {
                     const Pair<Real> lambda = tile.cotangent[j ^ flip];
                     tile.cotangent[j ^ flip] = {lambda.x + weights[top] * here.x,
@@ -120,6 +121,42 @@ __device__ inline void apply_words(const Tile<Real>& tile, const Step& step) {
                 }
             }
         }
-        if constexpr (!BACKWARD) project(tile, step.count, first, weights);
+        if constexpr (!BACKWARD) project(tile, step.length, first, weights);
+    }
+}
+
+// No amplitude is both a source and a target. A shear is not unitary: backward, the state gets its
+// inverse, since the staged angles are negated, and the cotangent gets its adjoint.
+template <bool BACKWARD, class Real>
+__device__ inline void apply_shear(const Tile<Real>& tile, const Step& step, const Term* terms) {
+    const int items = 1 << (tile.bits - 3), flip = fold(step.flip[0]);
+    const int at_origin = tile.selectors(step, terms);
+    for (int first = 0; first < items; first += tile.lanes) {
+        const int item = first + tile.lane;
+        Real weights[8] = {};
+        if (item < items) expand(tile, step.length, &Staged<Real>::cos, item, weights);
+#pragma unroll
+        for (int top = 0; top < 8; ++top) {
+            const int j = item + top * items, here = fold(j), there = here ^ flip;
+            const Real factor = weights[top];
+            weights[top] = 0;
+            int bits = 0;
+#pragma unroll 1
+            for (int t = 0; t < step.selectors; ++t) {
+                bits |= parity(j & terms[step.first + step.length + t].local) << t;
+            }
+            if (item >= items || (j & step.raised) || bits != at_origin) continue;
+            Pair<Real> psi = tile.psi[here];
+            if (step.is_imaginary) psi = {-psi.y, psi.x};
+            tile.psi[there].x += factor * psi.x, tile.psi[there].y += factor * psi.y;
+            if constexpr (BACKWARD) {
+                Pair<Real> lambda = tile.cotangent[there];
+                weights[top] = lambda.x * psi.x + lambda.y * psi.y;
+                if (step.is_imaginary) lambda = {lambda.y, -lambda.x};
+                tile.cotangent[here].x -= factor * lambda.x;
+                tile.cotangent[here].y -= factor * lambda.y;
+            }
+        }
+        if (BACKWARD && step.has_sinks) project(tile, step.length, first, weights);
     }
 }

@@ -1,24 +1,22 @@
-"""What the kernels call torch's dtypes; see elements.cuh."""
-
-import torch
+"""What the kernels call each dtype, by its name in NumPy and torch; see elements.cuh."""
 
 ELEMENT_TYPES = {
-    torch.bool: "unsigned char",
-    torch.uint8: "unsigned char",
-    torch.int8: "signed char",
-    torch.uint16: "unsigned short",
-    torch.int16: "short",
-    torch.uint32: "unsigned int",
-    torch.int32: "int",
-    torch.uint64: "unsigned long long",
-    torch.int64: "long long",
-    torch.float16: "Half",
-    torch.bfloat16: "BFloat16",
-    torch.float32: "float",
-    torch.float64: "double",
-    torch.complex32: "Complex<Half>",
-    torch.complex64: "Complex<float>",
-    torch.complex128: "Complex<double>",
+    "bool": "unsigned char",
+    "uint8": "unsigned char",
+    "int8": "signed char",
+    "uint16": "unsigned short",
+    "int16": "short",
+    "uint32": "unsigned int",
+    "int32": "int",
+    "uint64": "unsigned long long",
+    "int64": "long long",
+    "float16": "Half",
+    "bfloat16": "BFloat16",
+    "float32": "float",
+    "float64": "double",
+    "complex32": "Complex<Half>",
+    "complex64": "Complex<float>",
+    "complex128": "Complex<double>",
 }
 
-REAL_TYPES = {torch.complex64: "float", torch.complex128: "double"}
+REAL_TYPES = {"complex64": "float", "complex128": "double"}

@@ -1,6 +1,8 @@
 """Naming a kernel, and gathering its source. Nothing here needs a GPU."""
 
 import re
+import zlib
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -18,6 +20,16 @@ class Kernel(NamedTuple):
 
     file: str  # In this folder, or an absolute path.
     name: str  # As C++ spells it: "encode_rows<Half, float>".
+
+    @property
+    def key(self) -> int:
+        """Names it to native code. It changes with the source."""
+        return _key(self)
+
+
+@cache
+def _key(kernel: Kernel) -> int:
+    return zlib.crc32((kernel.name + source_text(kernel.file)).encode())
 
 
 def source_text(file: str) -> str:

@@ -58,7 +58,7 @@ __device__ inline void rotate(const Tile<Real>& tile, const Step& step, const lo
     }
 #pragma unroll
     for (int t = 0; t < COUNT; ++t) {
-        if (!(BACKWARD && step.sources)) break;
+        if (!(BACKWARD && step.has_sinks)) break;
         const Real sum = sum_over(tile.lanes, gradient[t]);
         if (tile.lane % 32 == 0) tile.partial(t) = sum;
     }

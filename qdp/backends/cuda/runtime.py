@@ -11,10 +11,17 @@ import numpy as np
 import torch
 
 from qdp.backends.cuda.kernel import NVRTC_OPTIONS, Kernel, source_text
+from qdp.backends.executable import Array
+
+
+class Pointer(NamedTuple):
+    address: int
+    array: Array  # What lies there.
+
 
 # A tensor is passed as its address and None as a null pointer. An int is a long long, a float
 # a double and a bool a bool; for any other C++ type, pass the NumPy scalar that matches it.
-Argument = torch.Tensor | int | float | np.generic | None
+Argument = torch.Tensor | Pointer | int | float | np.generic | None
 
 # What a block may use without asking, static and dynamic together.
 _DEFAULT_SHARED_BYTES = 48 * 1024
@@ -48,6 +55,10 @@ def require_device(device: torch.device) -> None:
         f"torch is built for CUDA {torch.version.cuda}, so remove any other CuPy and install "
         f"qdp's cuda{major} extra: pip install '.[cuda{major}]' in its checkout."
     )
+    require_cupy(device, remedy)
+
+
+def require_cupy(device: object, remedy: str) -> None:
     try:
         import cupy
 
@@ -93,7 +104,8 @@ def launch(
     import cupy
 
     values = [
-        _address(value, device) if isinstance(value, torch.Tensor) else value for value in arguments
+        value if value is None or type(value) is int else _passed(value, device)
+        for value in arguments
     ]
     grid = grid if isinstance(grid, tuple) else (grid,)
     block = block if isinstance(block, tuple) else (block,)
@@ -106,13 +118,23 @@ def launch(
             _load(kernel, device)(grid, block, values, shared_mem=shared_bytes, stream=stream)
 
 
-def _address(tensor: torch.Tensor, device: torch.device) -> int:
-    if tensor.device != device:
+def _passed(value: Argument, device: torch.device) -> Any:
+    if not isinstance(value, torch.Tensor):
+        return value.address if isinstance(value, Pointer) else value
+    if value.device != device:
         raise ValueError(
-            f"a tensor is on {tensor.device}, but the work is on {device}. "
+            f"a tensor is on {value.device}, but the work is on {device}. "
             f"Move it with .to({str(device)!r})."
         )
-    return tensor.data_ptr()
+    return value.data_ptr()
+
+
+def function_handle(kernel: Kernel, device: torch.device) -> int:
+    """The CUfunction, in the device's primary context, for those who call the driver directly."""
+    import cupy
+
+    with cupy.cuda.Device(device.index):
+        return int(_load(kernel, device).ptr)
 
 
 @cache

@@ -6,11 +6,17 @@
 // Spare groups repeat unit 0 and write nothing to global memory.
 #pragma once
 
-enum { ROTATE, CONTROLLED, PHASE, WORDS, MARGINAL, CHECK };
-enum { CONSTANT, SHARED, PER_SAMPLE };
+enum { ROTATE, CONTROLLED, PHASE, SHEAR, WORDS, MARGINAL, CHECK };
+enum { NO_TABLE, SHARED, PER_SAMPLE };
 
-struct Step { int kind, first, count, walk, flip[3], sources; };
-struct Term { int sign, local, slot, source; double scale, offset; };
+struct Step {
+    int kind, first, length, selectors, walk, flip[3], raised, is_imaginary, first_output, run_bits;
+    int is_per_sample, has_sinks;
+};
+struct Term {
+    int sign, local, source, slot, sink, sink_slot, output, inverted;
+    double scale, offset;
+};
 
 // Angles are added in fixed point, where a whole turn is the integer's range: sums are exact.
 template <class Real> struct Precision;
@@ -30,7 +36,7 @@ template <class Real> using Fixed = typename Precision<Real>::Fixed;
 // A term as the present step needs it, with the sign of the block's base already applied.
 template <class Real>
 struct Staged {
-    Real cos, sin;  // Of a rotation. Of a phase, `cos` is 0 or NaN; of a word, its seed.
+    Real cos, sin;  // Of a rotation. `cos` is also a phase's 0 or NaN, a word's seed, a shear's angle.
     Fixed<Real> angle;
     int local;
 };
@@ -70,9 +76,12 @@ struct Tile {
     }
 
     // The selector bits at amplitude 0 of the block.
-    __device__ int selectors(const Term* terms, int count) const {
+    __device__ int selectors(const Step& step, const Term* terms) const {
         int bits = 0;
-        for (int t = 0; t < count; ++t) bits |= (parity(base & terms[t].sign) ^ terms[t].slot) << t;
+        for (int t = 0; t < step.selectors; ++t) {
+            const Term& selector = terms[step.first + step.length + t];
+            bits |= (parity(base & selector.sign) ^ selector.inverted) << t;
+        }
         return bits;
     }
 };

@@ -1,17 +1,34 @@
+// Adding up what the passes leave in double precision. The order of every sum is fixed.
+#include "tile.cuh"
+
+constexpr int BLOCK = 256;  // _BLOCK in sums.py.
+
+__global__ void __launch_bounds__(BLOCK) clear(double* sums, long long count) {
+    const long long index = static_cast<long long>(blockIdx.x) * BLOCK + threadIdx.x;
+    if (index < count) sums[index] = 0;
+}
+
+// `sums` is (slices, count).
+template <class Real>
+__global__ void __launch_bounds__(BLOCK)
+sum_slices(const double* sums, long long slices, long long count, Real* values) {
+    const long long index = static_cast<long long>(blockIdx.x) * BLOCK + threadIdx.x;
+    if (index >= count) return;
+    double total = 0;
+    for (long long slice = 0; slice < slices; ++slice) total += sums[slice * count + index];
+    values[index] = total;
+}
+
 // From the gradients by each term's angle, (terms, units), to those by each parameter.
 //
 // Parameter p is used by the terms uses[starts[p]] to uses[starts[p + 1] - 1], with the matching
 // `scales`. The shared parameters come first, a block each; then a thread for each entry of
-// grad_per_sample (rows, columns). Unit u belongs to sample u % rows. The order of sums is fixed.
-#include "tile.cuh"
-
-constexpr int BLOCK = 256;  // _BLOCK in gradients.py.
-
+// grad_per_sample (rows, columns). Unit u belongs to sample u % rows.
 template <class Real>
 __global__ void __launch_bounds__(BLOCK, 4)
 sum_gradients(const double* gradients, const int* starts, const int* uses, const double* scales,
               long long rows, long long units, long long shared_count, long long columns,
-              Real* grad_shared, Real* grad_per_sample) {
+              Real* grad_shared, Real* grad_per_sample, bool adds_to_shared) {
     __shared__ double of_warp[BLOCK / 32];
     const auto sum = [&](long long parameter, long long first, long long stride) {
         double total = 0;
@@ -36,6 +53,6 @@ sum_gradients(const double* gradients, const int* starts, const int* uses, const
     __syncthreads();
     if (threadIdx.x == 0) {
         for (int warp = 1; warp < BLOCK / 32; ++warp) total += of_warp[warp];
-        grad_shared[blockIdx.x] = total;
+        grad_shared[blockIdx.x] = total + (adds_to_shared ? grad_shared[blockIdx.x] : 0);
     }
 }

@@ -1,0 +1,176 @@
+"""Running all the launches of an Executable in one native call, on any number of threads.
+
+The launches' blocks are numbered through, as tickets. A thread that takes one waits until all the
+earlier launches are done, and runs the kernel on a private copy of its job. No thread is ever
+waited for unless it holds a ticket, so threads may join late or not at all.
+"""
+
+import ctypes
+import sys
+import threading
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from qdp.backends.cpu import directory, host, threads
+from qdp.backends.cpu.directory import call, find
+from qdp.backends.cpu.jit import Kernel, compile_kernel, routine
+from qdp.backends.cpu.simd import pointer, record
+from qdp.backends.cpu.threads import NO_BAD_ROW, UNKNOWN_WORK, lower_to, read, take_ticket
+from qdp.backends.executable import (
+    ALIGNMENT,
+    BUFFERS,
+    CONTROL,
+    HEADER,
+    LAUNCH,
+    RESULTS,
+    TABLES,
+    WORKSPACE,
+    Executable,
+)
+from qdp.backends.workspace import work_bytes
+
+# A thread's scratch begins with its job. The rest is the kernel's.
+JOB_BYTES = 512
+_KEPT_BYTES = 1 << 25
+_SPINS = 2000
+_HEADER_BYTES, _LAUNCH_BYTES = HEADER.itemsize, LAUNCH.itemsize
+
+
+class Control(ctypes.Structure):
+    """One run. `words` is the address of `Executable.words`."""
+
+    _fields_ = (
+        *threads.integer_fields("ticket tickets done first_bad is_cancelled started left words"),
+        ("buffers", ctypes.c_int64 * BUFFERS),
+    )
+
+
+CONTROL_RECORD = np.dtype([(name, np.int64) for name, *_ in Control._fields_[:-1]])
+BUFFERS_OFFSET, CANCELLED_OFFSET = Control.buffers.offset, Control.is_cancelled.offset
+_DONE, _FIRST_BAD, _STARTED = Control.done.offset, Control.first_bad.offset, Control.started.offset
+
+_YIELD = directory.key_of("yield")
+if sys.platform == "win32":
+    directory.enter(_YIELD, ctypes.windll.kernel32.SwitchToThread)
+else:
+    directory.enter(_YIELD, ctypes.CDLL(None).sched_yield)
+_kept = threading.local()
+
+
+@routine
+def wait_for(control: int, tickets: int) -> bool:
+    """Until that many are done. False if the run is cancelled."""
+    spins = 0
+    while not read(control + CANCELLED_OFFSET):
+        if read(control + _DONE) >= tickets:
+            return True
+        spins += 1
+        if spins > _SPINS:
+            call(find(_YIELD))  # The ticket's holder may need this core.
+    return False
+
+
+@routine
+def aligned(address: int) -> int:
+    return (address + ALIGNMENT - 1) & -ALIGNMENT
+
+
+@routine
+def write_arguments(launch: int, buffers: Any, out: Any) -> None:
+    count, words = record(launch, LAUNCH).arguments, pointer(launch + _LAUNCH_BYTES, 0)
+    for index in range(count):
+        buffer = words[count + index]
+        base = aligned(buffers[buffer]) if buffer == WORKSPACE else buffers[buffer]
+        out[index] = base + words[index]
+
+
+@routine
+def next_launch(launch: int) -> int:
+    return int(launch + _LAUNCH_BYTES + 16 * record(launch, LAUNCH).arguments)
+
+
+def _work(address: int) -> None:
+    control = record(address, CONTROL_RECORD)
+    ticket = take_ticket(address)
+    if ticket >= control.tickets:
+        return  # A latecomer: all but the Control may be gone.
+    header, buffers = record(control.words, HEADER), pointer(address + BUFFERS_OFFSET, 0)
+    buffers[CONTROL] = address
+    scratch = aligned(buffers[WORKSPACE]) + header.scratch
+    scratch += take_ticket(address + _STARTED) * header.stride
+    job, launch, first, kernel = pointer(scratch, 0), control.words + _HEADER_BYTES, 0, 0
+    while ticket < control.tickets:
+        while ticket >= first + record(launch, LAUNCH).blocks:
+            launch, first, kernel = next_launch(launch), first + record(launch, LAUNCH).blocks, 0
+        if not wait_for(address, first):
+            return
+        if not kernel:
+            kernel = find(record(launch, LAUNCH).kernel)
+            write_arguments(launch, buffers, job)
+        job[0] = job[1] = ticket - first
+        job[2] = NO_BAD_ROW if kernel else UNKNOWN_WORK
+        if kernel:
+            call(kernel, scratch)
+        if job[2] != NO_BAD_ROW:
+            lower_to(
+                address + _FIRST_BAD, job[2] + record(launch, LAUNCH).first_row * (job[2] >= 0)
+            )
+        take_ticket(address + _DONE)
+        ticket = take_ticket(address)
+
+
+@cache
+def driver() -> Kernel:
+    return compile_kernel(_work)
+
+
+def _prepare(executable: Executable) -> tuple[Any, ...]:
+    words = executable.words
+    header = np.frombuffer(words, HEADER, 1)[0]
+    control = Control(tickets=header["blocks"], first_bad=NO_BAD_ROW, words=words.ctypes.data)
+    start = threads.run_interruptibly if executable.is_long else threads.run
+    prepared = (
+        bytes(control),
+        executable.tables.ctypes.data,
+        start,
+        driver(),
+        int(header["threads"]),
+    )
+    return executable.prepared.setdefault("cpu", prepared)
+
+
+def _workspace(size: int) -> tuple[int, Any]:
+    """Its address, and its owner."""
+    memory = work_bytes(size)
+    address = memory.ctypes.data
+    if size >= host.LARGE_BYTES:
+        host.advise_huge_pages(address, size)
+    if size <= _KEPT_BYTES:
+        _kept.memory = size, address, memory
+    return address, memory
+
+
+def run(
+    executable: Executable,
+    device: Any,
+    inputs: Sequence[int],
+    results: Sequence[int],
+    validate: bool,
+) -> int:
+    template, tables, start, kernel, count = executable.prepared.get("cpu") or _prepare(executable)
+    size, workspace, _ = getattr(_kept, "memory", (0, 0, None))
+    if size < executable.workspace_bytes:
+        workspace, _ = _workspace(executable.workspace_bytes)
+    if executable.nbytes >= host.LARGE_BYTES:
+        for result, address in zip(executable.results, results, strict=True):
+            if result and result.nbytes >= host.LARGE_BYTES:
+                host.advise_huge_pages(address, result.nbytes)
+    control = Control.from_buffer_copy(template)
+    control.buffers[TABLES : RESULTS.stop] = (tables, *inputs, workspace, *results)
+    start(kernel, control, count)
+    if control.first_bad == UNKNOWN_WORK:
+        raise RuntimeError("qdp's kernels met a step of a kind that they do not know.")
+    return -1 if control.first_bad == NO_BAD_ROW else control.first_bad

@@ -1,0 +1,181 @@
+"""XLA's call frame, as a handler reads it. The layouts are those of jaxlib's xla/ffi/api/c_api.h.
+
+qdp's calls have two attributes, both strings: what to say of a bad row, and `Executable.words`.
+"""
+
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from qdp.backends.cpu.directory import call
+from qdp.backends.cpu.jit import routine
+from qdp.backends.cpu.simd import pointer, record
+from qdp.backends.executable import BUFFERS, CONTROL, NULL, TABLES, WORKSPACE
+
+
+def _struct(fields: str, size: str = "struct_size extension_start") -> np.dtype:
+    """A field is a word, or 32 bits if its name ends in a colon."""
+    names = f"{size} {fields}".split()
+    return np.dtype([(n.rstrip(":"), "i4" if ":" in n else "i8") for n in names], align=True)
+
+
+def _within(outer: str, fields: str) -> str:
+    return " ".join(f"{outer}__{name}" for name in f"struct_size extension_start {fields}".split())
+
+
+_VERSION = _within("api_version", "major_version: minor_version:")
+_FUNCTIONS = """
+    Error_Create Error_GetMessage Error_Destroy Handler_Register Stream_Get Type_Register
+    ExecutionContext_Get State_Set State_Get DeviceMemory_Allocate DeviceMemory_Free
+    ThreadPool_Schedule ThreadPool_NumThreads Future_Create Future_SetAvailable Future_SetError
+    RunId_Get DeviceOrdinal_Get
+"""
+# By the header's names. A struct within a struct is spelled outer__inner.
+STRUCTS = {
+    "CallFrame": _struct(
+        f"api ctx stage: {_within('args', 'size types args')} {_within('rets', 'size types rets')} "
+        + _within("attrs", "size types names attrs")
+    ),
+    "Api": _struct(
+        f"{_VERSION} internal_api" + "".join(f" XLA_FFI_{n}" for n in _FUNCTIONS.split())
+    ),
+    "Buffer": _struct("dtype: data"),
+    "ByteSpan": _struct("ptr len", ""),
+    "Metadata_Extension": _struct("type: next metadata", "struct_size"),
+    "Metadata": _struct(f"{_VERSION} traits:", "struct_size"),
+    "Error_Create_Args": _struct("message errc:"),
+    "ThreadPool_Schedule_Args": _struct("ctx task data"),
+    "ThreadPool_NumThreads_Args": _struct("ctx num_threads"),
+    "Stream_Get_Args": _struct("ctx stream"),
+    "DeviceOrdinal_Get_Args": _struct("ctx device_ordinal:"),
+}
+FRAME, API, _BUFFER, _SPAN, _EXTENSION, _METADATA, _ERROR = list(STRUCTS.values())[:7]
+# Of the API that the handlers are written for. XLA refuses one that it no longer supports.
+MAJOR, MINOR = 0, 1
+_METADATA_TYPE, _INVALID_ARGUMENT, _INTERNAL = 1, 3, 13
+_FRAME_BYTES, _API_BYTES, _VERSION_BYTES, _ERROR_BYTES = FRAME.itemsize, API.itemsize, 24, 28
+STACK_WORDS = 128
+calloc = types.ExternalFunction("calloc", types.int64(types.int64, types.int64))
+free = types.ExternalFunction("free", types.void(types.int64))
+
+
+@intrinsic
+def stack(_: Any) -> Any:
+    """The address of STACK_WORDS zeroed words, which last as long as the calling function."""
+
+    def emit(_: Any, builder: Any, *__: Any) -> Any:
+        word = ir.IntType(64)
+        words = cgutils.alloca_once(builder, ir.ArrayType(word, STACK_WORDS), zfill=True)
+        return builder.ptrtoint(words, word)
+
+    return types.int64(), emit
+
+
+@intrinsic(prefer_literal=True)
+def text(_: Any, literal: Any) -> Any:
+    """The address of a string literal, which ends in a zero."""
+
+    def emit(context: Any, builder: Any, *_: Any) -> Any:
+        string = context.insert_const_string(builder.module, literal.literal_value)
+        return builder.ptrtoint(string, ir.IntType(64))
+
+    return (types.int64(literal), emit) if isinstance(literal, types.StringLiteral) else None
+
+
+@routine
+def answered_metadata(frame: int) -> bool:
+    """When a handler is registered, XLA calls it once to ask for its version."""
+    extension = record(frame, FRAME).extension_start
+    while extension and record(extension, _EXTENSION).type != _METADATA_TYPE:
+        extension = record(extension, _EXTENSION).next
+    if extension:
+        metadata = record(record(extension, _EXTENSION).metadata, _METADATA)
+        metadata.api_version__struct_size, metadata.api_version__extension_start = _VERSION_BYTES, 0
+        metadata.api_version__major_version, metadata.api_version__minor_version = MAJOR, MINOR
+        metadata.traits = 0
+    return extension != 0
+
+
+@routine
+def failure(frame: int, message: int, code: int = _INTERNAL) -> int:
+    """What a handler returns to raise an error."""
+    address = stack()
+    args = record(address, _ERROR)
+    args.struct_size, args.message, args.errc = _ERROR_BYTES, message, code
+    return int(call(record(record(frame, FRAME).api, API).XLA_FFI_Error_Create, address))
+
+
+@routine
+def unknown_layout(address: int) -> int:
+    """An error, or 0. A struct may grow at its end; any other change gets a new major version."""
+    frame = record(address, FRAME)
+    api = record(frame.api, API)
+    if (
+        api.api_version__major_version == MAJOR
+        and api.struct_size >= _API_BYTES
+        and frame.struct_size >= _FRAME_BYTES
+        and frame.args__size == WORKSPACE - TABLES
+        and frame.rets__size == BUFFERS - WORKSPACE
+        and frame.attrs__size == 2
+    ):
+        return 0
+    return failure(address, text("qdp does not know this XLA's FFI. Install qdp's jax extra."))
+
+
+@routine
+def read_buffers(address: int, buffers: Any) -> None:
+    frame = record(address, FRAME)
+    buffers[NULL] = buffers[CONTROL] = 0
+    for index in range(frame.args__size):
+        buffers[TABLES + index] = record(pointer(frame.args__args, 0)[index], _BUFFER).data
+    for index in range(frame.rets__size):
+        buffers[WORKSPACE + index] = record(pointer(frame.rets__rets, 0)[index], _BUFFER).data
+
+
+@routine
+def attribute(frame: int, index: int) -> tuple[int, int]:
+    """The address and the length of the message (0), or of the words (1)."""
+    span = record(pointer(record(frame, FRAME).attrs__attrs, 0)[index], _SPAN)
+    return span.ptr, span.len
+
+
+@routine
+def copied(source: int, length: int, target: int) -> int:
+    """Returns `target`. An attribute need not be aligned, so its words are copied before use."""
+    for index in range(length):
+        pointer(target, np.uint8(0))[index] = pointer(source, np.uint8(0))[index]
+    return target
+
+
+@routine
+def numbered(frame: int, before: int, number: int, after: int, length: int) -> int:
+    """A failure that says the text `before`, the number, and `length` bytes from `after`."""
+    address, end, power = stack(), 0, 1
+    out = pointer(address, np.uint8(0))
+    while pointer(before, np.uint8(0))[end]:
+        end += 1
+    copied(before, end, address)
+    while power <= number // 10:
+        power *= 10
+    while power:  # In ASCII, 48 is a zero and 32 a space.
+        out[end], end, power = 48 + number // power % 10, end + 1, power // 10
+    out[end] = 32
+    copied(after, min(length, 8 * STACK_WORDS - end - 2), address + end + 1)
+    return failure(frame, address, _INVALID_ARGUMENT if length else _INTERNAL)
+
+
+@routine
+def bad_row(frame: int, row: int) -> int:
+    message, length = attribute(frame, 0)
+    return numbered(frame, text("qdp: row "), row, message, length)
+
+
+@routine
+def unknown_work(frame: int) -> int:
+    return failure(
+        frame, text("qdp has not loaded these kernels. Trace the circuit in this process.")
+    )

@@ -1,0 +1,47 @@
+"""The launches of sums.cu, which adds up what the passes leave in double precision."""
+
+import math
+
+import numpy as np
+
+from qdp.backends.cuda.elements import REAL_TYPES
+from qdp.backends.cuda.kernel import Kernel
+from qdp.backends.executable import Array, Chunk, Gradients, Launch, width
+from qdp.backends.plan import PER_SAMPLE, Plan
+
+_BLOCK = 256
+_CLEAR = Kernel("sums.cu", "clear")
+_SUM_SLICES, _SUM_GRADIENTS = (
+    {dtype: Kernel("sums.cu", f"{name}<{real}>") for dtype, real in REAL_TYPES.items()}
+    for name in ("sum_slices", "sum_gradients")
+)
+KERNELS = [_CLEAR, *_SUM_SLICES.values(), *_SUM_GRADIENTS.values()]
+
+
+def clear(sums: Array) -> Launch:
+    count = math.prod(sums.shape)
+    return Launch(_CLEAR, -(-count // _BLOCK), _BLOCK, (sums, count))
+
+
+def sum_slices(chunk: Chunk, sums: Array, values: Array) -> Launch:
+    blocks = -(-sums.shape[1] // _BLOCK)
+    return Launch(_SUM_SLICES[chunk.dtype.name], blocks, _BLOCK, (sums, *sums.shape, values))
+
+
+def sum_gradients(chunk: Chunk, by_term: Array, uses: list[Array], gradients: Gradients) -> Launch:
+    """`by_term` has a row for each term of each pass in turn, and a column for each unit."""
+    _, shared, per_sample = gradients
+    blocks = width(shared) + -(-chunk.size * width(per_sample) // _BLOCK)
+    sizes = chunk.size, by_term.shape[1], width(shared), width(per_sample)
+    arguments = (by_term, *uses, *sizes, shared, per_sample, chunk.first_row > 0)
+    return Launch(_SUM_GRADIENTS[chunk.dtype.name], blocks, _BLOCK, arguments)
+
+
+def uses_of(plan: Plan, gradients: Gradients) -> list[np.ndarray]:
+    """Which terms add to each gradient. Every such term is in a step that is run."""
+    terms, shared = np.concatenate([p.terms for p in plan.passes]), width(gradients.shared)
+    places = terms["sink_slot"] + (terms["sink"] == PER_SAMPLE) * shared
+    rows = np.flatnonzero(terms["sink"])
+    rows = rows[np.argsort(places[rows], kind="stable")]
+    starts = np.searchsorted(places[rows], np.arange(shared + width(gradients.per_sample) + 1))
+    return [starts.astype(np.int32), rows.astype(np.int32), terms["scale"][rows] * math.tau]

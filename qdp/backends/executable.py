@@ -1,0 +1,197 @@
+"""An Executable: kernel launches on numbered buffers, with no address and no framework in it.
+
+Whoever runs one gives the address of each buffer, and threads or a stream.
+"""
+
+import math
+import struct
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qdp.backends.plan import Pass, Plan
+
+# The buffers. NULL is at address 0, and CONTROL is the runner's own: it tells of bad rows.
+NULL, CONTROL, TABLES = range(3)
+INPUTS = range(3, 9)
+WORKSPACE = 9
+RESULTS = range(10, 13)
+BUFFERS = 13
+ALIGNMENT = 64
+
+# In `Executable.words`, a launch is this record, its arguments' offsets, and then their buffers.
+LAUNCH = np.dtype(
+    [(name, np.int64) for name in "kernel blocks threads shared_bytes first_row arguments".split()]
+)
+HEADER = np.dtype([(name, np.int64) for name in "launches blocks threads scratch stride".split()])
+
+
+def real_of(dtype: np.dtype) -> np.dtype:
+    return np.dtype(dtype.char.lower())
+
+
+class Array(NamedTuple):
+    """A matrix within a buffer. `offset` counts bytes, and `strides` elements."""
+
+    buffer: int
+    offset: int
+    dtype: np.dtype
+    shape: tuple[int, int]
+    strides: tuple[int, int]
+
+    @classmethod
+    def dense(cls, buffer: int, dtype: Any, shape: tuple[int, int], offset: int = 0) -> "Array":
+        return cls(buffer, offset, np.dtype(dtype), shape, (shape[1], 1))
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def rows(self, start: int, count: int) -> "Array":
+        offset = self.offset + start * self.strides[0] * self.dtype.itemsize
+        return self._replace(offset=offset, shape=(count, self.shape[1]))
+
+
+def width(array: Array | None) -> int:
+    return 0 if array is None else array.shape[1]
+
+
+class Chunk(NamedTuple):
+    """Some samples of a batch. An array is None if the circuit has no use for it."""
+
+    first_row: int
+    size: int
+    dtype: np.dtype  # Of the states.
+    rows: Array | None
+    shared: Array | None
+    per_sample: Array | None
+
+
+class Gradients(NamedTuple):
+    """By the prepared state and by the angles. Every chunk but the first adds to `shared`."""
+
+    start: Array | None
+    shared: Array | None
+    per_sample: Array | None
+
+
+class Launch(NamedTuple):
+    kernel: Any  # The backend's own record, which has a `key`.
+    blocks: int  # Pieces of work that may run in any order, or at once.
+    threads: int  # On a GPU, in each block. On a CPU, the most that it is worth.
+    arguments: Sequence[Any]  # Each an Array, an int, a float, a bool or None.
+    shared_bytes: int = 0
+    first_row: int = 0
+
+
+class Result(NamedTuple):
+    shape: tuple[int, ...]
+    dtype: np.dtype
+    is_private: bool = False  # The user never sees it, so its memory may be borrowed.
+
+    @property
+    def nbytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+@dataclass(eq=False)
+class Executable:
+    launches: list[Launch]
+    tables: np.ndarray  # The contents of TABLES, as int64.
+    workspace_bytes: int
+    results: Sequence[Result | None]
+    title: str = ""  # For the user, should it not fit in memory.
+    scratch: Array | None = None  # A row of the workspace for each CPU thread.
+    is_long: bool = False  # Long enough to delay a Ctrl-C.
+    prepared: dict[Any, Any] = field(default_factory=dict)  # Its runners' own cache.
+
+    @cached_property
+    def nbytes(self) -> int:
+        return self.workspace_bytes + sum(result.nbytes for result in self.results if result)
+
+    @cached_property
+    def words(self) -> np.ndarray:
+        """The launches for native code: a HEADER, then a LAUNCH for each."""
+        scratch = self.scratch or Array.dense(NULL, np.uint8, (1, 0))
+        blocks = sum(launch.blocks for launch in self.launches)
+        words = [len(self.launches), blocks, scratch.shape[0], scratch.offset, scratch.shape[1]]
+        for kernel, blocks, threads, arguments, shared_bytes, first_row in self.launches:
+            words += kernel.key, blocks, threads, shared_bytes, first_row, len(arguments)
+            words += map(_word, arguments)
+            words += (item.buffer if isinstance(item, Array) else NULL for item in arguments)
+        return np.array(words, dtype=np.int64)
+
+
+def _word(argument: Array | int | float | None) -> int:
+    if isinstance(argument, float):
+        return int(struct.unpack("q", struct.pack("d", argument))[0])
+    return argument.offset if isinstance(argument, Array) else int(argument or 0)
+
+
+Transfer = tuple[Array | None, Array | None]
+
+
+class BaseWriter:
+    """Gathers an Executable. Each backend's `Writer` adds the launches."""
+
+    def __init__(self) -> None:
+        self.launches: list[Launch] = []
+        self._tables: list[np.ndarray] = [np.zeros(1, np.int64)]
+        self._table_bytes, self._placed = 8, dict[int, Array]()
+        # The first bytes are for a runner that has nowhere else to put CONTROL.
+        self._workspace_bytes, self._regions = ALIGNMENT, dict[str, Array]()
+
+    def table(self, contents: np.ndarray) -> Array:
+        if id(contents) not in self._placed:
+            self._tables.append(contents)
+            shape = (1, contents.size)
+            self._placed[id(contents)] = Array.dense(
+                TABLES, contents.dtype, shape, self._table_bytes
+            )
+            self._table_bytes += -(-contents.nbytes // 8) * 8
+        return self._placed[id(contents)]
+
+    def work(self, name: str, dtype: Any, shape: tuple[int, int]) -> Array:
+        """Uninitialised. Arrays of one name may share their memory."""
+        array = Array.dense(WORKSPACE, dtype, shape, self._workspace_bytes)
+        if name not in self._regions or self._regions[name].nbytes < array.nbytes:
+            self._regions[name] = array
+            self._workspace_bytes += -(-array.nbytes // ALIGNMENT) * ALIGNMENT
+        return array._replace(offset=self._regions[name].offset)
+
+    def states(self, plan: Plan, chunk: Chunk, name: str = "states") -> Array:
+        return self.work(name, chunk.dtype, (chunk.size, 1 << plan.num_qubits))
+
+    def finish(self, results: Sequence[Result | None]) -> Executable:
+        data = b"".join(table.tobytes() + bytes(-table.nbytes % 8) for table in self._tables)
+        tables = np.frombuffer(data, np.int64).copy()
+        # With room to round its address up.
+        return Executable(self.launches, tables, self._workspace_bytes + ALIGNMENT, results)
+
+    def forward_route(
+        self, plan: Plan, source: Array | None, states: Array | None, is_kept: bool
+    ) -> Iterator[tuple[Pass, Array | None, Array | None]]:
+        """Each pass, with where it loads and stores the state. A missing target is not stored."""
+        for current in plan.passes:
+            is_read_later = is_kept or current is not plan.passes[-1]
+            is_new = current.changes_state or source != states
+            yield current, source, states if is_read_later and is_new else None
+            source = states
+
+    def backward_route(
+        self, plan: Plan, chunk: Chunk, states: Array, cotangent: Array | None, start: Array | None
+    ) -> Iterator[tuple[Pass, Transfer, Transfer]]:
+        """The same for the state and then the cotangent, whose last value goes to `start`.
+
+        What the caller gave is only read. A missing source is all zeros.
+        """
+        for current in plan.passes:
+            state_target, cotangent_target = None, start
+            if current is not plan.passes[-1]:
+                state_target = self.states(plan, chunk) if current.changes_state else None
+                cotangent_target = start or self.states(plan, chunk, "cotangent")
+            yield current, (states, state_target), (cotangent, cotangent_target)
+            states, cotangent = state_target or states, cotangent_target

@@ -1,0 +1,138 @@
+"""What the engine needs from torch, JAX or NumPy. Each has its adapter in `qdp.frameworks`.
+
+An adapter is always called `xp`. What it does not define itself, such as `xp.stack`, is its
+library's own function, which must mean the same in all three.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+
+from qdp.backends import Backend
+from qdp.backends.executable import Executable, Result
+from qdp.backends.rows import TORCH_DTYPES
+
+Arrays = Sequence[Any]  # Any of which may be None.
+
+
+class Operation(Protocol):
+    """A function of arrays that knows its own derivatives, and how to take a larger batch.
+
+    The derivatives are made of `xp.apply` and `xp` functions, and so have derivatives too. As in
+    torch, the gradient by x + iy is ∂/∂x + i ∂/∂y. None stands for zeros.
+    """
+
+    def __hash__(self) -> int: ...
+
+    @property
+    def results(self) -> Sequence[Result | None]:
+        """A private one has no derivative."""
+
+    def compute(self, xp: "Framework", arrays: Arrays) -> Arrays: ...
+
+    def for_derivatives(self, xp: "Framework") -> "Operation":
+        """The same, but with any result that `residual` would like."""
+
+    def residual(self, results: Arrays) -> Any:
+        """What the derivatives need of the results."""
+
+    def vjp(
+        self, xp: "Framework", arrays: Arrays, residual: Any, cotangents: Arrays, needs: Any
+    ) -> Arrays: ...
+
+    def jvp(self, xp: "Framework", arrays: Arrays, residual: Any, tangents: Arrays) -> Arrays: ...
+
+    def mapped(
+        self, xp: "Framework", size: int, arrays: Arrays, is_mapped: tuple[bool, ...]
+    ) -> tuple["Operation", Arrays]:
+        """Over a new first axis, which some arrays have and every result gets."""
+
+
+class Framework(ABC):
+    library: Any
+    device: torch.device
+    backend: Backend
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_") or name == "library":
+            raise AttributeError(name)
+        return getattr(self.library, name)
+
+    @abstractmethod
+    def apply(self, operation: Operation, arrays: Arrays) -> Arrays:
+        """Its results, under whatever transforms of the framework are at work."""
+
+    @abstractmethod
+    def execute(self, executable: Executable, inputs: Arrays, message: str) -> tuple[Arrays, int]:
+        """The results, and the first bad row or -1.
+
+        Where the run is still to come, a bad row must raise `message` then. If that is empty,
+        nothing is checked.
+        """
+
+    @abstractmethod
+    def owns(self, value: Any) -> bool:
+        """Whether `value` is an array whose derivative the framework may want."""
+
+    @abstractmethod
+    def is_concrete(self, array: Any) -> bool:
+        """Whether Python may look at its values."""
+
+    @abstractmethod
+    def array(self, value: Any) -> Any:
+        """An array on this device. Any other value is copied."""
+
+    @abstractmethod
+    def dtype_of(self, array: Any) -> np.dtype:
+        """Or the narrowest that holds it, where NumPy has no such dtype."""
+
+    @abstractmethod
+    def cast(self, array: Any, dtype: np.dtype, copy: bool = False) -> Any: ...
+
+    @abstractmethod
+    def detach(self, array: Any) -> Any: ...
+
+    def when_differentiated(self, arrays: list[Any], callback: Callable[..., None]) -> list[Any]:
+        """The same arrays. A backward pass through them in Python calls `callback` once."""
+        return arrays
+
+    def machine(self, state_bytes: int) -> Hashable:
+        return self.backend.machine(self.device, state_bytes)
+
+    def saved_bytes(self, state_bytes: int) -> int:
+        return self.backend.saved_bytes(self.device, state_bytes)
+
+    def dense(self, array: Any, dtype: np.dtype) -> Any:
+        """Contiguous, for a kernel to read."""
+        return self.cast(array, dtype)
+
+    def strided(self, rows: Any) -> tuple[Any, np.dtype, tuple[int, ...]]:
+        """A matrix that a kernel can read, with its dtype and its strides in elements."""
+        return self.dense(rows, dtype := self.dtype_of(rows)), dtype, (rows.shape[1], 1)
+
+    def zeros(self, shape: tuple[int, ...], dtype: np.dtype) -> Any:
+        return self.library.zeros(shape, dtype)
+
+    def pick(self, array: Any, indices: Any) -> Any:
+        """array[..., indices], with a gradient that repeats bit for bit."""
+        return array[..., indices]
+
+    def split(self, array: Any, widths: Sequence[int]) -> Arrays:
+        """Along the last axis."""
+        return self.library.split(array, np.cumsum(widths[:-1]).tolist(), axis=-1)
+
+    def sparse_product(self, matrix: Any, columns: Any) -> Any:
+        return matrix @ columns
+
+    def to_numpy(self, array: Any) -> np.ndarray:
+        return np.asarray(self.detach(array))
+
+
+def readable_dtype(dtype: np.dtype) -> np.dtype:
+    """The narrowest that the kernels read and that holds this one."""
+    if dtype in TORCH_DTYPES:
+        return dtype
+    return np.dtype(complex if dtype.kind == "c" else "f" if dtype.itemsize <= 2 else float)

@@ -1,0 +1,399 @@
+"""A Program on arrays, as two Operations: `Run` gives its results, and `Pull` their gradients.
+
+Every derivative of either is a Run or a Pull of the Program's derivative (see program.py). So the
+rules here serve every order, forward and reverse, in every framework.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, fields
+from functools import cached_property, lru_cache
+from typing import Any
+
+import numpy as np
+
+from qdp.backends.executable import INPUTS, Array, Chunk, Executable, Result, real_of
+from qdp.backends.plan import Preparation
+from qdp.engine import compiler
+from qdp.engine.amplitude import along_states, cut, encoder_program, padded
+from qdp.engine.builder import require_wires
+from qdp.engine.errors import BadRowError, Wording
+from qdp.engine.framework import Arrays, Framework
+from qdp.engine.operands import Operand, Shape, Table, tables_for
+from qdp.engine.program import Program
+from qdp.engine.tables import Places, Wanted
+
+Operands = tuple[Operand | None, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Run:
+    """Takes the rows, or None, and then the operands that hold angles. Gives the values, and the
+    states (*batch, 2**n) if the Program has a readout or `keeps_states`.
+
+    Make one with `run_of`, which remembers it and all that it has compiled.
+    """
+
+    program: Program
+    dtype: np.dtype
+    batch: Shape
+    operands: Operands
+    values_shape: Shape  # Any with the right size. It saves the caller a reshape.
+    wording: Wording | None = None  # None leaves bad rows unchecked.
+    keeps_states: bool = False
+
+    def but(self, **changes: Any) -> "Run":
+        return run_of(*(changes.get(f.name, getattr(self, f.name)) for f in fields(self)))
+
+    @cached_property
+    def results(self) -> tuple[Result, Result | None]:
+        is_private = self.program.readout is None
+        states = Result((*self.batch, 1 << self.program.state_qubits), self.dtype, is_private)
+        values = Result(self.values_shape, real_of(self.dtype))
+        return values, None if is_private and not self.keeps_states else states
+
+    @cached_property
+    def _state_bytes(self) -> int:
+        return math.prod(self.batch) * self.dtype.itemsize << self.program.state_qubits
+
+    @cached_property
+    def _tables(self) -> tuple[Table, Table, Places]:
+        return tables_for(self.operands, self.batch)
+
+    @cached_property
+    def _memo(self) -> dict[Any, Any]:
+        return {}
+
+    @cached_property
+    def _message(self) -> str:
+        has_rows, has_angles = self.operands[0] is not None, bool(self._tables[1].members)
+        if self.wording is None or not (has_rows or has_angles):
+            return ""
+        shape = f"(counting through a batch of shape {self.batch}) " * (len(self.batch) > 1)
+        return shape + self.wording.of_unseen(has_rows, has_angles)
+
+    def _inputs(self, xp: Framework, arrays: Arrays, has_rows: bool) -> tuple[list[Any], Any]:
+        """The kernels' three inputs, and how the rows lie."""
+        (shared, per_sample, _), real = self._tables, self.results[0].dtype
+        inputs = [None, shared.pack(xp, arrays, real), per_sample.pack(xp, arrays, real)]
+        rows, operand = arrays[0], self.operands[0]
+        if operand is None or not has_rows:
+            return inputs, None
+        if not operand.is_per_sample:
+            inputs[0], dtype, strides = xp.strided(rows.reshape((1, operand.width)))
+            return inputs, (dtype, (0, strides[1]))
+        if len(self.batch) != 1 or len(operand.shape) != 2:
+            rows = operand.spread(xp, rows, self.batch)
+            rows = rows.reshape((math.prod(self.batch), operand.width))
+        inputs[0], dtype, strides = xp.strided(rows)
+        return inputs, (dtype, strides)
+
+    def _chunk(self, rows: Any) -> Chunk:
+        (shared, per_sample, _), size = self._tables, math.prod(self.batch)
+        operand, real = self.operands[0], real_of(self.dtype)
+        return Chunk(
+            0,
+            size,
+            self.dtype,
+            rows and operand and Array(INPUTS[0], 0, rows[0], (size, operand.width), rows[1]),
+            Array.dense(INPUTS[1], real, (1, shared.width)),
+            Array.dense(INPUTS[2], real, (size, per_sample.width)),
+        )
+
+    def compute(self, xp: Framework, arrays: Arrays) -> Arrays:
+        inputs, rows = self._inputs(xp, arrays, True)
+        key = xp.machine(self._state_bytes), rows
+        if (executable := self._memo.get(key)) is None:
+            writer, batch = xp.backend.Writer(key[0]), self._chunk(rows)
+            executable = compiler.forward(
+                writer, self.program, batch, self._tables[2], self.results
+            )
+            self._memo[key] = self._named(executable)
+        results, row = xp.execute(executable, [*inputs, None, None, None], self._message)
+        if row >= 0 and self._message:
+            raise BadRowError(row, self._problem(xp, inputs, row)).within(self.batch)
+        return results[:2]
+
+    def _named(self, executable: Executable) -> Executable:
+        qubits, size = self.program.num_qubits, math.prod(self.batch)
+        executable.title = f"A circuit of {qubits} qubits on {size} sample(s)"
+        return executable
+
+    def _problem(self, xp: Framework, inputs: Arrays, row: int) -> str:
+        assert self.wording is not None
+        rows, _, angles = inputs
+        if angles is not None:
+            angles = xp.to_numpy(angles.reshape((math.prod(self.batch), -1))[row])
+        if rows is None or (angles is not None and not np.isfinite(angles).all()):
+            return self.wording.angle_problem
+        return self.wording.of_features(xp.to_numpy(rows[row % len(rows)]))
+
+    def for_derivatives(self, xp: Framework) -> "Run":
+        return self._keeping if self._state_bytes <= xp.saved_bytes(self._state_bytes) else self
+
+    @cached_property
+    def _keeping(self) -> "Run":
+        return self.but(keeps_states=True)
+
+    def residual(self, results: Arrays) -> Any:
+        return results[1]
+
+    def mapped(
+        self, xp: Framework, size: int, arrays: Arrays, is_mapped: tuple[bool, ...]
+    ) -> tuple["Run", Arrays]:
+        if (key := ("mapped", size, is_mapped)) not in self._memo:
+            pairs = zip(self.operands, is_mapped, strict=True)
+            self._memo[key] = self.but(
+                batch=(size, *self.batch),
+                operands=tuple(operand and operand.mapped(size, flag) for operand, flag in pairs),
+                values_shape=(size, *self.values_shape),
+            )
+        return self._memo[key], arrays
+
+    def vjp(
+        self, xp: Framework, arrays: Arrays, residual: Any, cotangents: Arrays, needs: Any
+    ) -> Arrays:
+        if self._is_encoder:
+            return [self._from_start(xp, arrays[0], cotangents[1], residual)]
+        if (key := ("pull", needs)) not in self._memo:
+            self._memo[key] = pull_of(self, self._wanted(needs))
+        if residual is not None and self.program.readout is not None:
+            residual = xp.detach(residual)
+        gradients = xp.apply(self._memo[key], (*arrays, residual, *cotangents))
+        if not needs[0]:
+            return gradients
+        return [self._from_start(xp, arrays[0], gradients[0]), *gradients[1:]]
+
+    def jvp(self, xp: Framework, arrays: Arrays, residual: Any, tangents: Arrays) -> Arrays:
+        if self._is_encoder:
+            values = xp.zeros(*self.results[0][:2])
+            return values, self._to_start(xp, arrays[0], tangents[0], residual)
+        return self._along(xp, arrays, tangents).push(False)
+
+    def _along(self, xp: Framework, arrays: Arrays, tangents: Arrays) -> "_Derivative":
+        directions = [self._to_start(xp, arrays[0], tangents[0]), *tangents[1:]]
+        return _Derivative(self, xp, arrays, directions, self._wanted([True] * len(arrays)))
+
+    @cached_property
+    def _is_encoder(self) -> bool:
+        rows, *angles = self.operands
+        return self.program.is_bare and not angles and rows is not None and rows.axes == self.batch
+
+    def _wanted(self, needs: Sequence[bool]) -> Operands:
+        """The gradients' layouts. In place of the rows' stands that of their prepared states."""
+        rows, *angles = self.operands
+        if rows is not None and self.program.preparation is not None:
+            rows = rows.with_width(1 << self.program.preparation.qubits)
+        return tuple(o if need else None for o, need in zip((rows, *angles), needs, strict=True))
+
+    def _rows(self, xp: Framework, rows: Any) -> tuple[Any, Operand, Preparation]:
+        operand, preparation = self.operands[0], self.program.preparation
+        assert operand is not None and preparation is not None
+        return operand.spread(xp, rows, operand.axes), operand, preparation
+
+    def _start(self, xp: Framework, rows: Any) -> Any:
+        rows, _, preparation = self._rows(xp, rows)
+        if preparation.normalize:
+            return encoded(xp, rows, preparation, self.dtype, None)
+        return padded(xp, xp.cast(rows, self.dtype), 1 << preparation.qubits)
+
+    def _to_start(self, xp: Framework, rows: Any, tangent: Any, start: Any = None) -> Any:
+        """The tangent of the prepared states, from that of the rows."""
+        if tangent is None:
+            return None
+        spread, _, preparation = self._rows(xp, rows)
+        tangent = padded(xp, self._rows(xp, tangent)[0], 1 << preparation.qubits)
+        if preparation.normalize:
+            start = self._start(xp, rows) if start is None else start
+            tangent = along_states(xp, spread, start, tangent, preparation.pad_with, False)
+        return xp.cast(tangent, self.dtype)
+
+    def _from_start(self, xp: Framework, rows: Any, gradient: Any, start: Any = None) -> Any:
+        """The transpose of that."""
+        if gradient is None:
+            return None
+        spread, operand, preparation = self._rows(xp, rows)
+        if preparation.normalize:
+            start = self._start(xp, rows) if start is None else start
+            gradient = along_states(xp, spread, start, gradient, preparation.pad_with, True)
+        dtype, gradient = xp.dtype_of(rows), cut(gradient, operand.width)
+        gradient = xp.cast(gradient if dtype.kind == "c" else xp.real(gradient), dtype)
+        return operand.gather(gradient, operand.axes)
+
+
+@dataclass(frozen=True, eq=False)
+class Pull:
+    """Takes the Run's arrays, its states if they were kept, and the cotangents of its two results.
+    Gives the `wanted` gradients: by the prepared states, and by each operand of angles."""
+
+    run: Run
+    wanted: Operands
+
+    @cached_property
+    def results(self) -> list[Result | None]:
+        dtypes = [self.run.dtype] + [real_of(self.run.dtype)] * (len(self.wanted) - 1)
+        return [o and Result(o.shape, dtype) for o, dtype in zip(self.wanted, dtypes, strict=True)]
+
+    @cached_property
+    def _tables(self) -> tuple[Table, Table, Places]:
+        return tables_for(self.wanted, self.run.batch)
+
+    @cached_property
+    def _memo(self) -> dict[Any, Any]:
+        return {}
+
+    def compute(self, xp: Framework, arrays: Arrays) -> Arrays:
+        run, (shared, per_sample, _), start = self.run, self._tables, self.wanted[0]
+        if not run._state_bytes:
+            return [result and xp.zeros(*result[:2]) for result in self.results]
+        (states, grad_values, grad_states), values = arrays[-3:], run.results[0]
+        inputs, rows = run._inputs(xp, arrays, states is None)
+        inputs += (
+            None if states is None else xp.dense(states, run.dtype),
+            xp.zeros(*values[:2]) if grad_values is None else xp.dense(grad_values, values.dtype),
+            None if grad_states is None else xp.dense(grad_states, run.dtype),
+        )
+        key = xp.machine(run._state_bytes), rows, (states is not None, grad_states is not None)
+        if (executable := self._memo.get(key)) is None:
+            executable = self._memo[key] = run._named(self._compile(xp, *key))
+        found, _ = xp.execute(executable, inputs, "")
+        gradients: list[Any] = [None] * len(self.wanted)
+        if start is not None:
+            gradients[0] = start._replace(is_per_sample=True).gather(found[0], run.batch)
+        shared.unpack(xp, found[1], gradients)
+        per_sample.unpack(xp, found[2], gradients)
+        return gradients
+
+    def _compile(self, xp: Framework, machine: Any, rows: Any, is_given: Any) -> Executable:
+        run, (*tables, sinks), start = self.run, self._tables, self.wanted[0]
+        results = [start and Result((*run.batch, start.width), run.dtype)]
+        results += [Result(t.shape, real_of(run.dtype)) if t.members else None for t in tables]
+        return compiler.backward(
+            xp.backend.Writer(machine),
+            run.program,
+            run._chunk(rows),
+            run._tables[2],
+            Wanted(sinks, start is not None),
+            (tables[0].width, tables[1].width),
+            is_given,
+            results,
+        )
+
+    def for_derivatives(self, xp: Framework) -> "Pull":
+        return self
+
+    def residual(self, results: Arrays) -> None:
+        return None
+
+    def mapped(
+        self, xp: Framework, size: int, arrays: Arrays, is_mapped: tuple[bool, ...]
+    ) -> tuple["Pull", Arrays]:
+        if (key := ("mapped", size, is_mapped)) not in self._memo:
+            run, _ = self.run.mapped(xp, size, arrays, is_mapped[:-3])
+            self._memo[key] = pull_of(run, tuple(o and o.mapped(size, True) for o in self.wanted))
+        cotangents = [
+            array if array is None or flag else xp.broadcast_to(array, (size, *array.shape))
+            for array, flag in zip(arrays[-2:], is_mapped[-2:], strict=True)
+        ]
+        # Computing the states again takes no memory, and copies of them would.
+        states = arrays[-3] if is_mapped[-3] else None
+        return self._memo[key], (*arrays[:-3], states, *cotangents)
+
+    def vjp(
+        self, xp: Framework, arrays: Arrays, residual: Any, cotangents: Arrays, needs: Any
+    ) -> Arrays:
+        """⟨v, Jᵀg⟩ = ⟨Jv, g⟩, and Jv is what the derivative along v gives."""
+        run, gradients = self.run, list[Any]([None] * len(needs))
+        derivative = _Derivative(run, xp, arrays[:-3], cotangents, self.wanted)
+        if any(needs[-2:]):
+            pairs = zip(derivative.push(any(needs[:-3])), needs[-2:], strict=True)
+            gradients[-2:] = [gradient if need else None for gradient, need in pairs]
+        if any(needs[:-3]):
+            gradients[:-3] = derivative.pull(arrays[-2:], run._wanted(needs[:-3]))
+            gradients[0] = run._from_start(xp, arrays[0], gradients[0])
+        return gradients
+
+    def jvp(self, xp: Framework, arrays: Arrays, residual: Any, tangents: Arrays) -> Arrays:
+        parts = []
+        if any(tangent is not None for tangent in tangents[-2:]):
+            parts.append(xp.apply(self, (*arrays[:-2], *tangents[-2:])))
+        if any(tangent is not None for tangent in tangents[:-3]):
+            parts.append(
+                self.run._along(xp, arrays[:-3], tangents[:-3]).pull(arrays[-2:], self.wanted)
+            )
+        if len(parts) < 2:
+            return parts[0] if parts else [r and xp.zeros(*r[:2]) for r in self.results]
+        return [None if a is None else a + b for a, b in zip(*parts, strict=True)]
+
+
+class _Derivative:
+    """A Run's derivative at `arrays`, along `directions` that are laid out as `layouts`."""
+
+    def __init__(
+        self, run: Run, xp: Framework, arrays: Arrays, directions: Arrays, layouts: Operands
+    ) -> None:
+        self._xp, self._arrays, self._states = xp, list(arrays), None
+        self._size = 1 << run.program.state_qubits
+        given = tuple(None if d is None else o for d, o in zip(directions, layouts, strict=True))
+        self._run = _derivative_of(run, given)
+        self._arrays += [direction for direction in directions[1:] if direction is not None]
+        if (layout := given[0]) and (rows := self._run.operands[0]):
+            start = padded(xp, run._start(xp, arrays[0]), self._size)
+            start = xp.broadcast_to(start, (*rows.axes, self._size))
+            self._arrays[0] = xp.concatenate(
+                [start, layout.spread(xp, directions[0], rows.axes)], -1
+            )
+
+    def push(self, will_pull: bool) -> Arrays:
+        xp, run = self._xp, self._run
+        values, states = xp.apply(run.for_derivatives(xp) if will_pull else run, self._arrays)
+        self._states = None if states is None else xp.detach(states)
+        return values, None if run.program.readout is None else states[..., self._size :]
+
+    def pull(self, cotangents: Arrays, wanted: Operands) -> list[Any]:
+        """The gradients, by the first Run's own operands, of the pushed results."""
+        xp, run, (grad_values, grad_states), start = self._xp, self._run, cotangents, wanted[0]
+        if grad_states is not None:
+            grad_states = xp.concatenate([xp.zeros(grad_states.shape, run.dtype), grad_states], -1)
+        layouts = [*wanted, *[None] * (len(run.operands) - len(wanted))]
+        if start is not None and run.program.preparation is not None:
+            layouts[0] = start.with_width(1 << run.program.preparation.qubits)
+        arrays = (*self._arrays, self._states, grad_values, grad_states)
+        gradients = list(xp.apply(pull_of(run, tuple(layouts)), arrays)[: len(wanted)])
+        if start is not None:
+            gradients[0] = cut(gradients[0], start.width)
+        return gradients
+
+
+@lru_cache(maxsize=256)
+def _derivative_of(run: Run, directions: Operands) -> Run:
+    program, operands, numbers = run.program, list(run.operands), {}
+    require_wires(program.state_qubits + 1, ", with one for each order of derivative")
+    for index, direction in enumerate(directions):
+        if index and direction:
+            numbers[index] = len(operands)
+            operands.append(direction)
+    preparation = program.preparation
+    if (start := directions[0]) and (rows := operands[0]):
+        axes = tuple(b if a == 1 else a for a, b in zip(rows.axes, start.axes, strict=True))
+        width = (1 << program.state_qubits) + start.width
+        operands[0] = Operand(
+            (*axes, width), axes, width, rows.is_per_sample or start.is_per_sample
+        )
+        preparation = Preparation(program.state_qubits + 1, 0j, False)
+    program = program.derivative(numbers, preparation)
+    return run.but(program=program, operands=tuple(operands), wording=None, keeps_states=False)
+
+
+run_of = lru_cache(maxsize=256)(Run)
+pull_of = lru_cache(maxsize=256)(Pull)
+
+
+def encoded(
+    xp: Framework, rows: Any, preparation: Preparation, dtype: np.dtype, wording: Wording | None
+) -> Any:
+    """The states (..., 2**qubits) of rows (..., features)."""
+    batch = tuple(map(int, rows.shape[:-1]))
+    operands = (Operand.of(rows.shape, batch, True),)
+    run = run_of(encoder_program(preparation), dtype, batch, operands, (*batch, 0), wording)
+    return xp.apply(run, [rows])[1]

@@ -1,0 +1,51 @@
+"""What is done with a Run's results in the framework: ordering states, and refusing rows."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from qdp.engine.errors import BadRowError, Wording
+from qdp.engine.framework import Framework
+from qdp.engine.operands import Operand
+from qdp.engine.operations import run_of
+from qdp.engine.program import Angle, Phase, Program, Readout, Word
+
+# Its value is 1, and its one angle must be finite.
+_CHECK = Program(3, None, (Phase(0, Angle(0.0, 1.0, 0, 1)),), (Word(0, 0, 1),))
+
+
+def in_wire_order(xp: Framework, readout: Readout, states: Any) -> Any:
+    origin, flips = readout
+    size, half = 1 << len(flips), len(flips) // 2
+    if not origin and all(flip == 1 << bit for bit, flip in enumerate(reversed(flips))):
+        return (
+            states
+            if size == states.shape[-1]
+            else xp.cast(states[..., :size], xp.dtype_of(states), True)
+        )
+    high, low = xp.array(_span(origin, flips[:half])), xp.array(_span(0, flips[half:]))
+    return xp.pick(states, (high[:, None] ^ low).reshape(-1))
+
+
+def _span(origin: int, flips: Sequence[int]) -> np.ndarray:
+    indices = np.array([origin])
+    for flip in reversed(flips):
+        indices = np.concatenate([indices, indices ^ flip])
+    return indices
+
+
+def unless_bad(xp: Framework, array: Any, is_bad: Any, problem: Callable[[int | None], str]) -> Any:
+    """`array`, if none of its rows `is_bad`. `problem` is told the row, if it can be looked at.
+
+    Under `vmap` or a compiler only a kernel can raise, so there one is made to.
+    """
+    if xp.is_concrete(is_bad):
+        for row in np.flatnonzero(xp.to_numpy(is_bad))[:1].tolist():
+            raise BadRowError(row, problem(row))
+        return array
+    batch, wording = tuple(map(int, is_bad.shape)), Wording(angle_problem=problem(None))
+    shape = (*batch, *[1] * (array.ndim - len(batch)))
+    operands = None, Operand.of(batch, batch, True)
+    run = run_of(_CHECK, np.dtype(np.complex64), batch, operands, shape, wording)
+    return array * xp.apply(run, (None, xp.where(is_bad, xp.nan, 0.0)))[0]

@@ -1,0 +1,1 @@
+"""An adapter for each framework (see engine/framework.py). Each is imported when first used."""

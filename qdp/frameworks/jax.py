@@ -1,0 +1,222 @@
+"""The engine under JAX, as two primitives: an Operation, and the linear map of its derivative.
+
+`custom_vjp` would rule out forward mode. The kernels are reached through XLA's FFI, so a jitted
+step runs no Python.
+"""
+
+from collections.abc import Callable, Sequence
+from functools import cache, lru_cache, partial
+from importlib import import_module
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import torch
+from jax.extend.core import Primitive
+from jax.interpreters import ad, batching, mlir
+
+from qdp.backends.executable import Executable, Result
+from qdp.engine.framework import Arrays, Framework, Operation, readable_dtype
+from qdp.frameworks import xla
+
+Function = Callable[..., Sequence[Any]]
+
+
+class Jax(Framework):
+    library = jnp
+
+    def __init__(self, platform: str) -> None:
+        self.device = torch.device("cpu") if platform == "cpu" else torch.device("cuda", 0)
+        self.backend = import_module(f"qdp.backends.{self.device.type}")
+
+    def apply(self, operation: Operation, arrays: Arrays) -> Arrays:
+        present = tuple(array is not None for array in arrays)
+        results = _apply.bind(*_given(arrays), operation=operation, present=present)
+        return _spread(results, operation.results)
+
+    def execute(self, executable: Executable, inputs: Arrays, message: str) -> tuple[Arrays, int]:
+        return xla.call(executable, self.device, inputs, message), -1
+
+    def machine(self, state_bytes: int) -> Any:
+        return xla.machine(self.device)
+
+    def saved_bytes(self, state_bytes: int) -> int:
+        return self.backend.saved_bytes(self.device, 0)
+
+    def owns(self, value: Any) -> bool:
+        return isinstance(value, jax.Array)
+
+    def is_concrete(self, array: Any) -> bool:
+        return not isinstance(array, jax.core.Tracer)
+
+    def array(self, value: Any) -> Any:
+        if hasattr(value, "tocoo"):
+            return import_module("jax.experimental.sparse").BCOO.from_scipy_sparse(value.copy())
+        return value if isinstance(value, jax.Array) else jnp.asarray(np.array(value))
+
+    def dtype_of(self, array: Any) -> np.dtype:
+        return np.dtype(jax.dtypes.canonicalize_dtype(readable_dtype(array.dtype)))
+
+    def cast(self, array: Any, dtype: np.dtype, copy: bool = False) -> Any:
+        return jnp.asarray(array, jax.dtypes.canonicalize_dtype(dtype))
+
+    def detach(self, array: Any) -> Any:
+        return jax.lax.stop_gradient(array)
+
+
+_on = cache(Jax)
+
+
+def adapter() -> Jax:
+    """For tracing. Where the circuit runs is settled only when XLA compiles it."""
+    return _on("cuda" if jax.default_backend() == "gpu" else "cpu")
+
+
+def _given(items: Sequence[Any]) -> list[Any]:
+    return [item for item in items if item is not None]
+
+
+def _spread(items: Sequence[Any], present: Sequence[Any]) -> list[Any]:
+    rest = iter(items)
+    return [next(rest) if flag else None for flag in present]
+
+
+def _shapes(results: Sequence[Result | None]) -> list[Any]:
+    return [jax.core.ShapedArray(result.shape, result.dtype) for result in results if result]
+
+
+def _is_zero(tangent: Any) -> bool:
+    return tangent is None or type(tangent) is ad.Zero or tangent.dtype == jax.dtypes.float0
+
+
+def _zero(array: Any) -> Any:
+    return ad.Zero(jax.typeof(array).to_tangent_aval())
+
+
+def _in_front(arrays: Sequence[Any], axes: Sequence[int | None]) -> tuple[list[Any], int]:
+    pairs = list(zip(arrays, axes, strict=True))
+    size = next(array.shape[axis] for array, axis in pairs if axis is not None)
+    return [jnp.moveaxis(array, axis, 0) if axis else array for array, axis in pairs], size
+
+
+_apply = Primitive("qdp")
+_apply.multiple_results = True
+_apply.def_abstract_eval(lambda *_, operation, present: _shapes(operation.results))
+
+
+@lru_cache(maxsize=256)
+def _compiled(operation: Operation, present: tuple[bool, ...]) -> Any:
+    return jax.jit(partial(_apply.bind, operation=operation, present=present))
+
+
+@_apply.def_impl
+def _eagerly(*arrays: Any, operation: Operation, present: tuple[bool, ...]) -> Any:
+    with jax.disable_jit(False):
+        return _compiled(operation, present)(*arrays)
+
+
+def _lowered(platform: str, *arrays: Any, operation: Operation, present: Any) -> list[Any]:
+    return _given(operation.compute(_on(platform), _spread(arrays, present)))
+
+
+def _mapped(arrays: Any, axes: Any, *, operation: Operation, present: Any) -> tuple[Any, Any]:
+    arrays, size = _in_front(arrays, axes)
+    is_mapped = tuple(axis is not None for axis in _spread(axes, present))
+    xp = adapter()
+    results = _given(xp.apply(*operation.mapped(xp, size, _spread(arrays, present), is_mapped)))
+    return results, [0] * len(results)
+
+
+def _with_tangents(primals: Any, tangents: Any, *, operation: Operation, present: Any) -> Any:
+    xp, arrays = adapter(), _spread(primals, present)
+    tangents = [None if _is_zero(tangent) else tangent for tangent in _spread(tangents, present)]
+    needs, keeping = tuple(t is not None for t in tangents), operation.for_derivatives(xp)
+    results = xp.apply(keeping, arrays)
+    point = [*arrays, keeping.residual(results)]
+    known = [item is not None for item in point]
+    is_public = [bool(result and not result.is_private) for result in operation.results]
+
+    def forward(*args: Any) -> list[Any]:
+        *arrays, residual = _spread(args, known)
+        found = keeping.jvp(xp, arrays, residual, _spread(args[sum(known) :], needs))
+        return [item for item, flag in zip(found, is_public, strict=True) if flag]
+
+    def transposed(*args: Any) -> list[Any]:
+        *arrays, residual = _spread(args, known)
+        # JAX's complex gradients are the conjugates of the engine's.
+        cotangents = [c if c is None else c.conj() for c in _spread(args[sum(known) :], is_public)]
+        found = keeping.vjp(xp, arrays, residual, cotangents, needs)
+        return [g if g is None else g.conj() for g, need in zip(found, needs, strict=True) if need]
+
+    shapes = _shapes([r for r, flag in zip(operation.results, is_public, strict=True) if flag])
+    found = _spread(
+        _linear_map(forward, transposed, _given(point), _given(tangents), shapes), is_public
+    )
+    pairs = [(r, t) for r, t, kind in zip(results, found, operation.results, strict=True) if kind]
+    return [r for r, _ in pairs], [_zero(r) if t is None else t for r, t in pairs]
+
+
+batching.primitive_batchers[_apply] = _mapped
+ad.primitive_jvps[_apply] = _with_tangents
+for _platform in ("cpu", "cuda"):
+    mlir.register_lowering(_apply, mlir.lower_fun(partial(_lowered, _platform), True), _platform)
+
+
+def _linear_map(
+    forward: Function, transposed: Function, point: Any, vectors: Any, shapes: Any
+) -> Any:
+    """forward(*point, *vectors), whose transpose is transposed(*point, *cotangents)."""
+    maps = {"forward": forward, "transposed": transposed}
+    return _linear.bind(*point, *vectors, **maps, fixed=len(point), shapes=tuple(shapes))
+
+
+def _forward(*args: Any, forward: Function, shapes: Any, **_: Any) -> list[Any]:
+    return [item.astype(shape.dtype) for item, shape in zip(forward(*args), shapes, strict=True)]
+
+
+def _transposed(cotangents: Any, *args: Any, transposed: Function, fixed: int, **_: Any) -> Any:
+    found = transposed(*args[:fixed], *(None if _is_zero(c) else c for c in cotangents))
+    return [None] * fixed + [
+        gradient.astype(arg.aval.dtype)
+        if gradient is not None and ad.is_undefined_primal(arg)
+        else None
+        for gradient, arg in zip(found, args[fixed:], strict=True)
+    ]
+
+
+def _linear_with_tangents(primals: Any, tangents: Any, **params: Any) -> Any:
+    moving = [index for index, tangent in enumerate(tangents) if not _is_zero(tangent)]
+
+    def function(*moved: Any) -> list[Any]:
+        return _forward(
+            *(dict(enumerate(primals)) | dict(zip(moving, moved, strict=True))).values(), **params
+        )
+
+    _, found = jax.jvp(function, [primals[i] for i in moving], [tangents[i] for i in moving])
+    return _linear.bind(*primals, **params), found
+
+
+def _linear_mapped(args: Any, axes: Any, *, fixed: int, shapes: Any, **maps: Function) -> Any:
+    args, size = _in_front(args, axes)
+    axes = [None if axis is None else 0 for axis in axes]
+
+    def transposed(*items: Any) -> list[Any]:
+        in_axes = (*axes[:fixed], *[0] * len(shapes))
+        found = jax.vmap(maps["transposed"], in_axes, axis_size=size)(*items)
+        pairs = zip(found, axes[fixed:], strict=True)
+        return [g.sum(0) if g is not None and axis is None else g for g, axis in pairs]
+
+    forward = jax.vmap(maps["forward"], tuple(axes))
+    wider = [jax.core.ShapedArray((size, *shape.shape), shape.dtype) for shape in shapes]
+    return _linear_map(forward, transposed, args[:fixed], args[fixed:], wider), [0] * len(shapes)
+
+
+_linear = Primitive("qdp_derivative")
+_linear.multiple_results = True
+_linear.def_abstract_eval(lambda *_, shapes, **__: shapes)
+_linear.def_impl(_forward)
+mlir.register_lowering(_linear, mlir.lower_fun(_forward, True))
+ad.primitive_transposes[_linear] = _transposed
+ad.primitive_jvps[_linear] = _linear_with_tangents
+batching.primitive_batchers[_linear] = _linear_mapped

@@ -1,0 +1,154 @@
+"""The engine under torch: autograd of any order, `torch.func`, and torch's compilers."""
+
+from collections.abc import Callable, Sequence
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch._C import _functorch
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
+from torch.autograd import forward_ad
+
+from qdp.backends import backend_for
+from qdp.backends.executable import Executable
+from qdp.backends.memory import ALWAYS_FITS, require_room
+from qdp.backends.rows import NUMPY_DTYPES, TORCH_DTYPES, readable
+from qdp.backends.workspace import work_array
+from qdp.engine.framework import Arrays, Framework, Operation
+from qdp.engine.operations import Run
+from qdp.engine.twin import run_twin
+from qdp.frameworks import torch_op
+from qdp.frameworks.torch_levels import differentiated, through_legacy_vmap, through_level
+
+# Within it, new tensors are plain ones, whatever `torch.func` transform is at work around it.
+outside_transforms = temporarily_clear_interpreter_stack
+
+
+def is_watched() -> bool:
+    """Whether something follows torch's calls, and would miss what a kernel does to memory."""
+    return bool(
+        torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+        or forward_ad._current_level >= 0
+        or torch._C._is_tracing()
+    )
+
+
+class Torch(Framework):
+    library = torch
+    concatenate = staticmethod(torch.cat)  # The alias has no rule for the older vmap.
+
+    def __init__(self, device: torch.device) -> None:
+        self.device, self.backend = device, backend_for(device)
+
+    def apply(self, operation: Operation, arrays: Arrays) -> Arrays:
+        tensors, needs_grad = list(arrays), False
+        for index, tensor in enumerate(arrays):
+            if tensor is not None:
+                tensor = tensors[index] = _functorch.unwrap_if_dead(tensor)
+                if _functorch.is_legacy_batchedtensor(tensor):
+                    return through_legacy_vmap(self, operation, arrays)
+                needs_grad = needs_grad or tensor.requires_grad
+        if is_watched():
+            if torch._C._is_tracing() and isinstance(operation, Run):
+                # What torch.jit.trace saves must run with no Python.
+                return run_twin(operation, tensors, self.device)
+            level = _functorch.peek_interpreter_stack()
+            if level is not None and level.key() != _functorch.TransformType.Functionalize:
+                return through_level(self, operation, tensors, level)
+            if any(map(_has_tangent, tensors)):
+                return differentiated(self, operation, tensors)
+            if level is not None or torch._C._len_torch_dispatch_stack():
+                return torch_op.apply(self, operation, tensors)
+        if needs_grad and torch.is_grad_enabled():
+            return differentiated(self, operation, tensors)
+        return operation.compute(self, tensors)
+
+    def execute(self, executable: Executable, inputs: Arrays, message: str) -> tuple[Arrays, int]:
+        device, results = self.device, list[Any]()
+        if executable.nbytes > ALWAYS_FITS:
+            require_room(executable, device)
+        for result in executable.results:
+            if result is None:
+                results.append(None)
+            elif result.is_private:
+                results.append(work_array(result.shape, TORCH_DTYPES[result.dtype], device))
+            else:
+                dtype = TORCH_DTYPES[result.dtype]
+                results.append(torch.empty(*result.shape or [()], dtype=dtype, device=device))
+        sources = [0 if tensor is None else tensor.data_ptr() for tensor in inputs]
+        targets = [0 if tensor is None else tensor.data_ptr() for tensor in results]
+        return results, self.backend.run(executable, device, sources, targets, bool(message))
+
+    def owns(self, value: Any) -> bool:
+        return isinstance(value, torch.Tensor)
+
+    def is_concrete(self, array: Any) -> bool:
+        return not is_watched()
+
+    def array(self, value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return value if value.device == self.device else value.to(self.device)
+        if hasattr(value, "tocoo"):
+            entries = value.tocoo()
+            indices, data = np.stack(entries.coords).astype(np.int64), entries.data
+            return torch.sparse_coo_tensor(
+                self.array(indices), self.array(data), entries.shape, check_invariants=False
+            )
+        return torch.from_numpy(np.array(value, order="C")).to(self.device, non_blocking=True)
+
+    def dtype_of(self, array: Any) -> np.dtype:
+        return NUMPY_DTYPES.get(array.dtype) or NUMPY_DTYPES[readable(array.new_empty(1)).dtype]
+
+    def cast(self, array: Any, dtype: np.dtype, copy: bool = False) -> Any:
+        wanted = TORCH_DTYPES[dtype]
+        return array.to(wanted, copy=copy) if copy or array.dtype is not wanted else array
+
+    def detach(self, array: Any) -> Any:
+        return array.detach() if array.requires_grad or is_watched() else array
+
+    def when_differentiated(self, arrays: list[Any], callback: Callable[..., None]) -> list[Any]:
+        torch.autograd.graph.register_multi_grad_hook(arrays, callback, mode="any")
+        return arrays
+
+    def dense(self, array: Any, dtype: np.dtype) -> Any:
+        if array.dtype is not TORCH_DTYPES[dtype] or array.is_neg() or array.is_conj():
+            array = self.cast(array, dtype).resolve_conj().resolve_neg()
+        return array.contiguous()
+
+    def strided(self, rows: Any) -> tuple[Any, np.dtype, tuple[int, ...]]:
+        if rows.is_conj() or rows.is_neg():
+            rows = rows.resolve_conj().resolve_neg()
+        rows = readable(rows)
+        return rows, NUMPY_DTYPES[rows.dtype], rows.stride()
+
+    def zeros(self, shape: tuple[int, ...], dtype: np.dtype) -> Any:
+        return torch.zeros(shape, dtype=TORCH_DTYPES[dtype], device=self.device)
+
+    def pick(self, array: Any, indices: Any) -> Any:
+        # Backward, index_select adds atomically on a GPU, and indexing does on a CPU.
+        return array[..., indices] if array.is_cuda else array.index_select(-1, indices)
+
+    def split(self, array: Any, widths: Sequence[int]) -> Arrays:
+        return array.split_with_sizes(widths, -1)
+
+    def sparse_product(self, matrix: Any, columns: Any) -> Any:
+        return torch.sparse.mm(matrix.to(columns.dtype), columns)
+
+    def to_numpy(self, array: Any) -> np.ndarray:
+        return readable(array.detach().reshape(-1)).numpy(force=True).reshape(array.shape)
+
+
+def _has_tangent(tensor: Any) -> bool:
+    if tensor is None or forward_ad._current_level < 0 or not torch._C._is_fwd_grad_enabled():
+        return False
+    return forward_ad.unpack_dual(tensor).tangent is not None
+
+
+@cache
+def torch_on(device: torch.device) -> Torch:
+    return Torch(device)
+
+
+torch_op.register(torch_on)

@@ -1,0 +1,143 @@
+"""An Operation as the torch operator `qdp::apply`, which `torch.compile` and `torch.export` keep.
+
+Its first argument is the whole Operation as JSON. So a graph means the same in any process that has
+imported qdp, whether it comes from the compiler's cache or from `torch.export.save`.
+"""
+
+import json
+from collections.abc import Callable
+from dataclasses import fields, is_dataclass
+from functools import lru_cache, partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from qdp.backends.plan import Preparation
+from qdp.backends.rows import TORCH_DTYPES
+from qdp.engine import program
+from qdp.engine.errors import Wording
+from qdp.engine.framework import Arrays, Framework, Operation
+from qdp.engine.operands import Operand
+from qdp.engine.operations import Pull, Run
+
+FORMAT = 1
+# A record is {"its class": [its fields]}. Users keep exported programs, so add fields at the end.
+_RECORDS: dict[str, Any] = {
+    **{name: getattr(program, name) for name in "Angle Bit Phase Program Readout".split()},
+    **{name: getattr(program, name) for name in "Rotation Tangent Word".split()},
+    **{kind.__name__: kind for kind in (Operand, Preparation, Pull, Run, Wording, complex)},
+    "dtype": np.dtype,
+}
+_library = torch.library.Library("qdp", "DEF")
+# `present` says which of the Operation's arrays are among `tensors`. `place` has their device.
+_library.define("apply(str operation, bool[] present, Tensor place, Tensor[] tensors) -> Tensor[]")
+# For the backward pass, before which the caller may refill its buffers. A compiler drops a clone.
+_library.define("copy(Tensor tensor) -> Tensor")
+
+
+def _plain(item: Any) -> Any:
+    if isinstance(item, np.dtype):
+        return {"dtype": [item.name]}
+    if isinstance(item, complex):
+        return {"complex": [item.real, item.imag]}
+    if is_dataclass(item):
+        parts = [getattr(item, field.name) for field in fields(item) if field.name != "cache"]
+    elif not isinstance(item, tuple):
+        return item.item() if isinstance(item, np.generic) else item
+    else:
+        parts = list(item)
+    parts = list(map(_plain, parts))
+    return parts if type(item) is tuple else {type(item).__name__: parts}
+
+
+def _built(item: Any) -> Any:
+    if isinstance(item, dict):
+        ((name, parts),) = item.items()
+        return _RECORDS[name](*map(_built, parts))
+    return tuple(map(_built, item)) if isinstance(item, list) else item
+
+
+@lru_cache(maxsize=256)
+def to_text(operation: Operation) -> str:
+    return json.dumps([FORMAT, _plain(operation)], separators=(",", ":"))
+
+
+@lru_cache(maxsize=256)
+def from_text(text: str) -> Any:
+    version, contents = json.loads(text)
+    if version > FORMAT:
+        raise ValueError(
+            f"this program was exported by a later qdp (format {version}). Upgrade qdp."
+        )
+    return _built(contents)
+
+
+def _spread(items: Any, present: Any) -> list[Any]:
+    rest = iter(items)
+    return [next(rest) if flag else None for flag in present]
+
+
+def apply(xp: Framework, operation: Operation, arrays: Arrays) -> Arrays:
+    tensors = [tensor for tensor in arrays if tensor is not None]
+    if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
+        operation = operation.for_derivatives(xp)
+        if isinstance(operation, Run):
+            tensors = list(map(torch.ops.qdp.copy, tensors))
+    present, place = [tensor is not None for tensor in arrays], torch.empty(0, device=xp.device)
+    results = torch.ops.qdp.apply(to_text(operation), present, place, tensors)
+    return _spread(results, operation.results)
+
+
+def _compute(adapter: Any, text: str, present: list[bool], place: Any, tensors: list[Any]) -> Any:
+    operation, arrays = from_text(text), _spread(tensors, present)
+    run = getattr(operation, "run", operation)
+    for operand, tensor in zip(run.operands, arrays, strict=False):
+        if operand and (tensor.shape != operand.shape or tensor.device != place.device):
+            raise ValueError(
+                f"this circuit was traced for shape {operand.shape} on {place.device}, not "
+                f"{tuple(tensor.shape)} on {tensor.device}. Trace it again."
+            )
+    results = [t for t in operation.compute(adapter(place.device), arrays) if t is not None]
+    # An operator's results may share no memory, and compilers take them to be aligned.
+    is_own = [
+        t.is_contiguous() and (isinstance(operation, Run) or t._base is None) for t in results
+    ]
+    return [
+        t if own else t.clone(memory_format=torch.contiguous_format)
+        for t, own in zip(results, is_own, strict=True)
+    ]
+
+
+def _shapes(text: str, present: list[bool], place: Any, tensors: list[Any]) -> Any:
+    results = filter(None, from_text(text).results)
+    return [place.new_empty(shape, dtype=TORCH_DTYPES[dtype]) for shape, dtype, _ in results]
+
+
+def _remember(ctx: Any, inputs: Any, output: Any) -> None:
+    text, ctx.present, place, tensors = inputs
+    ctx.operation, ctx.device = from_text(text), place.device
+    residual = ctx.operation.residual(_spread(output, ctx.operation.results))
+    if residual is not None and ctx.operation.results[-1].is_private:
+        ctx.mark_non_differentiable(residual)
+    ctx.set_materialize_grads(False)
+    ctx.save_for_backward(*tensors, residual)
+
+
+def _backward(adapter: Any, ctx: Any, cotangents: Any) -> Any:
+    (*tensors, residual), operation = ctx.saved_tensors, ctx.operation
+    needs = tuple(map(bool, _spread(ctx.needs_input_grad[3], ctx.present)))
+    arrays, cotangents = _spread(tensors, ctx.present), _spread(cotangents, operation.results)
+    gradients = operation.vjp(adapter(ctx.device), arrays, residual, cotangents, needs)
+    return None, None, None, [g for g, flag in zip(gradients, ctx.present, strict=True) if flag]
+
+
+def register(adapter: Callable[[torch.device], Framework]) -> None:
+    _library.impl("apply", partial(_compute, adapter), "CompositeExplicitAutograd")
+    _library.impl("apply", _shapes, "Meta")
+    backward = partial(_backward, adapter)
+    torch.library.register_autograd("qdp::apply", backward, setup_context=_remember, lib=_library)
+    copy = partial(torch.clone, memory_format=torch.contiguous_format)
+    _library.impl("copy", copy, "CompositeExplicitAutograd")
+    _library.impl("copy", copy, "Meta")
+    torch.library.register_autograd("qdp::copy", lambda _, gradient: gradient, lib=_library)
