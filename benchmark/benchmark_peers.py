@@ -22,6 +22,10 @@ SECTIONS = {
     "targets": "Stock templates on the CPU",
     "circuits": "Gate by gate, and re-uploading",
     "device": "Changing only the device's name",
+    "jax": "A jitted step in JAX",
+    "second-order": "A loss on the inputs' gradient",
+    "per-sample": "Per-sample gradients",
+    "single": "One sample a call",
     "gpu": "Stock templates on the GPU",
     "qubits": "Throughput against qubits",
     "batch": "Throughput against batch size",
@@ -37,7 +41,7 @@ Row = dict[str, Any]
 def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     add = parser.add_argument
-    peers = [c.flag for name, c in CONTENDERS.items() if not name.startswith(QDP)]
+    peers = list({c.flag: None for name, c in CONTENDERS.items() if not name.startswith(QDP)})
     half_the_memory = round(min(8, psutil.virtual_memory().available / 2**31), 1)
     add("--sections", nargs="+", choices=SECTIONS, help="default: all that can run here")
     add(
@@ -106,6 +110,10 @@ def heats_for(section: str, args: argparse.Namespace, with_gpu: bool) -> list[He
         "targets": plan.cpu_targets(args.shapes),
         "circuits": plan.circuits(args.shapes),
         "device": plan.device_only(args.shapes),
+        "jax": plan.jax(args.shapes),
+        "second-order": plan.second_order(args.shapes),
+        "per-sample": plan.per_sample(args.shapes),
+        "single": plan.single(args.shapes),
         "gpu": plan.gpu_targets(args.shapes),
         "qubits": plan.sweep(args.shapes or plan.qubit_shapes(args.qubits), with_gpu),
         "batch": plan.sweep(args.shapes or plan.batch_shapes(args.batch_sizes), with_gpu),

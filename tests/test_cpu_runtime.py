@@ -204,7 +204,7 @@ def test_it_works_where_no_cache_folder_is_writable():
 
 def test_work_memory_is_reused_only_after_its_last_view_has_gone():
     def allocate():
-        return workspace.work_array((3, 1 << 16), torch.complex64, torch.device("cpu"))
+        return torch.frombuffer(workspace.work_bytes(3 << 19), dtype=torch.complex64)
 
     first = allocate()
     address, view = first.data_ptr(), first[1:]

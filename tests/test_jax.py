@@ -297,7 +297,8 @@ def test_other_methods_of_differentiation_reach_the_kernels_too(method, is_jitte
 def test_jax_stays_optional_and_its_persistent_cache_serves_another_process(tmp_path):
     code = f"""if True:
         import sys, numpy as np, pennylane as qml, torch
-        circuit = qml.QNode(lambda x: qml.RY(x, 0) and qml.expval(qml.Z(0)), qml.device("qdp.qubit"))
+        device = qml.device("qdp.qubit")
+        circuit = qml.QNode(lambda x: qml.RY(x, 0) and qml.expval(qml.Z(0)), device)
         circuit(1.0), circuit(torch.ones(2))
         assert "qdp.frameworks.jax" not in sys.modules
         import jax

@@ -1,16 +1,20 @@
-"""Each library's training step. A step returns the loss and the weights' gradient."""
+"""Each library's training step. A step returns the loss and the weights' gradient,
+or one of each for every sample.
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from itertools import count
 from typing import Any
 
+import numpy as np
 import pennylane as qml
 import torch
 
 import qdp
 from harness import simulators
-from peers.problem import STOCK, Problem
+from peers.problem import EVERY_WIRE, SECOND_ORDER, STOCK, VALUE, Problem
 
 Step = Callable[[], tuple[Any, Any]]
 
@@ -18,7 +22,10 @@ QDP, QDP_GPU = "qdp", "qdp (GPU)"
 DEVICE_ONLY, DEVICE_ADJOINT = "qdp.qubit in TorchLayer", "qdp.qubit in TorchLayer, adjoint"
 LIGHTNING, LIGHTNING_GPU = "lightning.qubit", "lightning.gpu"
 DEFAULT, DEFAULT_GPU = "default.qubit (torch)", "default.qubit (torch, GPU)"
-DEFAULT_JAX = "default.qubit (JAX)"
+DEFAULT_JAX, QDP_JAX, QDP_JAX_VMAP = "default.qubit (JAX)", "qdp (JAX)", "qdp (JAX, vmap)"
+PER_SAMPLE, PER_SAMPLE_JAX = "qdp, vmap(grad)", "qdp, vmap(grad) (JAX)"
+QDP_NUMPY, LIGHTNING_NUMPY = "qdp.qubit (NumPy)", "lightning.qubit (NumPy)"
+QDP_JIT, LIGHTNING_QNODE = "qdp.jit", "lightning.qubit (torch QNode)"
 # Which order of contraction is faster depends on the shape, so both take part.
 TENSORCIRCUIT, TENSORCIRCUIT_PLAIN = "TensorCircuit-NG (greedy)", "TensorCircuit-NG (plain)"
 
@@ -34,6 +41,7 @@ def torch_step(
     *,
     simulator: str,
     traced: bool = False,
+    per_sample: bool = False,
     device: str = "cpu",
     **qnode_options: str,
 ) -> Step:
@@ -54,7 +62,47 @@ def torch_step(
         loss.backward()
         return loss, parameter.grad
 
+    def second_order() -> tuple[Any, Any]:
+        (slopes,) = torch.autograd.grad(layer(inputs).sum(), inputs, create_graph=True)
+        loss = (slopes - targets[:, None]).square().mean()
+        return loss, torch.autograd.grad(loss, parameter)[0]
+
+    def sample_loss(weights: Any, row: Any, target: Any) -> Any:
+        output = torch.func.functional_call(layer, {"weights": weights}, row)
+        return (output - target).square()
+
+    if per_sample:
+        mapped = torch.func.vmap(torch.func.grad_and_value(sample_loss), (None, 0, 0))
+        return lambda: mapped(weights, inputs, targets)[::-1]
+    inputs.requires_grad_(problem.task == SECOND_ORDER)
+    return second_order if problem.task == SECOND_ORDER else step
+
+
+def numpy_step(problem: Problem, options: Options, simulator: str) -> Step:
+    """One sample, with weights that no call has had before. NumPy works in double precision."""
+    (row, *_), weights, _ = (array.astype(float) for array in problem.arrays())
+    circuit, calls = problem.pennylane(), count()
+    qnode = simulators.qnode(circuit, simulator, problem.qubits, torch.float64, interface="auto")
+    if problem.task == VALUE:
+        return lambda: (qnode(row, weights + 1e-6 * next(calls)), 1.0)
+    gradient = qml.grad(partial(qnode, row))
+
+    def step() -> tuple[Any, Any]:
+        found = gradient(qml.numpy.array(weights + 1e-6 * next(calls)))
+        return gradient.forward, found
+
     return step
+
+
+def qnode_step(problem: Problem, options: Options, simulator: str) -> Step:
+    """One sample, through the QNode itself or through qdp.jit."""
+    (row, *_), weights, _ = map(torch.from_numpy, problem.arrays())
+    qnode = simulators.qnode(problem.pennylane(), simulator, problem.qubits)
+    qnode = qdp.jit(qnode) if simulator == "qdp.qubit" else qnode
+    if problem.task == VALUE:
+        return lambda: (qnode(row, weights), 1.0)
+    weights.requires_grad_()
+    return lambda: (value := qnode(row, weights), torch.autograd.grad(value, weights)[0])
 
 
 def _jax() -> Any:
@@ -78,15 +126,28 @@ def _jitted_step(problem: Problem, predict: Callable[[Any, Any], Any]) -> Step:
     return lambda: jax.block_until_ready(loss_and_gradient(weights, inputs, targets))
 
 
-def default_jax_step(problem: Problem, options: Options) -> Step:
-    _jax()
-    qnode = simulators.qnode(problem.pennylane(), "default.qubit", problem.qubits, interface="jax")
-    return _jitted_step(problem, qnode)
+def _jax_qnode(problem: Problem, simulator: str) -> Callable[[Any, Any], Any]:
+    stack = _jax().numpy.stack
+    qnode = simulators.qnode(problem.pennylane(), simulator, problem.qubits, interface="jax")
+    return (lambda *args: stack(qnode(*args), -1)) if problem.circuit == EVERY_WIRE else qnode
+
+
+def jax_step(problem: Problem, options: Options, simulator: str, mapped: bool = False) -> Step:
+    predict = _jax_qnode(problem, simulator)
+    return _jitted_step(problem, _jax().vmap(predict, (0, None)) if mapped else predict)
+
+
+def per_sample_jax_step(problem: Problem, options: Options) -> Step:
+    jax, predict = _jax(), _jax_qnode(problem, "qdp.qubit")
+    inputs, weights, targets = map(jax.numpy.asarray, problem.arrays())
+    one = jax.value_and_grad(lambda weights, row, target: (predict(row, weights) - target) ** 2)
+    mapped = jax.jit(jax.vmap(one, (None, 0, 0)))
+    return lambda: jax.block_until_ready(mapped(weights, inputs, targets))
 
 
 def tensorcircuit_step(problem: Problem, options: Options, contractor: str = "greedy") -> Step:
     """Each Rot is one 2×2 tensor, all of them made at once, and the batch is a vmap."""
-    if problem.circuit != STOCK:
+    if problem.circuit not in (STOCK, EVERY_WIRE):
         raise ValueError(f"only the stock circuit is written for {TENSORCIRCUIT}.")
     jax = _jax()
     jnp = jax.numpy
@@ -105,6 +166,10 @@ def tensorcircuit_step(problem: Problem, options: Options, contractor: str = "gr
                 circuit.any(wire, unitary=rotations[layer, wire])
             for control, target in problem.ring(layer):
                 circuit.cnot(control, target)
+        if problem.circuit == EVERY_WIRE:
+            bits = np.arange(1 << problem.qubits)[:, None] >> np.arange(problem.qubits)[::-1] & 1
+            state = circuit.state()
+            return (state.real**2 + state.imag**2) @ (1 - 2 * bits).astype(np.float32)
         halves = circuit.state().reshape(2, -1)
         up, down = (halves.real**2 + halves.imag**2).sum(axis=1)
         return up - down
@@ -132,6 +197,7 @@ class Contender:
 _qdp = partial(torch_step, simulator="qdp.qubit")
 _default = partial(torch_step, simulator="default.qubit")
 _QDP_IMPORTS = ("qdp.nn", "qdp.plugin.device")
+_qdp_jax, _QDP_JAX_IMPORTS = partial(jax_step, simulator="qdp.qubit"), ("jax", *_QDP_IMPORTS)
 
 CONTENDERS = {
     QDP: Contender("qdp", partial(_qdp, traced=True), _QDP_IMPORTS),
@@ -144,7 +210,15 @@ CONTENDERS = {
         partial(tensorcircuit_step, contractor="plain-experimental"),
         ("jax", "tensorcircuit"),
     ),
-    DEFAULT_JAX: Contender("default-jax", default_jax_step, ("jax",)),
+    DEFAULT_JAX: Contender("default-jax", partial(jax_step, simulator="default.qubit"), ("jax",)),
+    QDP_JAX: Contender("qdp-jax", _qdp_jax, _QDP_JAX_IMPORTS),
+    QDP_JAX_VMAP: Contender("qdp-jax-vmap", partial(_qdp_jax, mapped=True), _QDP_JAX_IMPORTS),
+    PER_SAMPLE: Contender("qdp-vmap", partial(_qdp, traced=True, per_sample=True), _QDP_IMPORTS),
+    PER_SAMPLE_JAX: Contender("qdp-jax-samples", per_sample_jax_step, _QDP_JAX_IMPORTS),
+    QDP_NUMPY: Contender("qdp-numpy", partial(numpy_step, simulator="qdp.qubit"), _QDP_IMPORTS),
+    QDP_JIT: Contender("qdp-jit", partial(qnode_step, simulator="qdp.qubit"), _QDP_IMPORTS),
+    LIGHTNING_NUMPY: Contender("lightning", partial(numpy_step, simulator=LIGHTNING)),
+    LIGHTNING_QNODE: Contender("lightning", partial(qnode_step, simulator=LIGHTNING)),
     DEFAULT: Contender("default-torch", _default),
     DEFAULT_GPU: Contender("default-gpu", partial(_default, device="cuda")),
     LIGHTNING: Contender("lightning", partial(torch_step, simulator=LIGHTNING), serial=True),

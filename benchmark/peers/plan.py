@@ -10,12 +10,31 @@ from peers.contenders import (
     DEVICE_ONLY,
     LIGHTNING,
     LIGHTNING_GPU,
+    LIGHTNING_NUMPY,
+    LIGHTNING_QNODE,
+    PER_SAMPLE,
+    PER_SAMPLE_JAX,
     QDP,
     QDP_GPU,
+    QDP_JAX,
+    QDP_JAX_VMAP,
+    QDP_JIT,
+    QDP_NUMPY,
     TENSORCIRCUIT,
     TENSORCIRCUIT_PLAIN,
 )
-from peers.problem import GATES, REUPLOADING, Problem
+from peers.problem import (
+    ANGLE_GATES,
+    ANGLES,
+    EVERY_WIRE,
+    GATES,
+    GRADIENT,
+    REUPLOADING,
+    SECOND_ORDER,
+    STOCK,
+    VALUE,
+    Problem,
+)
 from peers.race import Heat
 
 Shape = tuple[int, int, int]
@@ -37,6 +56,11 @@ GPU_TARGETS: dict[Shape, dict[str, float]] = {
     (20, 10, 8): {DEFAULT_GPU: 10},
 }
 DEVICE_ONLY_TARGET = 100
+JAX_TARGETS: dict[Shape, float] = {(4, 4, 32): 6, MAIN_SHAPE: 25, (14, 4, 64): 25}
+FIRST_CALL_TARGET = 3
+SECOND_ORDER_TARGETS: dict[Shape, float] = {(6, 3, 64): 30, MAIN_SHAPE: 30}
+PER_SAMPLE_TARGET = 0.5
+SINGLE_SHAPE = (6, 4, 1)
 FMA_TARGETS: dict[Shape, float] = {(10, 6, 256): 0.5}
 
 _CPU = (QDP, TENSORCIRCUIT, TENSORCIRCUIT_PLAIN, DEFAULT_JAX, DEFAULT, LIGHTNING)
@@ -53,7 +77,52 @@ def _table(
 
 
 def cpu_targets(shapes: Sequence[Shape]) -> list[Heat]:
-    return _table(shapes, _CPU, CPU_TARGETS)
+    """Only qdp drops the gates outside Z₀'s light cone, so one more problem has none to drop."""
+    return _table(shapes, _CPU, CPU_TARGETS) + [Heat(Problem(*MAIN_SHAPE, EVERY_WIRE), _CPU)] * (
+        not shapes
+    )
+
+
+def jax(shapes: Sequence[Shape]) -> list[Heat]:
+    peers = (TENSORCIRCUIT, TENSORCIRCUIT_PLAIN, DEFAULT_JAX)
+    names, heats = (QDP_JAX, *peers, QDP_JAX_VMAP), []
+    for shape in shapes or JAX_TARGETS:
+        targets = {(QDP_JAX, peer): JAX_TARGETS[shape] for peer in peers if shape in JAX_TARGETS}
+        heats.append(Heat(Problem(*shape), names, targets, {DEFAULT_JAX: FIRST_CALL_TARGET}))
+    return heats + [Heat(Problem(*MAIN_SHAPE, EVERY_WIRE), names)] * (not shapes)
+
+
+def second_order(shapes: Sequence[Shape]) -> list[Heat]:
+    heats = []
+    for shape in shapes or SECOND_ORDER_TARGETS:
+        target = SECOND_ORDER_TARGETS.get(shape)
+        targets = {(QDP, DEFAULT): target} if target else {}
+        heats += [
+            Heat(Problem(*shape, c, SECOND_ORDER), (QDP, DEFAULT), targets) for c in (ANGLES, STOCK)
+        ]
+    return heats
+
+
+def per_sample(shapes: Sequence[Shape]) -> list[Heat]:
+    """Each framework's per-sample gradients against its own ordinary step."""
+    heats = []
+    for shape in shapes or [MAIN_SHAPE]:
+        pairs = (PER_SAMPLE, QDP), (PER_SAMPLE_JAX, QDP_JAX)
+        targets = dict.fromkeys(pairs, PER_SAMPLE_TARGET) if shape == MAIN_SHAPE else {}
+        heats.append(Heat(Problem(*shape), (*pairs[0], *pairs[1]), targets))
+    return heats
+
+
+def single(shapes: Sequence[Shape]) -> list[Heat]:
+    """One sample a call, whatever the shape's batch."""
+    pairs, heats = ((QDP_NUMPY, LIGHTNING_NUMPY), (QDP_JIT, LIGHTNING_QNODE)), []
+    for qubits, layers, _ in shapes or [SINGLE_SHAPE]:
+        for circuit, for_numpy in ((ANGLES, 3.0), (ANGLE_GATES, 1.0)):
+            targets = dict(zip(pairs, (for_numpy, 30), strict=True))
+            targets = targets if (qubits, layers, 1) == SINGLE_SHAPE else {}
+            problems = (Problem(qubits, layers, 1, circuit, task) for task in (VALUE, GRADIENT))
+            heats += [Heat(problem, (*pairs[0], *pairs[1]), targets) for problem in problems]
+    return heats
 
 
 def gpu_targets(shapes: Sequence[Shape]) -> list[Heat]:

@@ -7,6 +7,10 @@ import numpy as np
 import pennylane as qml
 
 STOCK, GATES, REUPLOADING, ANGLES = "stock", "gate by gate", "re-uploading", "angles"
+EVERY_WIRE, ANGLE_GATES = "every wire measured", "angles, gate by gate"
+# What a step is: a loss and its gradient; the same for a loss on the inputs' gradient; or one
+# sample's value alone.
+GRADIENT, SECOND_ORDER, VALUE = "gradient", "second order", "value only"
 
 
 @dataclass(frozen=True)
@@ -15,10 +19,11 @@ class Problem:
     layers: int
     batch: int
     circuit: str = STOCK
+    task: str = GRADIENT
 
     def __str__(self) -> str:
         shape = f"{self.qubits} qubits, {self.layers} layers, batch {self.batch}"
-        return shape if self.circuit == STOCK else f"{shape}, {self.circuit}"
+        return ", ".join(s for s in (shape, self.circuit, self.task) if s not in (STOCK, GRADIENT))
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -31,9 +36,10 @@ class Problem:
         """Inputs, weights and targets in float32. A smaller batch gets the same first rows."""
         generator = np.random.default_rng(0)
         weights = 2 * np.pi * generator.random((self.layers, self.qubits, 3), np.float32)
-        features = 1 << self.qubits if self.circuit in (STOCK, GATES) else self.qubits
+        features = 1 << self.qubits if self.circuit in (STOCK, GATES, EVERY_WIRE) else self.qubits
         inputs = generator.random((self.batch, features), np.float32)
-        return inputs, weights, np.resize(np.array([1, 1, -1], np.float32), self.batch)
+        shape = (self.batch, self.qubits) if self.circuit == EVERY_WIRE else self.batch
+        return inputs, weights, np.resize(np.array([1, 1, -1], np.float32), shape)
 
     def ring(self, layer: int) -> list[tuple[int, int]]:
         """The CNOTs of that layer of StronglyEntanglingLayers."""
@@ -52,8 +58,21 @@ class Problem:
             qml.StronglyEntanglingLayers(weights, wires)
             return qml.expval(qml.Z(0))
 
+        def every_wire(inputs: Any, weights: Any) -> Any:
+            qml.AmplitudeEmbedding(inputs, wires, normalize=True)
+            qml.StronglyEntanglingLayers(weights, wires)
+            return [qml.expval(qml.Z(wire)) for wire in wires]
+
         def gates(inputs: Any, weights: Any) -> Any:
             qml.AmplitudeEmbedding(inputs, wires, normalize=True)
+            return layers_by_gates(weights)
+
+        def angle_gates(inputs: Any, weights: Any) -> Any:
+            for wire in wires:
+                qml.RX(inputs[..., wire], wire)
+            return layers_by_gates(weights)
+
+        def layers_by_gates(weights: Any) -> Any:
             for layer in range(layers):
                 for wire in wires:
                     qml.Rot(*weights[layer, wire], wires=wire)
@@ -72,4 +91,5 @@ class Problem:
             qml.StronglyEntanglingLayers(weights, wires)
             return qml.expval(qml.Z(0))
 
-        return {STOCK: stock, GATES: gates, REUPLOADING: reuploading, ANGLES: angles}[self.circuit]
+        circuits = {STOCK: stock, GATES: gates, REUPLOADING: reuploading, ANGLES: angles}
+        return (circuits | {EVERY_WIRE: every_wire, ANGLE_GATES: angle_gates})[self.circuit]

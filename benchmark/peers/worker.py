@@ -58,7 +58,7 @@ class _Server:
 
 def _on_host(outputs: tuple[Any, Any]) -> Answer:
     loss, gradient = (np.asarray(x.detach().cpu() if torch.is_tensor(x) else x) for x in outputs)
-    return float(loss), gradient
+    return (float(loss.mean()), gradient.mean(0)) if loss.ndim else (float(loss), gradient)
 
 
 def _serve(pipe: Connection, name: str, options: Options) -> None:

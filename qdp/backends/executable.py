@@ -26,7 +26,7 @@ ALIGNMENT = 64
 LAUNCH = np.dtype(
     [(name, np.int64) for name in "kernel blocks threads shared_bytes first_row arguments".split()]
 )
-HEADER = np.dtype([(name, np.int64) for name in "launches blocks threads scratch stride".split()])
+HEADER = np.dtype([(name, np.int64) for name in "launches blocks threads scratch_bytes".split()])
 
 
 def real_of(dtype: np.dtype) -> np.dtype:
@@ -104,7 +104,9 @@ class Executable:
     workspace_bytes: int
     results: Sequence[Result | None]
     title: str = ""  # For the user, should it not fit in memory.
-    scratch: Array | None = None  # A row of the workspace for each CPU thread.
+    # On a CPU the workspace begins with this much for each thread, and offsets count from there.
+    threads: int = 1
+    scratch_bytes: int = 0
     is_long: bool = False  # Long enough to delay a Ctrl-C.
     prepared: dict[Any, Any] = field(default_factory=dict)  # Its runners' own cache.
 
@@ -115,9 +117,8 @@ class Executable:
     @cached_property
     def words(self) -> np.ndarray:
         """The launches for native code: a HEADER, then a LAUNCH for each."""
-        scratch = self.scratch or Array.dense(NULL, np.uint8, (1, 0))
         blocks = sum(launch.blocks for launch in self.launches)
-        words = [len(self.launches), blocks, scratch.shape[0], scratch.offset, scratch.shape[1]]
+        words = [len(self.launches), blocks, self.threads, self.scratch_bytes]
         for kernel, blocks, threads, arguments, shared_bytes, first_row in self.launches:
             words += kernel.key, blocks, threads, shared_bytes, first_row, len(arguments)
             words += map(_word, arguments)

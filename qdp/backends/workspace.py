@@ -4,13 +4,11 @@ torch keeps freed GPU memory, but hands large host blocks back to the system. To
 at every step then costs as much as the kernels do.
 """
 
-import math
 import weakref
 from collections import deque
 from contextlib import suppress
 
 import numpy as np
-import torch
 
 SMALLEST_BYTES = 1 << 20
 _KEPT_BYTES = 1 << 27
@@ -22,19 +20,11 @@ _idle: deque[np.ndarray] = deque()
 def work_bytes(size: int) -> np.ndarray:
     """Uninitialised host memory. It returns to the pool when its last user has gone."""
     if not SMALLEST_BYTES <= size <= _KEPT_BYTES // 2:
-        return np.empty(size, np.uint8)
+        return _new(size)
     block = _take(size)
     lease = block.view()
     weakref.finalize(lease, _give_back, block).atexit = False
     return lease
-
-
-def work_array(shape: tuple[int, ...], dtype: torch.dtype, device: torch.device) -> torch.Tensor:
-    """As `torch.empty`."""
-    size = math.prod(shape) * dtype.itemsize
-    if not SMALLEST_BYTES <= size <= _KEPT_BYTES // 2 or device.type != "cpu":
-        return torch.empty(shape, dtype=dtype, device=device)
-    return torch.frombuffer(work_bytes(size), dtype=dtype).view(shape)
 
 
 def _take(size: int) -> np.ndarray:
@@ -44,7 +34,11 @@ def _take(size: int) -> np.ndarray:
             if block.nbytes == size:
                 return block
             _idle.appendleft(block)
-    # Cut to begin on a cache line.
+    return _new(size)
+
+
+def _new(size: int) -> np.ndarray:
+    """It begins on a cache line."""
     block = np.empty(size + 64, np.uint8)
     return block[-block.ctypes.data % 64 :][:size]
 

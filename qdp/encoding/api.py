@@ -17,6 +17,7 @@ from qdp.encoding.arguments import (
 from qdp.encoding.arrays import as_tensor
 from qdp.encoding.methods import WIRE_METHODS, check_method, qubits_for
 from qdp.engine.errors import BadRowError
+from qdp.frameworks.torch_levels import is_watched
 
 
 def encode(
@@ -52,15 +53,20 @@ def encode(
         ValueError: For bad data, naming the first bad row, or for a bad argument.
         MemoryError: If the result cannot fit, before any memory is taken.
     """
-    if has_torch_function_unary(data) or torch.compiler.is_compiling():
+    if has_torch_function_unary(data) or torch.compiler.is_dynamo_compiling():
         # Tracers, QuantumLayer's and torch's, must take this call whole.
         options |= {"precision": precision, "device": device, "pad_with": pad_with, "out": out}
         options |= {"on_zero": on_zero, "validate": validate}
-        if torch.compiler.is_compiling():
+        if not torch.compiler.is_dynamo_compiling():
+            return handle_torch_function(encode, (data,), data, num_qubits, method, **options)
+        # The basis method reads values, and a graph's own tensors cannot be written to.
+        if method == "basis" or out is not None or not isinstance(data, torch.Tensor):
             return torch.compiler.disable(encode)(data, num_qubits, method, **options)
-        return handle_torch_function(encode, (data,), data, num_qubits, method, **options)
+        from qdp.frameworks.dynamo import followed
+
+        return followed(__name__, "encode", data, num_qubits, method, **options)
     tensor = as_tensor(data)
-    shape = tensor.shape
+    shape = tuple(map(int, tensor.shape)) if is_watched() else tensor.shape
     if not shape or shape[-1] == 0:
         raise ValueError(
             f"data has shape {tuple(shape)}, so it has no features. "

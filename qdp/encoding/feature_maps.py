@@ -18,6 +18,7 @@ from qdp.engine.operations import run_of
 from qdp.engine.program import Angle, Program
 from qdp.engine.results import in_wire_order
 from qdp.frameworks.torch import torch_on
+from qdp.frameworks.torch_levels import is_watched
 
 Pairs = tuple[tuple[int, ...], ...]
 MAX_REPEATS = 1000
@@ -105,7 +106,10 @@ def zz(
 
 def _with_products(rows: torch.Tensor, pairs: Pairs, centre: float) -> torch.Tensor:
     wide = rows.real.double()
-    first, second = _pair_indices(pairs, rows.device)
+    # What a compiler or a transform makes is not for keeping.
+    first, second = (_pair_indices.__wrapped__ if is_watched() else _pair_indices)(
+        pairs, rows.device
+    )
     pick = torch_on(rows.device).pick
     return torch.cat([wide, (pick(wide, first) - centre) * (pick(wide, second) - centre)], dim=1)
 

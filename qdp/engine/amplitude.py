@@ -1,5 +1,6 @@
 """The amplitude encoder, y = pad(x) / ‖pad(x)‖, as a Program, and its derivative."""
 
+import math
 from functools import lru_cache
 from typing import Any
 
@@ -43,4 +44,4 @@ def along_states(
         norm = norm + xp.conj(states[..., features:]).sum(-1, keepdims=True) * pad_with
     norm, along = xp.real(norm), xp.real((xp.conj(states) * vector).sum(-1, keepdims=True))
     # A zero row that was grounded is a constant.
-    return (vector - states * along) / xp.where(norm == 0, xp.inf, norm)
+    return (vector - states * along) / xp.where(norm == 0, math.inf, norm)

@@ -1,7 +1,7 @@
 """What the engine needs from torch, JAX or NumPy. Each has its adapter in `qdp.frameworks`.
 
-An adapter is always called `xp`. What it does not define itself, such as `xp.stack`, is its
-library's own function, which must mean the same in all three.
+An adapter is always called `xp`. It also offers those of its library's functions that mean the same
+in all three, such as `xp.stack`.
 """
 
 from abc import ABC, abstractmethod
@@ -53,13 +53,19 @@ class Operation(Protocol):
 
 class Framework(ABC):
     library: Any
-    device: torch.device
-    backend: Backend
 
-    def __getattr__(self, name: str) -> Any:
-        if name.startswith("_") or name == "library":
-            raise AttributeError(name)
-        return getattr(self.library, name)
+    def __init__(self, device: torch.device, backend: Backend) -> None:
+        self.device, self.backend, library = device, backend, self.library
+        self.abs, self.sqrt, self.where, self.matmul = (
+            library.abs,
+            library.sqrt,
+            library.where,
+            library.matmul,
+        )
+        self.conj, self.real, self.imag = library.conj, library.real, library.imag
+        self.moveaxis, self.swapaxes = library.moveaxis, library.swapaxes
+        self.stack, self.concatenate = library.stack, library.concatenate
+        self.broadcast_to = library.broadcast_to
 
     @abstractmethod
     def apply(self, operation: Operation, arrays: Arrays) -> Arrays:
@@ -119,6 +125,10 @@ class Framework(ABC):
     def pick(self, array: Any, indices: Any) -> Any:
         """array[..., indices], with a gradient that repeats bit for bit."""
         return array[..., indices]
+
+    def unstack(self, array: Any) -> Arrays:
+        """Along the last axis."""
+        return list(self.moveaxis(array, -1, 0))
 
     def split(self, array: Any, widths: Sequence[int]) -> Arrays:
         """Along the last axis."""

@@ -93,6 +93,9 @@ class Table:
     def unpack(self, xp: Framework, table: Any, arrays: list[Any]) -> None:
         if self._only is not None:
             arrays[self._only] = table
+        elif self.members and self._are_columns:
+            for index, column in zip(self.members, xp.unstack(table), strict=True):
+                arrays[index] = column
         elif self.members:
             parts = xp.split(table, self._widths)
             for (index, operand), part in zip(self.members.items(), parts, strict=True):

@@ -6,7 +6,7 @@ rules here serve every order, forward and reverse, in every framework.
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property, lru_cache
 from typing import Any
 
@@ -72,7 +72,7 @@ class Run:
         shape = f"(counting through a batch of shape {self.batch}) " * (len(self.batch) > 1)
         return shape + self.wording.of_unseen(has_rows, has_angles)
 
-    def _inputs(self, xp: Framework, arrays: Arrays, has_rows: bool) -> tuple[list[Any], Any]:
+    def inputs(self, xp: Framework, arrays: Arrays, has_rows: bool) -> tuple[list[Any], Any]:
         """The kernels' three inputs, and how the rows lie."""
         (shared, per_sample, _), real = self._tables, self.results[0].dtype
         inputs = [None, shared.pack(xp, arrays, real), per_sample.pack(xp, arrays, real)]
@@ -101,7 +101,9 @@ class Run:
         )
 
     def compute(self, xp: Framework, arrays: Arrays) -> Arrays:
-        inputs, rows = self._inputs(xp, arrays, True)
+        return self.execute(xp, *self.inputs(xp, arrays, True))
+
+    def execute(self, xp: Framework, inputs: Arrays, rows: Any) -> Arrays:
         key = xp.machine(self._state_bytes), rows
         if (executable := self._memo.get(key)) is None:
             writer, batch = xp.backend.Writer(key[0]), self._chunk(rows)
@@ -155,14 +157,33 @@ class Run:
     ) -> Arrays:
         if self._is_encoder:
             return [self._from_start(xp, arrays[0], cotangents[1], residual)]
-        if (key := ("pull", needs)) not in self._memo:
-            self._memo[key] = pull_of(self, self._wanted(needs))
         if residual is not None and self.program.readout is not None:
             residual = xp.detach(residual)
-        gradients = xp.apply(self._memo[key], (*arrays, residual, *cotangents))
+        gradients = xp.apply(self.pull(needs), (*arrays, residual, *cotangents))
         if not needs[0]:
             return gradients
         return [self._from_start(xp, arrays[0], gradients[0]), *gradients[1:]]
+
+    def pull(self, needs: tuple[bool, ...]) -> "Pull":
+        if (pull := self._memo.get(needs)) is None:
+            pull = self._memo[needs] = pull_of(self, self._wanted(needs))
+        return pull
+
+    def undone(self, xp: Framework, inputs: Arrays, states: Any) -> tuple["Run", list[Any]]:
+        """A Run and arrays that end in `states`, from the kernels' inputs. Rows may be missing."""
+        arrays, preparation = [inputs[0], *self.operands[1:]], self.program.preparation
+        for table, packed in zip(self._tables[:2], inputs[1:], strict=True):
+            table.unpack(xp, packed, arrays)
+        if preparation is None or inputs[0] is not None:
+            return self, arrays
+        start = Operand.of((*self.batch, 1 << preparation.qubits), self.batch, True)
+        program = replace(self.program, preparation=Preparation(preparation.qubits, 0j, False))
+        if "undone" not in self._memo:
+            self._memo["undone"] = self.but(program=program, operands=(start, *self.operands[1:]))
+        run = self._memo["undone"]
+        # The cotangent goes back as the state does.
+        pull = run.pull((True, *[False] * (len(arrays) - 1)))
+        return run, [xp.apply(pull, (*arrays, states, None, states))[0], *arrays[1:]]
 
     def jvp(self, xp: Framework, arrays: Arrays, residual: Any, tangents: Arrays) -> Arrays:
         if self._is_encoder:
@@ -243,11 +264,15 @@ class Pull:
         return {}
 
     def compute(self, xp: Framework, arrays: Arrays) -> Arrays:
+        return self.execute(xp, *self.run.inputs(xp, arrays, arrays[-3] is None), *arrays[-3:])
+
+    def execute(
+        self, xp: Framework, inputs: list[Any], rows: Any, states: Any, *cotangents: Any
+    ) -> list[Any]:
         run, (shared, per_sample, _), start = self.run, self._tables, self.wanted[0]
         if not run._state_bytes:
             return [result and xp.zeros(*result[:2]) for result in self.results]
-        (states, grad_values, grad_states), values = arrays[-3:], run.results[0]
-        inputs, rows = run._inputs(xp, arrays, states is None)
+        (grad_values, grad_states), values = cotangents, run.results[0]
         inputs += (
             None if states is None else xp.dense(states, run.dtype),
             xp.zeros(*values[:2]) if grad_values is None else xp.dense(grad_values, values.dtype),

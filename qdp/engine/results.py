@@ -1,5 +1,6 @@
 """What is done with a Run's results in the framework: ordering states, and refusing rows."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -48,4 +49,4 @@ def unless_bad(xp: Framework, array: Any, is_bad: Any, problem: Callable[[int | 
     shape = (*batch, *[1] * (array.ndim - len(batch)))
     operands = None, Operand.of(batch, batch, True)
     run = run_of(_CHECK, np.dtype(np.complex64), batch, operands, shape, wording)
-    return array * xp.apply(run, (None, xp.where(is_bad, xp.nan, 0.0)))[0]
+    return array * xp.apply(run, (None, xp.where(is_bad, math.nan, 0.0)))[0]

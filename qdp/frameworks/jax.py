@@ -27,8 +27,8 @@ class Jax(Framework):
     library = jnp
 
     def __init__(self, platform: str) -> None:
-        self.device = torch.device("cpu") if platform == "cpu" else torch.device("cuda", 0)
-        self.backend = import_module(f"qdp.backends.{self.device.type}")
+        backend: Any = import_module(f"qdp.backends.{platform}")
+        super().__init__(torch.device(platform), backend)
 
     def apply(self, operation: Operation, arrays: Arrays) -> Arrays:
         present = tuple(array is not None for array in arrays)
@@ -60,6 +60,9 @@ class Jax(Framework):
 
     def cast(self, array: Any, dtype: np.dtype, copy: bool = False) -> Any:
         return jnp.asarray(array, jax.dtypes.canonicalize_dtype(dtype))
+
+    def unstack(self, array: Any) -> Any:
+        return jnp.unstack(array, axis=-1)
 
     def detach(self, array: Any) -> Any:
         return jax.lax.stop_gradient(array)

@@ -21,8 +21,7 @@ class NumPy(Framework):
     library: Any = np
 
     def __init__(self) -> None:
-        self.device = torch.device("cpu")
-        self.backend = backend_for(self.device)
+        super().__init__(torch.device("cpu"), backend_for(torch.device("cpu")))
 
     def apply(self, operation: Operation, arrays: Arrays) -> Arrays:
         return operation.compute(self, arrays)
@@ -64,6 +63,11 @@ class NumPy(Framework):
 class Autograd(NumPy):
     library = anp
 
+    def __init__(self) -> None:
+        super().__init__()
+        # autograd's own has no forward mode.
+        self.broadcast_to = lambda array, shape: array + np.zeros(shape, self.dtype_of(array))
+
     def apply(self, operation: Operation, arrays: Arrays) -> Arrays:
         if not any(map(isbox, arrays)):
             return operation.compute(numpy(), [a if a is None else np.asarray(a) for a in arrays])
@@ -73,9 +77,6 @@ class Autograd(NumPy):
 
     def when_differentiated(self, arrays: list[Any], callback: Callable[..., None]) -> list[Any]:
         return list(_watched(callback, make_sequence(tuple, *arrays)))
-
-    def broadcast_to(self, array: Any, shape: tuple[int, ...]) -> Any:
-        return array + np.zeros(shape, self.dtype_of(array))  # autograd's has no forward mode.
 
     def sparse_product(self, matrix: Any, columns: Any) -> Any:
         return _sparse_product(matrix, columns)

@@ -1,7 +1,7 @@
 """The engine under torch: autograd of any order, `torch.func`, and torch's compilers."""
 
 from collections.abc import Callable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -11,45 +11,51 @@ from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.autograd import forward_ad
 
 from qdp.backends import backend_for
-from qdp.backends.executable import Executable
+from qdp.backends.executable import Executable, Result
 from qdp.backends.memory import ALWAYS_FITS, require_room
 from qdp.backends.rows import NUMPY_DTYPES, TORCH_DTYPES, readable
-from qdp.backends.workspace import work_array
+from qdp.backends.workspace import SMALLEST_BYTES, work_bytes
 from qdp.engine.framework import Arrays, Framework, Operation
 from qdp.engine.operations import Run
 from qdp.engine.twin import run_twin
 from qdp.frameworks import torch_op
-from qdp.frameworks.torch_levels import differentiated, through_legacy_vmap, through_level
+from qdp.frameworks.torch_levels import (
+    differentiated,
+    is_watched,
+    through_legacy_vmap,
+    through_level,
+)
+from qdp.frameworks.torch_step import step
 
 # Within it, new tensors are plain ones, whatever `torch.func` transform is at work around it.
 outside_transforms = temporarily_clear_interpreter_stack
 
 
-def is_watched() -> bool:
-    """Whether something follows torch's calls, and would miss what a kernel does to memory."""
-    return bool(
-        torch._C._are_functorch_transforms_active()
-        or torch._C._len_torch_dispatch_stack()
-        or forward_ad._current_level >= 0
-        or torch._C._is_tracing()
-    )
-
-
 class Torch(Framework):
     library = torch
-    concatenate = staticmethod(torch.cat)  # The alias has no rule for the older vmap.
 
     def __init__(self, device: torch.device) -> None:
-        self.device, self.backend = device, backend_for(device)
+        super().__init__(device, backend_for(device))
+        self.concatenate = torch.cat  # The alias has no rule for the older vmap.
 
     def apply(self, operation: Operation, arrays: Arrays) -> Arrays:
-        tensors, needs_grad = list(arrays), False
-        for index, tensor in enumerate(arrays):
-            if tensor is not None:
-                tensor = tensors[index] = _functorch.unwrap_if_dead(tensor)
-                if _functorch.is_legacy_batchedtensor(tensor):
-                    return through_legacy_vmap(self, operation, arrays)
-                needs_grad = needs_grad or tensor.requires_grad
+        if type(operation) is not Run or operation.program.order or is_watched():
+            return self._apply_to_anything(operation, arrays)
+        if torch.is_grad_enabled():
+            for tensor in arrays:
+                if tensor is not None and tensor.requires_grad:
+                    if operation.program.readout is not None:
+                        return self._apply_to_anything(operation, arrays)
+                    return step(self, operation.for_derivatives(self), *arrays), None
+        return operation.compute(self, arrays)
+
+    def _apply_to_anything(self, operation: Operation, arrays: Arrays) -> Arrays:
+        tensors = [
+            None if tensor is None else _functorch.unwrap_if_dead(tensor) for tensor in arrays
+        ]
+        given = [tensor for tensor in tensors if tensor is not None]
+        if any(map(_functorch.is_legacy_batchedtensor, given)):
+            return through_legacy_vmap(self, operation, tensors)
         if is_watched():
             if torch._C._is_tracing() and isinstance(operation, Run):
                 # What torch.jit.trace saves must run with no Python.
@@ -57,29 +63,32 @@ class Torch(Framework):
             level = _functorch.peek_interpreter_stack()
             if level is not None and level.key() != _functorch.TransformType.Functionalize:
                 return through_level(self, operation, tensors, level)
-            if any(map(_has_tangent, tensors)):
+            if any(map(_has_tangent, given)):
                 return differentiated(self, operation, tensors)
             if level is not None or torch._C._len_torch_dispatch_stack():
                 return torch_op.apply(self, operation, tensors)
-        if needs_grad and torch.is_grad_enabled():
+        if torch.is_grad_enabled() and torch._C._any_requires_grad(*given):
             return differentiated(self, operation, tensors)
         return operation.compute(self, tensors)
 
     def execute(self, executable: Executable, inputs: Arrays, message: str) -> tuple[Arrays, int]:
-        device, results = self.device, list[Any]()
+        device, results, sources, targets = self.device, [], [], []
         if executable.nbytes > ALWAYS_FITS:
             require_room(executable, device)
-        for result in executable.results:
-            if result is None:
-                results.append(None)
-            elif result.is_private:
-                results.append(work_array(result.shape, TORCH_DTYPES[result.dtype], device))
-            else:
-                dtype = TORCH_DTYPES[result.dtype]
-                results.append(torch.empty(*result.shape or [()], dtype=dtype, device=device))
-        sources = [0 if tensor is None else tensor.data_ptr() for tensor in inputs]
-        targets = [0 if tensor is None else tensor.data_ptr() for tensor in results]
+        if (makers := executable.prepared.get(self)) is None:
+            makers = executable.prepared[self] = [r and self._maker(r) for r in executable.results]
+        for tensor in inputs:
+            sources.append(0 if tensor is None else tensor.data_ptr())
+        for make in makers:
+            results.append(tensor := make and make())
+            targets.append(tensor.data_ptr() if make else 0)
         return results, self.backend.run(executable, device, sources, targets, bool(message))
+
+    def _maker(self, result: Result) -> Callable[[], torch.Tensor]:
+        shape, dtype = result.shape, TORCH_DTYPES[result.dtype]
+        if result.is_private and self.device.type == "cpu" and result.nbytes >= SMALLEST_BYTES:
+            return lambda: torch.frombuffer(work_bytes(result.nbytes), dtype=dtype).view(shape)
+        return partial(torch.empty, *shape or [()], dtype=dtype, device=self.device)
 
     def owns(self, value: Any) -> bool:
         return isinstance(value, torch.Tensor)
@@ -130,6 +139,9 @@ class Torch(Framework):
         # Backward, index_select adds atomically on a GPU, and indexing does on a CPU.
         return array[..., indices] if array.is_cuda else array.index_select(-1, indices)
 
+    def unstack(self, array: Any) -> Any:
+        return array.unbind(-1)
+
     def split(self, array: Any, widths: Sequence[int]) -> Arrays:
         return array.split_with_sizes(widths, -1)
 
@@ -141,7 +153,7 @@ class Torch(Framework):
 
 
 def _has_tangent(tensor: Any) -> bool:
-    if tensor is None or forward_ad._current_level < 0 or not torch._C._is_fwd_grad_enabled():
+    if forward_ad._current_level < 0 or not torch._C._is_fwd_grad_enabled():
         return False
     return forward_ad.unpack_dual(tensor).tangent is not None
 

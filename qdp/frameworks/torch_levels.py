@@ -18,12 +18,22 @@ from qdp.engine.operations import Run
 _VMAP, _GRAD = _functorch.TransformType.Vmap, _functorch.TransformType.Grad
 
 
+def is_watched() -> bool:
+    """Whether something follows torch's calls, and would miss what a kernel does to memory."""
+    return bool(
+        torch._C._are_functorch_transforms_active()
+        or torch._C._len_torch_dispatch_stack()
+        or forward_ad._current_level >= 0
+        or torch._C._is_tracing()
+    )
+
+
 def differentiated(xp: Framework, operation: Operation, tensors: Arrays, level: Any = None) -> Any:
     if type(operation) is Run:
         # The backward pass reads these. The caller may refill its buffers before then, and through
         # NumPy or `.data` torch would not notice.
         tensors = [None if tensor is None else tensor.clone() for tensor in tensors]
-    return _Node.apply((xp, operation.for_derivatives(xp), level), *tensors)
+    return _Node.apply((xp, operation.for_derivatives(xp), level), *tensors)  # type: ignore[attr-defined]
 
 
 class _Node(torch.autograd.function._SingleLevelFunction):
@@ -48,6 +58,8 @@ class _Node(torch.autograd.function._SingleLevelFunction):
     @staticmethod
     def backward(ctx: Any, *cotangents: Any) -> Any:
         (xp, operation, _), (*tensors, residual) = ctx.call, ctx.saved_tensors
+        # A level of torch.func may have ended since.
+        tensors = [None if t is None else _functorch.unwrap_if_dead(t) for t in tensors]
         return None, *operation.vjp(xp, tensors, residual, cotangents, ctx.needs_input_grad[1:])
 
     @staticmethod

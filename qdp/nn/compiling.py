@@ -12,11 +12,11 @@ from types import SimpleNamespace
 from typing import Any
 
 import torch
-from torch._dynamo import nonstrict_trace
 from torch._dynamo.guards import install_guard
 from torch._dynamo.source import GlobalStateSource
 from torch.compiler import assume_constant_result
 
+from qdp.frameworks.dynamo import followed
 from qdp.frameworks.torch import outside_transforms
 from qdp.nn.recorder import modes
 from qdp.nn.tracer import BY_NAME, FormOf, Tracer
@@ -43,7 +43,7 @@ def compiled(
         if number := _freeze(tracer.name, kinds, layout, form_of):
             name = f"trace_{number}"
             outside = getattr(tracer.frozen, name).outside
-            return _replay(tracer.name, name, tensors, outside)
+            return followed(__name__, "_replay", tracer.name, name, tensors, outside)
     return torch.compiler.disable(call)(tensors, layout)
 
 
@@ -95,7 +95,6 @@ def _freeze(tracer_name: str, kinds: Any, layout: Any, form_of: FormOf) -> int:
 _TAKES_STACK = "arg2" in str(torch._C._dynamo.guards.GuardManager.add_lambda_guard.__doc__)
 
 
-@nonstrict_trace
 def _replay(tracer_name: str, name: str, tensors: list[Any], outside: list[Any]) -> Any:
     """Tensors from outside are arguments here, so that they too get their gradients."""
     trace = getattr(BY_NAME[tracer_name].frozen, name).trace

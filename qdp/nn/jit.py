@@ -118,7 +118,7 @@ def _layout(item: Any, tensors: list[torch.Tensor]) -> Any:
     """A hashable description of `item`, whose tensors go to the list."""
     if isinstance(item, torch.Tensor):
         tensors.append(item)
-        return _TENSOR
+        return _TENSOR, item.dtype, item.device
     kind = type(item)
     if kind is tuple or kind is list or (isinstance(item, tuple) and hasattr(kind, "_fields")):
         return kind, tuple([_layout(part, tensors) for part in item])
@@ -141,7 +141,7 @@ def _form(layout: Any) -> Form:
     objects: dict[str, Any] = {}
 
     def built(part: Any, tensors: Iterator[Any]) -> Any:
-        if part == _TENSOR:
+        if part[0] == _TENSOR:
             return next(tensors, None)
         kind, contents = part
         if kind is _Static:

@@ -66,7 +66,7 @@ class QuantumLayer(qml.qnn.TorchLayer):
         if 0 in batch_shape:
             return self._empty_output(inputs)
 
-        layout = (batch_shape, self._input_arg, *self.qnode_weights)
+        layout = (batch_shape, dtype, device, self._input_arg, *self.qnode_weights)
         if torch.compiler.is_compiling():
             from qdp.nn.compiling import compiled
 
@@ -133,7 +133,7 @@ class QuantumLayer(qml.qnn.TorchLayer):
 
 
 def _form(layout: tuple[Any, ...]) -> Form:
-    batch_shape, *names = layout
+    batch_shape, _, _, *names = layout
     finish = partial(_arrange, torch.Size(batch_shape))
     return Form(lambda tensors: ((), dict(zip(names, tensors, strict=True))), finish)
 

@@ -36,6 +36,7 @@ class Stage:
         self._xp, self._real = sources.xp, real_of(sources.dtype)
         self._kind = TORCH_DTYPES[self._real], sources.xp.device
         self._pieces = [*shared.pieces, *batched.pieces, *coefficients.pieces]
+        self._unready: list[int] | None = None  # The pieces of another dtype or device.
         self._angles = len(is_per_sample)
         self._computes = shared.computes or batched.computes or coefficients.computes
         starts = list(accumulate(coefficients.widths, initial=0))
@@ -78,9 +79,11 @@ class Stage:
                 pieces = [piece(slots) for piece in self._pieces]
         else:
             pieces = [piece(slots) for piece in self._pieces]
-        for index, tensor in enumerate(pieces):
-            if (tensor.dtype, tensor.device) != self._kind:
-                pieces[index] = as_angles(self._xp, tensor, self._real)
+        if self._unready is None:
+            kinds = [(piece.dtype, piece.device) for piece in pieces]
+            self._unready = [index for index, kind in enumerate(kinds) if kind != self._kind]
+        for index in self._unready:
+            pieces[index] = as_angles(self._xp, pieces[index], self._real)
         coefficients = None
         if self._coefficient_picks is not None:
             joined = torch.cat([piece.reshape(-1) for piece in pieces[self._angles :]])

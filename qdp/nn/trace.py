@@ -80,7 +80,12 @@ class Recording:
     `trace` or the `refusal` that says why there can be none."""
 
     def __init__(
-        self, qnode: Any, tensors: Sequence[torch.Tensor], form: Form, validate: bool
+        self,
+        qnode: Any,
+        tensors: Sequence[torch.Tensor],
+        form: Form,
+        validate: bool,
+        wants_trace: bool = True,
     ) -> None:
         began = time.perf_counter()
         # New objects, to tell an argument from the same tensor reached in another way.
@@ -91,8 +96,8 @@ class Recording:
         self._reach = Reach(**(form.objects or {}) | {"qnode": qnode, "environ": os.environ})
         self._recorder = Recorder(tensors)
         self._embeddings = Embeddings(self._recorder, self._validate)
-        if torch.compiler.is_exporting():
-            self._recorder.refuse("is being exported, and its tensors have no values")
+        if not wants_trace:
+            self._recorder.refuse("is not to be traced")
 
         self._bindings, postprocess = self._observe(
             partial(self._bind, qnode, *form.arguments(tensors))

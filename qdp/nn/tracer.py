@@ -4,10 +4,10 @@ A guard finds the changes that it can see before each replay. For the rest there
 now and then a call is recorded afresh, and must come out the same as the trace.
 """
 
-import itertools
 import os
 import sys
 import time
+import uuid
 import warnings
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
@@ -40,7 +40,6 @@ _SLOWER = "runs this circuit as {} would, which is slower, because it {}. {}"
 _UNWATCHED = "depends on something that has changed and cannot be watched, such as a file"
 _AGAIN = "keeps tracing its circuit again, which is slow, because {}."
 
-_numbers = itertools.count()
 
 FormOf = Callable[[Any], Form]
 BY_NAME: "WeakValueDictionary[str, Tracer]" = WeakValueDictionary()
@@ -76,19 +75,19 @@ class Tracer:
         self._warned: set[str] = set()
         self._replays = self._short_lived = 0
         self._paid_until = time.monotonic()
-        # For torch.compile, which can pass only plain values (see compiling.py).
-        self.name, self.frozen = f"tracer {next(_numbers)}", SimpleNamespace()
+        # For torch.compile, which can pass only plain values, and keeps graphs on disk.
+        self.name, self.frozen = uuid.uuid4().hex, SimpleNamespace()
         BY_NAME[self.name] = self
 
     def __call__(self, tensors: list[torch.Tensor], layout: Any, form_of: FormOf) -> Any:
-        """`layout` is hashable, and with the tensors' kinds it settles what the QNode is given."""
+        """`layout` is hashable, and settles all that the QNode is given but the tensors' shapes."""
         # A tracker counts the device's work, and torch.jit.trace follows torch's calls alone.
         if self.qnode.device.tracker.active or torch._C._is_tracing():
             return form_of(layout).call(self.qnode, tensors)
         key: Any = (layout, modes())
         for tensor in tensors:
-            key += (tensor.shape, tensor.dtype, tensor.device, tensor.requires_grad)
-        if trace := self.replayable(key):
+            key += (tensor.shape, tensor.requires_grad)
+        if (trace := self.replayable(key)) is not None:
             return trace(tensors)
         return self.record(key, tensors, form_of(layout))
 
@@ -107,7 +106,7 @@ class Tracer:
     def exported(self, tensors: list[torch.Tensor], form: Form) -> Any:
         """A call on the engine that leaves no trace, since `torch.export` makes its own."""
         try:
-            return Recording(self.qnode, tensors, form, self._validate).output
+            return Recording(self.qnode, tensors, form, self._validate, wants_trace=False).output
         except UntraceableError as reason:
             raise ValueError(f"this circuit cannot be exported, because it {reason}.") from None
 

@@ -1,5 +1,6 @@
 """A bound tape, ready to run on any values of the same shapes, in its framework."""
 
+import math
 from collections.abc import Sequence
 from copy import copy
 from functools import reduce
@@ -110,7 +111,7 @@ class Circuit:
         is_lost = xp.detach(chance) <= float(100 * np.finfo(real_of(self.dtype)).eps) ** 2
         if self._validate:
             states = unless_bad(xp, states, is_lost, lambda _: _LOST)
-        return states / xp.sqrt(xp.where(is_lost, xp.nan, chance))[:, None], chance
+        return states / xp.sqrt(xp.where(is_lost, math.nan, chance))[:, None], chance
 
 
 def _product_state(left: Any, right: Any) -> Any:

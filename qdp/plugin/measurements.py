@@ -111,7 +111,8 @@ class Measurements:
             squared = multiply(real, real) if is_variance else []
             if terms is None or squared is None:
                 return self._moment_of_state(obs, is_variance)
-            mean, square = self._sum(real), self._sum(split_parts(squared)[0])
+            mean = self._sum(real)
+            square = self._sum(split_parts(squared)[0]) if is_variance else mean
             if imaginary and not is_variance:
                 rest = self._sum(imaginary)
                 return lambda *run: mean(*run) + 1j * rest(*run)
@@ -123,6 +124,8 @@ class Measurements:
         columns = [self._words.setdefault(term.word, len(self._words)) for term in terms]
         if len(terms) == 1 and terms[0].factor == 1 and terms[0].array is None:
             return Selection(columns[0])
+        if not terms:
+            return lambda values, *_: values[:, :0].sum(1)
         sources, xp, real = self._sources, self._sources.xp, real_of(self._sources.dtype)
         picked = xp.array(np.array(columns, dtype=np.int64))
         factors = xp.array(np.array([term.factor.real for term in terms], real))

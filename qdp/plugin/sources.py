@@ -50,7 +50,7 @@ def placement(parameters: Sequence[Any], prefers_torch: bool = False) -> tuple[F
         from qdp.frameworks.jax import adapter
 
         xp = adapter()
-        names = {a.dtype.name for a in theirs if xp.issubdtype(a.dtype, xp.inexact)}
+        names = {a.dtype.name for a in theirs if a.dtype.kind not in "biu"}
         is_double = not names or not names.isdisjoint(("float64", "complex128"))
         return xp, xp.dtype_of(np.zeros(0, _DOUBLE)) if is_double else _SINGLE
     tensors = [array for array in arrays if isinstance(array, torch.Tensor)]
@@ -77,7 +77,7 @@ def mixed_devices(devices: Iterable[torch.device]) -> ValueError:
 def as_angles(xp: Framework, array: Any, real: np.dtype) -> Any:
     array = xp.array(array)
     if xp.dtype_of(array).kind == "c":
-        is_bad = xp.any(xp.imag(xp.detach(array)) != 0)
+        is_bad = (xp.imag(xp.detach(array)) != 0).any()
         if xp.is_concrete(is_bad) and is_bad:
             raise DeviceError(_COMPLEX_ANGLE)
         array = unless_bad(xp, xp.real(array), is_bad, lambda _: f"is refused: {_COMPLEX_ANGLE}")

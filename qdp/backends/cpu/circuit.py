@@ -180,9 +180,9 @@ class Writer(BaseWriter):
             self.launches.append(Launch(sum_kernel(), tickets, 1, _arguments(SumJob, job)))
 
     def finish(self, results: Sequence[Result | None]) -> Executable:
-        thread_count = max((launch.threads for launch in self.launches), default=1)
-        stride = -(-(JOB_BYTES + self._scratch_bytes) // ALIGNMENT) * ALIGNMENT
-        scratch = self.work("scratch", np.uint8, (thread_count, stride))
         executable = super().finish(results)
-        executable.scratch, executable.is_long = scratch, self._work >= _LONG_WORK
+        executable.threads = max((launch.threads for launch in self.launches), default=1)
+        executable.scratch_bytes = -(-(JOB_BYTES + self._scratch_bytes) // ALIGNMENT) * ALIGNMENT
+        executable.workspace_bytes += executable.threads * executable.scratch_bytes
+        executable.is_long = self._work >= _LONG_WORK
         return executable

@@ -6,6 +6,7 @@ waited for unless it holds a ticket, so threads may join late or not at all.
 """
 
 import ctypes
+import struct
 import sys
 import threading
 from collections.abc import Sequence
@@ -24,8 +25,8 @@ from qdp.backends.executable import (
     BUFFERS,
     CONTROL,
     HEADER,
+    INPUTS,
     LAUNCH,
-    RESULTS,
     TABLES,
     WORKSPACE,
     Executable,
@@ -57,6 +58,7 @@ if sys.platform == "win32":
     directory.enter(_YIELD, ctypes.windll.kernel32.SwitchToThread)
 else:
     directory.enter(_YIELD, ctypes.CDLL(None).sched_yield)
+_pack_buffers = struct.Struct(f"{BUFFERS - INPUTS.start}q").pack
 _kept = threading.local()
 
 
@@ -79,11 +81,11 @@ def aligned(address: int) -> int:
 
 
 @routine
-def write_arguments(launch: int, buffers: Any, out: Any) -> None:
+def write_arguments(launch: int, buffers: Any, workspace: int, out: Any) -> None:
     count, words = record(launch, LAUNCH).arguments, pointer(launch + _LAUNCH_BYTES, 0)
     for index in range(count):
         buffer = words[count + index]
-        base = aligned(buffers[buffer]) if buffer == WORKSPACE else buffers[buffer]
+        base = workspace if buffer == WORKSPACE else buffers[buffer]
         out[index] = base + words[index]
 
 
@@ -99,8 +101,9 @@ def _work(address: int) -> None:
         return  # A latecomer: all but the Control may be gone.
     header, buffers = record(control.words, HEADER), pointer(address + BUFFERS_OFFSET, 0)
     buffers[CONTROL] = address
-    scratch = aligned(buffers[WORKSPACE]) + header.scratch
-    scratch += take_ticket(address + _STARTED) * header.stride
+    scratch = aligned(buffers[WORKSPACE])
+    workspace = scratch + header.threads * header.scratch_bytes
+    scratch += take_ticket(address + _STARTED) * header.scratch_bytes
     job, launch, first, kernel = pointer(scratch, 0), control.words + _HEADER_BYTES, 0, 0
     while ticket < control.tickets:
         while ticket >= first + record(launch, LAUNCH).blocks:
@@ -109,7 +112,7 @@ def _work(address: int) -> None:
             return
         if not kernel:
             kernel = find(record(launch, LAUNCH).kernel)
-            write_arguments(launch, buffers, job)
+            write_arguments(launch, buffers, workspace, job)
         job[0] = job[1] = ticket - first
         job[2] = NO_BAD_ROW if kernel else UNKNOWN_WORK
         if kernel:
@@ -128,18 +131,13 @@ def driver() -> Kernel:
 
 
 def _prepare(executable: Executable) -> tuple[Any, ...]:
-    words = executable.words
-    header = np.frombuffer(words, HEADER, 1)[0]
-    control = Control(tickets=header["blocks"], first_bad=NO_BAD_ROW, words=words.ctypes.data)
+    tickets, words = sum(launch.blocks for launch in executable.launches), executable.words
+    control = Control(tickets=tickets, first_bad=NO_BAD_ROW, words=words.ctypes.data)
+    control.buffers[TABLES] = executable.tables.ctypes.data
+    head = bytes(control)[: BUFFERS_OFFSET + 8 * INPUTS.start]
     start = threads.run_interruptibly if executable.is_long else threads.run
-    prepared = (
-        bytes(control),
-        executable.tables.ctypes.data,
-        start,
-        driver(),
-        int(header["threads"]),
-    )
-    return executable.prepared.setdefault("cpu", prepared)
+    # With the words, of which a second thread may have made a copy of its own.
+    return executable.prepared.setdefault("cpu", (head, start, driver(), words))
 
 
 def _workspace(size: int) -> tuple[int, Any]:
@@ -160,7 +158,7 @@ def run(
     results: Sequence[int],
     validate: bool,
 ) -> int:
-    template, tables, start, kernel, count = executable.prepared.get("cpu") or _prepare(executable)
+    head, start, kernel, _ = executable.prepared.get("cpu") or _prepare(executable)
     size, workspace, _ = getattr(_kept, "memory", (0, 0, None))
     if size < executable.workspace_bytes:
         workspace, _ = _workspace(executable.workspace_bytes)
@@ -168,9 +166,9 @@ def run(
         for result, address in zip(executable.results, results, strict=True):
             if result and result.nbytes >= host.LARGE_BYTES:
                 host.advise_huge_pages(address, result.nbytes)
-    control = Control.from_buffer_copy(template)
-    control.buffers[TABLES : RESULTS.stop] = (tables, *inputs, workspace, *results)
-    start(kernel, control, count)
-    if control.first_bad == UNKNOWN_WORK:
+    control = Control.from_buffer_copy(head + _pack_buffers(*inputs, workspace, *results))
+    start(kernel, control, executable.threads)
+    row: int = control.first_bad
+    if row == UNKNOWN_WORK:
         raise RuntimeError("qdp's kernels met a step of a kind that they do not know.")
-    return -1 if control.first_bad == NO_BAD_ROW else control.first_bad
+    return -1 if row == NO_BAD_ROW else row

@@ -52,7 +52,7 @@ def _queue(frame: int, words: int, stream: int, device: int) -> int:
         kernel = find(launch.kernel | (device + 1) << 32)
         if not kernel:
             return xla_frame.unknown_work(frame)
-        write_arguments(address, buffers, pointer(values, 0))
+        write_arguments(address, buffers, flag, pointer(values, 0))
         blocks, threads, shared = launch.blocks, launch.threads, launch.shared_bytes
         status = status or np.int32(
             call(
