@@ -317,3 +317,30 @@ def test_jax_stays_optional_and_its_persistent_cache_serves_another_process(tmp_
             )
         )
     assert found[0] == found[1] and found[0][0] == "-0.8415\n" and found[0][1]
+
+
+DIVISORS = {
+    "the rows' norms": lambda x: jnp.linalg.norm(x, axis=-1),
+    "the columns' norms": lambda x: jnp.linalg.norm(x, axis=0),
+    "another array's norms": lambda x: jnp.linalg.norm(x[::-1], axis=-1),
+    "a negative number": jax.jit(lambda x: -jnp.linalg.norm(x, axis=-1)),
+}
+
+
+@pytest.mark.parametrize("pad_with", [0.0, 0.5])
+@pytest.mark.parametrize("divisor", DIVISORS)
+def test_only_a_division_that_the_kernel_repeats_is_dropped(divisor, pad_with):
+    def circuit(x):
+        qdp.AmplitudeEmbedding(x / DIVISORS[divisor](x).reshape(3, 1), range(2), pad_with=pad_with)
+        return qml.state()
+
+    (ours, theirs), x = map(jax.jit, qnodes(circuit, 2)), jnp.array(normal(3, 3))
+    assert_trees_close(ours(x), theirs(x), 1e-12)
+    is_dropped = "sqrt(" not in ours.lower(x).compile().as_text()
+    assert is_dropped == (divisor == "the rows' norms" and not pad_with)
+
+
+@pytest.mark.parametrize("transform", [lambda f: f, jax.vmap])
+def test_the_stock_embedding_is_fused_so_huge_rows_do_not_overflow(transform):
+    circuit = jax.jit(transform(qml.QNode(embedded("stock"), qml.device("qdp.qubit"))))
+    assert_trees_close(circuit(jnp.array([[3e20, 4e20]], jnp.float32)), np.array([-0.28]), 1e-6)

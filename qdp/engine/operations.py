@@ -53,6 +53,12 @@ class Run:
         return values, None if is_private and not self.keeps_states else states
 
     @cached_property
+    def is_plain(self) -> bool:
+        """Whether it gives values alone, and its tables hold no operand more than once."""
+        axes = {operand.axes for operand in self.operands if operand and operand.is_per_sample}
+        return self.program.readout is None and axes <= {self.batch}
+
+    @cached_property
     def _state_bytes(self) -> int:
         return math.prod(self.batch) * self.dtype.itemsize << self.program.state_qubits
 
@@ -155,6 +161,8 @@ class Run:
     def vjp(
         self, xp: Framework, arrays: Arrays, residual: Any, cotangents: Arrays, needs: Any
     ) -> Arrays:
+        if not any(needs):
+            return [None] * len(needs)
         if self._is_encoder:
             return [self._from_start(xp, arrays[0], cotangents[1], residual)]
         if residual is not None and self.program.readout is not None:
@@ -170,7 +178,7 @@ class Run:
         return pull
 
     def undone(self, xp: Framework, inputs: Arrays, states: Any) -> tuple["Run", list[Any]]:
-        """A Run and arrays that end in `states`, from the kernels' inputs. Rows may be missing."""
+        """A Run and arrays that end in `states`, from a plain Run's inputs, with rows or not."""
         arrays, preparation = [inputs[0], *self.operands[1:]], self.program.preparation
         for table, packed in zip(self._tables[:2], inputs[1:], strict=True):
             table.unpack(xp, packed, arrays)

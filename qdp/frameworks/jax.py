@@ -19,6 +19,7 @@ from jax.interpreters import ad, batching, mlir
 from qdp.backends.executable import Executable, Result
 from qdp.engine.framework import Arrays, Framework, Operation, readable_dtype
 from qdp.frameworks import xla
+from qdp.frameworks.stablehlo import unnormalised
 
 Function = Callable[..., Sequence[Any]]
 
@@ -119,8 +120,16 @@ def _eagerly(*arrays: Any, operation: Operation, present: tuple[bool, ...]) -> A
         return _compiled(operation, present)(*arrays)
 
 
-def _lowered(platform: str, *arrays: Any, operation: Operation, present: Any) -> list[Any]:
-    return _given(operation.compute(_on(platform), _spread(arrays, present)))
+def _lowered(platform: str, context: Any, *values: Any, operation: Any, present: Any) -> Any:
+    run = getattr(operation, "run", operation)
+    rows, preparation = run.operands[0], run.program.preparation
+    if rows and preparation.normalize and not preparation.pad_with and rows.shape[-1] == rows.width:
+        values = (unnormalised(values[0], context.module_context.symbol_table), *values[1:])
+
+    def compute(*arrays: Any) -> list[Any]:
+        return _given(operation.compute(_on(platform), _spread(arrays, present)))
+
+    return mlir.lower_fun(compute, True)(context, *values)
 
 
 def _mapped(arrays: Any, axes: Any, *, operation: Operation, present: Any) -> tuple[Any, Any]:
@@ -163,7 +172,8 @@ def _with_tangents(primals: Any, tangents: Any, *, operation: Operation, present
 batching.primitive_batchers[_apply] = _mapped
 ad.primitive_jvps[_apply] = _with_tangents
 for _platform in ("cpu", "cuda"):
-    mlir.register_lowering(_apply, mlir.lower_fun(partial(_lowered, _platform), True), _platform)
+    # A cached rule would not see where its operands come from.
+    mlir.register_lowering(_apply, partial(_lowered, _platform), _platform, cacheable=False)
 
 
 def _linear_map(

@@ -44,7 +44,7 @@ class Torch(Framework):
         if torch.is_grad_enabled():
             for tensor in arrays:
                 if tensor is not None and tensor.requires_grad:
-                    if operation.program.readout is not None:
+                    if not operation.is_plain:
                         return self._apply_to_anything(operation, arrays)
                     return step(self, operation.for_derivatives(self), *arrays), None
         return operation.compute(self, arrays)

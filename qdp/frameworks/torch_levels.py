@@ -60,7 +60,9 @@ class _Node(torch.autograd.function._SingleLevelFunction):
         (xp, operation, _), (*tensors, residual) = ctx.call, ctx.saved_tensors
         # A level of torch.func may have ended since.
         tensors = [None if t is None else _functorch.unwrap_if_dead(t) for t in tensors]
-        return None, *operation.vjp(xp, tensors, residual, cotangents, ctx.needs_input_grad[1:])
+        nodes = iter(ctx.next_functions)
+        needs = tuple([t is not None and _will_run(next(nodes)[0]) for t in tensors])
+        return None, *operation.vjp(xp, tensors, residual, cotangents, needs)
 
     @staticmethod
     def jvp(ctx: Any, _: Any, *tangents: Any) -> Any:
@@ -72,6 +74,13 @@ class _Node(torch.autograd.function._SingleLevelFunction):
                 for tensor in ctx.saved_tensors
             )
             return tuple(operation.jvp(xp, tensors, residual, tangents))
+
+
+def _will_run(node: Any) -> bool:
+    """`needs_input_grad` is also set for what this backward pass was not asked about."""
+    return node is not None and (
+        hasattr(node, "variable") or torch._C._will_engine_execute_node(node)
+    )
 
 
 _is_compiling = torch._C._len_torch_dispatch_stack
