@@ -1,18 +1,30 @@
-"""Check seven published kinds of model against default.qubit, time them, and train them."""
+"""Check published kinds of model against default.qubit, time them, and train them."""
 
 import argparse
 from collections.abc import Sequence
 from functools import partial
 from importlib import import_module
+from importlib.util import find_spec
 from time import perf_counter
 from typing import Any
+
+import pennylane as qml
 
 from harness import flags, machine, mnist, results, timing
 from harness.agreement import TOLERANCE, relative_gap
 from harness.flags import BenchmarkError
 from models.task import DEFAULT, ENGINE, Task
 
-MODELS = ("amplitude", "reuploading", "qcnn", "dressed", "ten_class", "quanvolution", "iqp_kernel")
+MODELS: tuple[str, ...] = (
+    "amplitude",
+    "reuploading",
+    "qcnn",
+    "dressed",
+    "ten_class",
+    "quanvolution",
+    "iqp_kernel",
+)
+MODELS += ("physics", "jax_reuploading")
 LIGHTNING_TARGET = 100
 
 
@@ -47,7 +59,7 @@ def benchmark(name: str, task: Task, args: argparse.Namespace) -> dict[str, Any]
     gaps = {}
     for peer in targets:  # This is the peers' warm-up too.
         pairs = zip(step_on(ENGINE, samples[peer])(), steps[peer](), strict=True)
-        gaps[peer] = max(relative_gap(ours.detach(), theirs.detach()) for ours, theirs in pairs)
+        gaps[peer] = max(relative_gap(*qml.math.unwrap(pair)) for pair in pairs)
         if gaps[peer] > TOLERANCE:
             raise BenchmarkError(
                 f"{name}: {ENGINE} and {peer} disagree: an output or a gradient differs by "
@@ -71,9 +83,13 @@ def benchmark(name: str, task: Task, args: argparse.Namespace) -> dict[str, Any]
     start = perf_counter()
     training = task.train(data, args.seed, args.steps) | {"seconds": perf_counter() - start}
     length = f" for {training['steps']:,} steps" if "steps" in training else ""
+    if "test_error" in training:
+        score = f"an error of at most {training['test_error']:.2g} on"
+    else:
+        score = f"{training['test_accuracy']:.1%} of"
     print(
         f"  trained{length} on {ENGINE} and tested in {training['seconds']:.2f} s: "
-        f"{training['test_accuracy']:.1%} of {len(data.test_x):,} held-out samples\n",
+        f"{score} {len(data.test_x):,} held-out samples\n",
         flush=True,
     )
     return {"data": data.source, "batch": batch, "cells": cells, "training": training}
@@ -88,6 +104,9 @@ def main(argv: Sequence[str] | None = None) -> None:
     )
     report: dict[str, Any] = {"config": results.settings(args), "machine": host, "models": {}}
     for name in args.models:
+        if name.startswith("jax") and not (find_spec("jax") and find_spec("optax")):
+            print(f">>> {name}: not run, as it needs JAX and optax (pip install --group peers)\n")
+            continue
         report["models"][name] = benchmark(name, import_module(f"models.{name}").TASK, args)
         if args.json:
             results.write_json(args.json, report)

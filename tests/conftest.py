@@ -9,6 +9,9 @@ import torch
 
 from qdp.backends import Backend, backend_for
 
+# JAX would otherwise take most of a GPU's memory from the other tests.
+os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+
 if importlib.util.find_spec("hypothesis"):
     from hypothesis import HealthCheck, settings
 

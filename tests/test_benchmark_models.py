@@ -23,15 +23,29 @@ def test_each_model_agrees_with_its_peers_and_trains(name, tmp_path, capsys):
     benchmark_models.main([*TINY, *skip, "--models", name, "--json", str(tmp_path / "a.json")])
     result = json.loads((tmp_path / "a.json").read_text())["models"][name]
     assert result["cells"]["default.qubit"]["gap"] < 1e-4
-    assert ("lightning.qubit" in result["cells"]) == (not skip)
-    assert f"{result['training']['test_accuracy']:.1%} of" in capsys.readouterr().out
+    assert ("lightning.qubit" in result["cells"]) == (
+        not skip and name not in ("physics", "jax_reuploading")
+    )
+    training = result["training"]
+    score = (
+        f"{training['test_error']:.2g} on"
+        if name == "physics"
+        else f"{training['test_accuracy']:.1%} of"
+    )
+    assert score in capsys.readouterr().out
 
 
-@pytest.mark.parametrize("name", ["dressed", "iqp_kernel"])
+@pytest.mark.parametrize("name", ["dressed", "iqp_kernel", "jax_reuploading"])
 def test_models_learn(name):
     task = pytest.importorskip(f"models.{name}").TASK
     # The larger class is 63% of the test split.
     assert task.train(task.data(), seed=0, steps=None)["test_accuracy"] > 0.85
+
+
+def test_the_physics_informed_model_finds_the_solution():
+    task = pytest.importorskip("models.physics").TASK
+    # It never sees the solution, whose values run from -0.73 to 1.
+    assert task.train(task.data(), seed=0, steps=None)["test_error"] < 0.05
 
 
 def test_a_wrong_engine_is_not_timed(monkeypatch):

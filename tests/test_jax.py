@@ -21,7 +21,7 @@ DEVICES = "qdp.qubit", "default.qubit"
 
 @pytest.fixture(autouse=True)
 def double_precision():
-    with jax.enable_x64():
+    with jax.enable_x64(), jax.default_device(jax.devices("cpu")[0]):
         yield
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -18,8 +19,8 @@ LIGHTNING_VJP = "lightning.qubit, device_vjp"
 
 # layer(circuit, number of wires, weight shapes) makes the quantum layer on some simulator.
 Layer = Callable[..., torch.nn.Module]
-# A step returns the tensors that the simulators must agree on.
-Step = Callable[[], list[torch.Tensor]]
+# A step returns the arrays that the simulators must agree on.
+Step = Callable[[], list[Any]]
 
 
 class Task(Protocol):
@@ -40,7 +41,14 @@ class Task(Protocol):
     def step(self, simulator: str, x: torch.Tensor, y: torch.Tensor, seed: int) -> Step: ...
 
     def train(self, data: Dataset, seed: int, steps: int | None) -> dict[str, Any]:
-        """Fit on the engine; the result has at least `test_accuracy`."""
+        """Fit on the engine; the result has `test_accuracy`, or the largest `test_error`."""
+
+
+def layer_on(simulator: str, circuit: Any, wires: int, **shapes: Any) -> torch.nn.Module:
+    name, vjp = (LIGHTNING, True) if simulator == LIGHTNING_VJP else (simulator, False)
+    qnode = simulators.qnode(circuit, name, wires, torch.float32, device_vjp=vjp)
+    layer_type = qdp.nn.QuantumLayer if simulator == ENGINE else qml.qnn.TorchLayer
+    return layer_type(qnode, shapes)
 
 
 @dataclass(frozen=True)
@@ -57,14 +65,8 @@ class Classifier:
     peers: tuple[str, ...] = (DEFAULT, LIGHTNING, LIGHTNING_VJP)
 
     def _model(self, simulator: str, seed: int) -> torch.nn.Module:
-        def layer(circuit: Callable[..., Any], wires: int, **shapes: Any) -> torch.nn.Module:
-            name, vjp = (LIGHTNING, True) if simulator == LIGHTNING_VJP else (simulator, False)
-            qnode = simulators.qnode(circuit, name, wires, torch.float32, device_vjp=vjp)
-            layer_type = qdp.nn.QuantumLayer if simulator == ENGINE else qml.qnn.TorchLayer
-            return layer_type(qnode, shapes)
-
         torch.manual_seed(seed)
-        return self.build(layer)
+        return self.build(partial(layer_on, simulator))
 
     def step(self, simulator: str, x: torch.Tensor, y: torch.Tensor, seed: int) -> Step:
         model = self._model(simulator, seed)

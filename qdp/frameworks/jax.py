@@ -4,6 +4,7 @@
 step runs no Python.
 """
 
+import warnings
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache, partial
 from importlib import import_module
@@ -19,6 +20,7 @@ from jax.interpreters import ad, batching, mlir
 from qdp.backends.executable import Executable, Result
 from qdp.engine.framework import Arrays, Framework, Operation, readable_dtype
 from qdp.frameworks import xla
+from qdp.frameworks.numpy import numpy
 from qdp.frameworks.stablehlo import unnormalised
 
 Function = Callable[..., Sequence[Any]]
@@ -120,7 +122,12 @@ def _eagerly(*arrays: Any, operation: Operation, present: tuple[bool, ...]) -> A
         return _compiled(operation, present)(*arrays)
 
 
-def _lowered(platform: str, context: Any, *values: Any, operation: Any, present: Any) -> Any:
+def _lowered(platform: Any, context: Any, *values: Any, operation: Any, present: Any) -> Any:
+    try:
+        xla.require_platform(platform)
+    except RuntimeError as error:
+        warnings.warn(f"{error} Until then it runs on the CPU, which is slower.", stacklevel=1)
+        return mlir.lower_fun(partial(_on_host, operation, present), True)(context, *values)
     run = getattr(operation, "run", operation)
     rows, preparation = run.operands[0], run.program.preparation
     if rows and preparation.normalize and not preparation.pad_with and rows.shape[-1] == rows.width:
@@ -130,6 +137,13 @@ def _lowered(platform: str, context: Any, *values: Any, operation: Any, present:
         return _given(operation.compute(_on(platform), _spread(arrays, present)))
 
     return mlir.lower_fun(compute, True)(context, *values)
+
+
+def _on_host(operation: Operation, present: Any, *arrays: Any) -> Any:
+    def compute(*values: Any) -> list[Any]:
+        return _given(operation.compute(numpy(), _spread(list(map(np.asarray, values)), present)))
+
+    return jax.pure_callback(compute, _shapes(operation.results), *arrays)
 
 
 def _mapped(arrays: Any, axes: Any, *, operation: Operation, present: Any) -> tuple[Any, Any]:
@@ -171,7 +185,7 @@ def _with_tangents(primals: Any, tangents: Any, *, operation: Operation, present
 
 batching.primitive_batchers[_apply] = _mapped
 ad.primitive_jvps[_apply] = _with_tangents
-for _platform in ("cpu", "cuda"):
+for _platform in ("cpu", "cuda", None):
     # A cached rule would not see where its operands come from.
     mlir.register_lowering(_apply, partial(_lowered, _platform), _platform, cacheable=False)
 

@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 import torch
 from torch._C import _functorch
-from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch.autograd import forward_ad
 
 from qdp.backends import backend_for
@@ -26,9 +25,6 @@ from qdp.frameworks.torch_levels import (
     through_level,
 )
 from qdp.frameworks.torch_step import step
-
-# Within it, new tensors are plain ones, whatever `torch.func` transform is at work around it.
-outside_transforms = temporarily_clear_interpreter_stack
 
 
 class Torch(Framework):

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 from torch._C import _functorch
+from torch._functorch.pyfunctorch import temporarily_clear_interpreter_stack
 from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 
@@ -16,6 +17,8 @@ from qdp.engine.framework import Arrays, Framework, Operation
 from qdp.engine.operations import Run
 
 _VMAP, _GRAD = _functorch.TransformType.Vmap, _functorch.TransformType.Grad
+# Within it, new tensors are plain ones, whatever `torch.func` transform is at work around it.
+outside_transforms = temporarily_clear_interpreter_stack
 
 
 def is_watched() -> bool:

@@ -10,7 +10,7 @@ import torch
 
 from qdp.engine.framework import Framework
 from qdp.engine.operations import Run
-from qdp.frameworks.torch_levels import is_watched
+from qdp.frameworks.torch_levels import is_watched, outside_transforms
 
 _is_legacy_batched = torch._C._functorch.is_legacy_batchedtensor
 
@@ -37,29 +37,25 @@ class _Step(torch.autograd.function._SingleLevelFunction):
         needs, is_recorded = ctx.needs_input_grad[2:], torch.is_grad_enabled()
         if inputs[0] is None and not (is_recorded or is_watched() or _is_legacy_batched(cotangent)):
             return None, None, *run.pull(needs).execute(xp, inputs, None, states, cotangent, None)
-        run, arrays = run.undone(xp, inputs, states)
-        if is_recorded:
-            pairs = zip(originals, arrays, strict=True)
-            arrays = [new if old is None else _Restored.apply(old, new) for old, new in pairs]
+        with outside_transforms():
+            run, arrays = run.undone(xp, inputs, states)
+            if is_recorded:
+                pairs = zip(originals, arrays, strict=True)
+                arrays = [new if old is None else _restored(old, new) for old, new in pairs]
         return None, None, *run.vjp(xp, arrays, states, (cotangent, None), needs)
 
 
-class _Restored(torch.autograd.Function):
+class _Restored(torch.autograd.function._SingleLevelFunction):
     """A tensor's place in the graph, with the values that it once had."""
 
-    generate_vmap_rule = True
-
     @staticmethod
-    def forward(_: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
+    def forward(ctx: Any, _: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
         return values.clone()
-
-    @staticmethod
-    def setup_context(*_: Any) -> None:
-        pass
 
     @staticmethod
     def backward(ctx: Any, gradient: torch.Tensor) -> Any:
         return gradient, None
 
 
+_restored = _Restored.apply  # type: ignore[attr-defined]
 step = _Step.apply  # type: ignore[attr-defined]

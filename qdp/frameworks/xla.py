@@ -19,6 +19,15 @@ _GPU_CHUNK_BYTES = 1 << 28
 _WORKSPACE_ROW = 64
 
 
+def require_platform(platform: str | None) -> None:
+    if platform is None:
+        raise RuntimeError(
+            "qdp.qubit has kernels for JAX's CPU and CUDA platforms. Use one of them."
+        )
+    if platform == "cuda":
+        _gpus()
+
+
 def machine(device: torch.device) -> Any:
     if device.type == "cpu":
         cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()

@@ -17,7 +17,7 @@ from torch._dynamo.source import GlobalStateSource
 from torch.compiler import assume_constant_result
 
 from qdp.frameworks.dynamo import followed
-from qdp.frameworks.torch import outside_transforms
+from qdp.frameworks.torch_levels import outside_transforms
 from qdp.nn.recorder import modes
 from qdp.nn.tracer import BY_NAME, FormOf, Tracer
 

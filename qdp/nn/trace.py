@@ -15,7 +15,7 @@ import torch
 from pennylane import pytrees
 
 from qdp.engine.errors import BadRowError
-from qdp.frameworks.torch import outside_transforms
+from qdp.frameworks.torch_levels import outside_transforms
 from qdp.nn.embeddings import PREPROCESS, Embeddings
 from qdp.nn.frames import observed
 from qdp.nn.guard import Guard

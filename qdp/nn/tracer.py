@@ -19,7 +19,7 @@ import torch
 
 from qdp.engine.builder import TooManyWiresError
 from qdp.engine.errors import BadRowError
-from qdp.frameworks.torch import outside_transforms
+from qdp.frameworks.torch_levels import outside_transforms
 from qdp.nn.compare import same
 from qdp.nn.recorder import UntraceableError, modes
 from qdp.nn.saving import has_hooks

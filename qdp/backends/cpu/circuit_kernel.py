@@ -12,7 +12,7 @@ from qdp.backends.cpu.directory import call, find
 from qdp.backends.cpu.driver import JOB_BYTES
 from qdp.backends.cpu.jit import Kernel, compile_kernel, inlined, macro, routine
 from qdp.backends.cpu.measurements import apply_marginal, measure_words, seed_words
-from qdp.backends.cpu.phases import apply_phases
+from qdp.backends.cpu.phases import apply_phases, weigh_phases
 from qdp.backends.cpu.rotations import apply_rotations
 from qdp.backends.cpu.shears import apply_shear
 from qdp.backends.cpu.simd import pointer, scalars, shifted, splat, trailing_zeros, width_of
@@ -141,7 +141,10 @@ def _run_block(tile: Any, source: int) -> None:
         if read(job.cancelled):
             return
         step = simd.record(job.steps + index * _STEP_BYTES, STEP)
-        if step.kind == PHASE:
+        is_last = index == job.step_count - 1 and not (job.target or job.cotangent_target)
+        if step.kind == PHASE and backward and is_last:
+            weigh_phases(tile, step)
+        elif step.kind == PHASE:
             apply_phases(tile, step, backward)
         elif step.kind in (ROTATE, CONTROLLED):
             apply_rotations(tile, step, backward)

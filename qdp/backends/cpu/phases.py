@@ -22,6 +22,11 @@ def _multiply(tile: Any, index: int, cos: Any, sin: Any) -> None:
 
 
 @inlined
+def _weight(psi: Any, lam: Any, j: int) -> Any:
+    return multiply_add(negated(lam[2 * j]), psi[2 * j + 1], lam[2 * j + 1] * psi[2 * j])
+
+
+@inlined
 def _multiply_run(tile: Any, start: int, count: int, cos: Any, sin: Any, backward: bool) -> None:
     """`cos` and `sin` point to vectors, or to scalars that serve every lane."""
     psi, lam, weights = (
@@ -35,10 +40,23 @@ def _multiply_run(tile: Any, start: int, count: int, cos: Any, sin: Any, backwar
         return
     for j in range(count):
         c, s = splat(cos[j], psi[0]), splat(sin[j], psi[0])
-        weight = multiply_add(negated(lam[2 * j]), psi[2 * j + 1], lam[2 * j + 1] * psi[2 * j])
+        weight = _weight(psi, lam, j)
         _multiply(psi, j, c, s)
         _multiply(lam, j, c, s)
         weights[j] = weight
+
+
+@routine
+def weigh_phases(tile: Any, step: Any) -> None:
+    """The gradients alone, where nothing will read what the step would undo."""
+    bits, weights = run_bits(tile.job.block_bits), tile.weights
+    for run in range(1 << (tile.job.block_bits - bits)):
+        psi, lam = shifted(tile.psi, run << bits + 1), shifted(tile.cotangent, run << bits + 1)
+        for j in range(1 << bits):
+            weights[j] = _weight(psi, lam, j)
+        project(tile.job, step, weights, tile.term_sums, run, bits)
+    for index in range(step.length):
+        add_gradient(tile, term_at(tile.job, step.first + index), tile.term_sums[index])
 
 
 @routine

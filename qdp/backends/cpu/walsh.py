@@ -8,7 +8,7 @@ from typing import Any
 
 from qdp.backends.cpu.butterflies import walsh8
 from qdp.backends.cpu.jit import inlined, routine
-from qdp.backends.cpu.simd import parity, splat
+from qdp.backends.cpu.simd import multiply_add, negated, parity, splat
 from qdp.backends.cpu.tile import term_at
 
 
@@ -28,9 +28,29 @@ def _transform(table: Any, bits: int) -> None:
         walsh8(table, index, 8)
 
 
+@inlined
+def _fold(table: Any, mask: int, bits: int) -> None:
+    """One entry of the transform, left in table[0]."""
+    for bit in range(bits - 1, -1, -1):
+        sign = splat(1 - 2 * (mask >> bit & 1), table[0])
+        for index in range(1 << bit):
+            table[index] = multiply_add(table[index + (1 << bit)], sign, table[index])
+
+
 @routine
 def expand(job: Any, step: Any, terms: Any, table: Any, run: int, bits: int, shift: int) -> None:
     """Fill `table` from the coefficients `terms`, leaving out the masks' low `shift` bits."""
+    if step.length == 1:
+        mask, both = term_at(job, step.first).local >> shift, (terms[0], negated(terms[0]))
+        table[0] = both[parity(run & (mask >> bits))]
+        for bit in range(bits):
+            if mask >> bit & 1:
+                for index in range(1 << bit):
+                    table[index + (1 << bit)] = negated(table[index])
+            else:
+                for index in range(1 << bit):
+                    table[index + (1 << bit)] = table[index]
+        return
     for index in range(1 << bits):
         table[index] = splat(0, table[0])
     for index in range(step.length):
@@ -46,10 +66,15 @@ def expand(job: Any, step: Any, terms: Any, table: Any, run: int, bits: int, shi
 @routine
 def project(job: Any, step: Any, table: Any, sums: Any, run: int, bits: int) -> None:
     """Add each term's signed sum of `table`, which is used up, to `sums`. Run 0 starts afresh."""
-    _transform(table, bits)
+    low_bits = (1 << bits) - 1
+    if step.length == 1:
+        _fold(table, term_at(job, step.first).local, bits)
+        low_bits = 0
+    else:
+        _transform(table, bits)
     for index in range(step.length):
         mask = term_at(job, step.first + index).local
-        value = table[mask & ((1 << bits) - 1)]
+        value = table[mask & low_bits]
         if run == 0:
             sums[index] = value
         elif parity(run & (mask >> bits)):
