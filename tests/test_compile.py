@@ -136,12 +136,17 @@ def test_changed_state_compiles_again():
 def test_state_that_no_guard_sees_is_found_by_the_audit(tmp_path):
     path = tmp_path / "k"
     path.write_text("1")
-    compiled = torch.compile(turning(lambda w: w * int(path.read_text())), backend="aot_eager")
+    compiled = torch.compile(
+        layer := turning(lambda w: w * int(path.read_text())), fullgraph=True, backend="aot_eager"
+    )
     compiled(torch.zeros(1, 1))
     path.write_text("2")
-    with pytest.warns(UserWarning, match="may have been stale"):
-        found = [compiled(torch.zeros(1, 1)).item() for _ in range(20)]
-    assert found[-1] == pytest.approx(math.cos(2), abs=1e-6)
+    with (
+        pytest.warns(UserWarning, match="may have been stale"),
+        pytest.raises(torch._dynamo.exc.Unsupported),
+    ):
+        [compiled(torch.zeros(1, 1)) for _ in range(20)]
+    assert layer(torch.zeros(1, 1)).item() == pytest.approx(math.cos(2), abs=1e-6)
 
 
 def test_a_tensor_from_outside_is_read_afresh_and_trained():
@@ -157,6 +162,28 @@ def test_a_circuit_with_no_trace_breaks_the_graph_and_is_right():
     compiled = torch.compile(turning(lambda w: 2 * w if w > 0 else w), backend="aot_eager")
     with pytest.warns(UserWarning, match="reads a tensor's value"):
         assert compiled(torch.zeros(1, 1)).item() == pytest.approx(math.cos(2), abs=1e-6)
+
+
+def test_second_derivatives_work_between_graphs_and_are_refused_within_one(kernel_runs):
+    def curvature(model):
+        (slope,) = torch.autograd.grad(model(torch.zeros(1, 1)).sum(), layer.w, create_graph=True)
+        return torch.autograd.grad(slope + 0 * layer.w, layer.w)[0].item()
+
+    layer = turning(lambda w: w)
+    assert curvature(torch.compile(layer)) == pytest.approx(-math.cos(1), abs=1e-6) and kernel_runs
+    exported = torch.export.export(layer, (torch.zeros(1, 1),)).module()
+    assert curvature(exported) == pytest.approx(-math.cos(1), abs=1e-6)
+    torch._dynamo.reset()
+    with pytest.raises(RuntimeError, match=r"double backward|donated buffers"):
+        curvature(torch.compile(layer, fullgraph=True))
+
+
+def test_linearize_keeps_the_kernels_in_its_graph(kernel_runs):
+    (ours, theirs), x = models(gate_by_gate), rand(3, 4)
+    _, linear = torch.func.linearize(ours, x)
+    kernel_runs.clear()
+    torch.testing.assert_close(linear(x), torch.func.jvp(theirs, (x,), (x,))[1], atol=1e-7, rtol=0)
+    assert kernel_runs
 
 
 def test_a_refilled_buffer_and_a_bad_row_under_inductor():
@@ -272,3 +299,19 @@ def test_the_encoder_under_torch_func_reaches_the_kernels_and_names_a_bad_row(
     rows[3, 1] = math.nan
     with pytest.raises(ValueError, match=r"row \(3, 0\) .*NaN"):
         torch.func.vmap(function)(rows)
+
+
+def test_the_text_that_exported_programs_hold_still_runs_and_a_later_one_is_refused():
+    """Format 1, of RY(x) and ⟨Z⟩ on two samples."""
+    text = (
+        '[1,{"Run":[{"Program":[3,null,[{"Rotation":[1,1,{"Angle":[0.0,0.5,0,1]},[]]}],'
+        '[{"Word":[0,1,1]}],[],null,0,[]]},{"dtype":["complex64"]},[2],'
+        '[null,{"Operand":[[2],[2],1,true]}],[2,1],{"Wording":["remedy","problem"]},false]}]'
+    )
+    x = torch.tensor([1.0, 2.0])
+    (values,) = torch.ops.qdp.apply(text, [False, True], x[:0], [x])
+    torch.testing.assert_close(values[:, 0], x.cos())
+    with pytest.raises(ValueError, match=r"traced for shape \(2,\)"):
+        torch.ops.qdp.apply(text, [False, True], x[:0], [x[:1]])
+    with pytest.raises(ValueError, match="Upgrade qdp"):
+        torch.ops.qdp.apply(f"[2{text[2:]}", [False, True], x[:0], [x])

@@ -152,6 +152,12 @@ def test_whole_matrices_take_a_few_runs(way, device, kernel_runs):
     assert len(kernel_runs) < len(case[2])
 
 
+def test_vectorised_forward_mode(device):
+    ours, twin, x = make(2, 1, device, gates=8, prepare="none", returns_state=False)
+    found = functional.jacobian(ours, x, vectorize=True, strategy="forward-mode")
+    torch.testing.assert_close(found, functional.jacobian(twin, x))
+
+
 def two_operands():
     builder = Builder(2, [0, 1])
     builder.pauli_rotation(Angle(0, 1, 0, 1), {0: "Y"})

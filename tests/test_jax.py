@@ -344,3 +344,25 @@ def test_only_a_division_that_the_kernel_repeats_is_dropped(divisor, pad_with):
 def test_the_stock_embedding_is_fused_so_huge_rows_do_not_overflow(transform):
     circuit = jax.jit(transform(qml.QNode(embedded("stock"), qml.device("qdp.qubit"))))
     assert_trees_close(circuit(jnp.array([[3e20, 4e20]], jnp.float32)), np.array([-0.28]), 1e-6)
+
+
+def test_gradients_are_summed_over_the_devices_of_a_shard_map():
+    code = """if True:
+        import jax, jax.numpy as jnp, pennylane as qml
+        jax.config.update("jax_num_cpu_devices", 2)
+
+        @qml.qnode(qml.device("qdp.qubit"))
+        def circuit(x, w):
+            qml.RY(x, 0)
+            qml.RY(w, 0)
+            return qml.expval(qml.Z(0))
+
+        mesh, x = jax.sharding.Mesh(jax.devices("cpu"), "d"), jnp.arange(4.0)
+        rows = jax.P("d")
+        sharded = jax.shard_map(circuit, mesh=mesh, in_specs=(rows, jax.P()), out_specs=rows)
+        first = jax.grad(lambda w: sharded(x, w).sum())
+        assert jnp.allclose(jax.jit(first)(1.0), -jnp.sin(x + 1).sum(), atol=1e-5)
+        assert jnp.allclose(jax.jit(jax.grad(first))(1.0), -jnp.cos(x + 1).sum(), atol=1e-5)
+    """
+    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr

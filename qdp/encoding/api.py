@@ -59,11 +59,12 @@ def encode(
         options |= {"on_zero": on_zero, "validate": validate}
         if not torch.compiler.is_dynamo_compiling():
             return handle_torch_function(encode, (data,), data, num_qubits, method, **options)
-        # The basis method reads values, and a graph's own tensors cannot be written to.
-        if method == "basis" or out is not None or not isinstance(data, torch.Tensor):
-            return torch.compiler.disable(encode)(data, num_qubits, method, **options)
-        from qdp.frameworks.dynamo import followed
+        from qdp.frameworks.dynamo import followed, wants_whole_graph
 
+        # The basis method reads values, and a graph's own tensors cannot be written to.
+        can_follow = method != "basis" and out is None and isinstance(data, torch.Tensor)
+        if not (can_follow and wants_whole_graph()):
+            return torch.compiler.disable(encode)(data, num_qubits, method, **options)
         return followed(__name__, "encode", data, num_qubits, method, **options)
     tensor = as_tensor(data)
     shape = tuple(map(int, tensor.shape)) if is_watched() else tensor.shape

@@ -1,11 +1,15 @@
 """The amplitude encoder, y = pad(x) / ‖pad(x)‖, as a Program, and its derivative."""
 
 import math
+from collections.abc import Callable
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from qdp.backends.plan import Preparation
 from qdp.engine.framework import Framework
+from qdp.engine.operands import Operand
 from qdp.engine.program import Program, Readout
 
 
@@ -26,7 +30,43 @@ def padded(xp: Framework, array: Any, size: int) -> Any:
     return xp.concatenate([array, zeros], -1)
 
 
-def along_states(
+class Start(NamedTuple):
+    """From a Run's rows to its prepared states. `states` may be given, to save encoding again."""
+
+    rows: Operand
+    preparation: Preparation
+    dtype: np.dtype
+    encode: Callable[..., Any]
+
+    def _spread(self, xp: Framework, rows: Any) -> Any:
+        return self.rows.spread(xp, rows, self.rows.axes)
+
+    def states(self, xp: Framework, rows: Any) -> Any:
+        if self.preparation.normalize:
+            return self.encode(xp, self._spread(xp, rows), self.preparation, self.dtype, None)
+        return padded(xp, xp.cast(self._spread(xp, rows), self.dtype), 1 << self.preparation.qubits)
+
+    def _along(self, xp: Framework, rows: Any, vector: Any, states: Any, is_cut: bool) -> Any:
+        if not self.preparation.normalize:
+            return vector
+        states, pad_with = (
+            self.states(xp, rows) if states is None else states,
+            self.preparation.pad_with,
+        )
+        return _along_states(xp, self._spread(xp, rows), states, vector, pad_with, is_cut)
+
+    def jvp(self, xp: Framework, rows: Any, tangent: Any, states: Any = None) -> Any:
+        tangent = padded(xp, self._spread(xp, tangent), 1 << self.preparation.qubits)
+        return xp.cast(self._along(xp, rows, tangent, states, False), self.dtype)
+
+    def vjp(self, xp: Framework, rows: Any, cotangent: Any, states: Any = None) -> Any:
+        gradient = cut(self._along(xp, rows, cotangent, states, True), self.rows.width)
+        dtype = xp.dtype_of(rows)
+        gradient = xp.cast(gradient if dtype.kind == "c" else xp.real(gradient), dtype)
+        return self.rows.gather(gradient, self.rows.axes)
+
+
+def _along_states(
     xp: Framework, rows: Any, states: Any, vector: Any, pad_with: complex, is_cut: bool
 ) -> Any:
     """(v − y Re⟨y, v⟩) / ‖x‖, which takes tangents forward and gradients back.

@@ -5,7 +5,7 @@ in all three, such as `xp.stack`.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -139,6 +139,12 @@ class Framework(ABC):
 
     def to_numpy(self, array: Any) -> np.ndarray:
         return np.asarray(self.detach(array))
+
+
+def with_gaps(items: Iterable[Any], is_present: Iterable[Any]) -> list[Any]:
+    """The items in the places that are present, and None in the others."""
+    rest = iter(items)
+    return [next(rest) if flag else None for flag in is_present]
 
 
 def readable_dtype(dtype: np.dtype) -> np.dtype:

@@ -15,7 +15,7 @@ import numpy as np
 from qdp.backends.executable import INPUTS, Array, Chunk, Executable, Result, real_of
 from qdp.backends.plan import Preparation
 from qdp.engine import compiler
-from qdp.engine.amplitude import along_states, cut, encoder_program, padded
+from qdp.engine.amplitude import Start, cut, encoder_program, padded
 from qdp.engine.builder import require_wires
 from qdp.engine.errors import BadRowError, Wording
 from qdp.engine.framework import Arrays, Framework
@@ -161,16 +161,16 @@ class Run:
     def vjp(
         self, xp: Framework, arrays: Arrays, residual: Any, cotangents: Arrays, needs: Any
     ) -> Arrays:
-        if not any(needs):
+        if not any(needs) or (self._is_encoder and cotangents[1] is None):
             return [None] * len(needs)
         if self._is_encoder:
-            return [self._from_start(xp, arrays[0], cotangents[1], residual)]
+            return [self.start.vjp(xp, arrays[0], cotangents[1], residual)]
         if residual is not None and self.program.readout is not None:
             residual = xp.detach(residual)
         gradients = xp.apply(self.pull(needs), (*arrays, residual, *cotangents))
         if not needs[0]:
             return gradients
-        return [self._from_start(xp, arrays[0], gradients[0]), *gradients[1:]]
+        return [self.start.vjp(xp, arrays[0], gradients[0]), *gradients[1:]]
 
     def pull(self, needs: tuple[bool, ...]) -> "Pull":
         if (pull := self._memo.get(needs)) is None:
@@ -196,11 +196,13 @@ class Run:
     def jvp(self, xp: Framework, arrays: Arrays, residual: Any, tangents: Arrays) -> Arrays:
         if self._is_encoder:
             values = xp.zeros(*self.results[0][:2])
-            return values, self._to_start(xp, arrays[0], tangents[0], residual)
+            return values, self.start.jvp(xp, arrays[0], tangents[0], residual)
         return self._along(xp, arrays, tangents).push(False)
 
     def _along(self, xp: Framework, arrays: Arrays, tangents: Arrays) -> "_Derivative":
-        directions = [self._to_start(xp, arrays[0], tangents[0]), *tangents[1:]]
+        directions = list(tangents)
+        if tangents[0] is not None:
+            directions[0] = self.start.jvp(xp, arrays[0], tangents[0])
         return _Derivative(self, xp, arrays, directions, self._wanted([True] * len(arrays)))
 
     @cached_property
@@ -215,39 +217,11 @@ class Run:
             rows = rows.with_width(1 << self.program.preparation.qubits)
         return tuple(o if need else None for o, need in zip((rows, *angles), needs, strict=True))
 
-    def _rows(self, xp: Framework, rows: Any) -> tuple[Any, Operand, Preparation]:
-        operand, preparation = self.operands[0], self.program.preparation
-        assert operand is not None and preparation is not None
-        return operand.spread(xp, rows, operand.axes), operand, preparation
-
-    def _start(self, xp: Framework, rows: Any) -> Any:
-        rows, _, preparation = self._rows(xp, rows)
-        if preparation.normalize:
-            return encoded(xp, rows, preparation, self.dtype, None)
-        return padded(xp, xp.cast(rows, self.dtype), 1 << preparation.qubits)
-
-    def _to_start(self, xp: Framework, rows: Any, tangent: Any, start: Any = None) -> Any:
-        """The tangent of the prepared states, from that of the rows."""
-        if tangent is None:
-            return None
-        spread, _, preparation = self._rows(xp, rows)
-        tangent = padded(xp, self._rows(xp, tangent)[0], 1 << preparation.qubits)
-        if preparation.normalize:
-            start = self._start(xp, rows) if start is None else start
-            tangent = along_states(xp, spread, start, tangent, preparation.pad_with, False)
-        return xp.cast(tangent, self.dtype)
-
-    def _from_start(self, xp: Framework, rows: Any, gradient: Any, start: Any = None) -> Any:
-        """The transpose of that."""
-        if gradient is None:
-            return None
-        spread, operand, preparation = self._rows(xp, rows)
-        if preparation.normalize:
-            start = self._start(xp, rows) if start is None else start
-            gradient = along_states(xp, spread, start, gradient, preparation.pad_with, True)
-        dtype, gradient = xp.dtype_of(rows), cut(gradient, operand.width)
-        gradient = xp.cast(gradient if dtype.kind == "c" else xp.real(gradient), dtype)
-        return operand.gather(gradient, operand.axes)
+    @cached_property
+    def start(self) -> Start:
+        rows, preparation = self.operands[0], self.program.preparation
+        assert rows is not None and preparation is not None
+        return Start(rows, preparation, self.dtype, encoded)
 
 
 @dataclass(frozen=True, eq=False)
@@ -343,7 +317,8 @@ class Pull:
             gradients[-2:] = [gradient if need else None for gradient, need in pairs]
         if any(needs[:-3]):
             gradients[:-3] = derivative.pull(arrays[-2:], run._wanted(needs[:-3]))
-            gradients[0] = run._from_start(xp, arrays[0], gradients[0])
+        if needs[0]:
+            gradients[0] = run.start.vjp(xp, arrays[0], gradients[0])
         return gradients
 
     def jvp(self, xp: Framework, arrays: Arrays, residual: Any, tangents: Arrays) -> Arrays:
@@ -371,7 +346,7 @@ class _Derivative:
         self._run = _derivative_of(run, given)
         self._arrays += [direction for direction in directions[1:] if direction is not None]
         if (layout := given[0]) and (rows := self._run.operands[0]):
-            start = padded(xp, run._start(xp, arrays[0]), self._size)
+            start = padded(xp, run.start.states(xp, arrays[0]), self._size)
             start = xp.broadcast_to(start, (*rows.axes, self._size))
             self._arrays[0] = xp.concatenate(
                 [start, layout.spread(xp, directions[0], rows.axes)], -1

@@ -5,9 +5,25 @@ from importlib import import_module
 from typing import Any
 
 import torch
+from torch._dynamo.symbolic_convert import InstructionTranslator
 from torch._subclasses.fake_tensor import is_fake
+from torch.autograd import forward_ad
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map_only
+
+
+@torch.compiler.assume_constant_result
+def wants_whole_graph() -> bool:
+    """Whether the compiler may not break its graph, as with `fullgraph=True` or an export.
+
+    Where it may, qdp runs between two graphs. That is no slower, takes batches of any size, and
+    keeps second derivatives, which a compiled graph lacks.
+    """
+    compiler = InstructionTranslator.current_tx()
+    # A graph would lose the tangents of forward mode.
+    return (
+        bool(compiler.one_graph or compiler.error_on_graph_break) and forward_ad._current_level < 0
+    )
 
 
 class _LiftingConstants(TorchFunctionMode):

@@ -18,7 +18,7 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from qdp.backends.executable import Executable, Result
-from qdp.engine.framework import Arrays, Framework, Operation, readable_dtype
+from qdp.engine.framework import Arrays, Framework, Operation, readable_dtype, with_gaps
 from qdp.frameworks import xla
 from qdp.frameworks.numpy import numpy
 from qdp.frameworks.stablehlo import unnormalised
@@ -35,8 +35,10 @@ class Jax(Framework):
 
     def apply(self, operation: Operation, arrays: Arrays) -> Arrays:
         present = tuple(array is not None for array in arrays)
-        results = _apply.bind(*_given(arrays), operation=operation, present=present)
-        return _spread(results, operation.results)
+        results = _apply.bind(
+            *xla.varying_alike(_given(arrays)), operation=operation, present=present
+        )
+        return with_gaps(results, operation.results)
 
     def execute(self, executable: Executable, inputs: Arrays, message: str) -> tuple[Arrays, int]:
         return xla.call(executable, self.device, inputs, message), -1
@@ -83,13 +85,16 @@ def _given(items: Sequence[Any]) -> list[Any]:
     return [item for item in items if item is not None]
 
 
-def _spread(items: Sequence[Any], present: Sequence[Any]) -> list[Any]:
-    rest = iter(items)
-    return [next(rest) if flag else None for flag in present]
-
-
 def _shapes(results: Sequence[Result | None]) -> list[Any]:
     return [jax.core.ShapedArray(result.shape, result.dtype) for result in results if result]
+
+
+def _placed(shapes: Sequence[Any], arguments: Sequence[Any]) -> list[Any]:
+    """The types of results: on the arguments' devices, and differing between them as those do."""
+    if not arguments:
+        return list(shapes)
+    whole = jax.NamedSharding(arguments[0].sharding.mesh, jax.P())
+    return [s.update(sharding=whole, manual_axis_type=arguments[0].mat) for s in shapes]
 
 
 def _is_zero(tangent: Any) -> bool:
@@ -108,7 +113,9 @@ def _in_front(arrays: Sequence[Any], axes: Sequence[int | None]) -> tuple[list[A
 
 _apply = Primitive("qdp")
 _apply.multiple_results = True
-_apply.def_abstract_eval(lambda *_, operation, present: _shapes(operation.results))
+_apply.def_abstract_eval(
+    lambda *args, operation, present: _placed(_shapes(operation.results), args)
+)
 
 
 @lru_cache(maxsize=256)
@@ -134,29 +141,29 @@ def _lowered(platform: Any, context: Any, *values: Any, operation: Any, present:
         values = (unnormalised(values[0], context.module_context.symbol_table), *values[1:])
 
     def compute(*arrays: Any) -> list[Any]:
-        return _given(operation.compute(_on(platform), _spread(arrays, present)))
+        return _given(operation.compute(_on(platform), with_gaps(arrays, present)))
 
     return mlir.lower_fun(compute, True)(context, *values)
 
 
 def _on_host(operation: Operation, present: Any, *arrays: Any) -> Any:
     def compute(*values: Any) -> list[Any]:
-        return _given(operation.compute(numpy(), _spread(list(map(np.asarray, values)), present)))
+        return _given(operation.compute(numpy(), with_gaps(list(map(np.asarray, values)), present)))
 
     return jax.pure_callback(compute, _shapes(operation.results), *arrays)
 
 
 def _mapped(arrays: Any, axes: Any, *, operation: Operation, present: Any) -> tuple[Any, Any]:
     arrays, size = _in_front(arrays, axes)
-    is_mapped = tuple(axis is not None for axis in _spread(axes, present))
+    is_mapped = tuple(axis is not None for axis in with_gaps(axes, present))
     xp = adapter()
-    results = _given(xp.apply(*operation.mapped(xp, size, _spread(arrays, present), is_mapped)))
+    results = _given(xp.apply(*operation.mapped(xp, size, with_gaps(arrays, present), is_mapped)))
     return results, [0] * len(results)
 
 
 def _with_tangents(primals: Any, tangents: Any, *, operation: Operation, present: Any) -> Any:
-    xp, arrays = adapter(), _spread(primals, present)
-    tangents = [None if _is_zero(tangent) else tangent for tangent in _spread(tangents, present)]
+    xp, arrays = adapter(), with_gaps(primals, present)
+    tangents = [None if _is_zero(tangent) else tangent for tangent in with_gaps(tangents, present)]
     needs, keeping = tuple(t is not None for t in tangents), operation.for_derivatives(xp)
     results = xp.apply(keeping, arrays)
     point = [*arrays, keeping.residual(results)]
@@ -164,19 +171,21 @@ def _with_tangents(primals: Any, tangents: Any, *, operation: Operation, present
     is_public = [bool(result and not result.is_private) for result in operation.results]
 
     def forward(*args: Any) -> list[Any]:
-        *arrays, residual = _spread(args, known)
-        found = keeping.jvp(xp, arrays, residual, _spread(args[sum(known) :], needs))
+        *arrays, residual = with_gaps(args, known)
+        found = keeping.jvp(xp, arrays, residual, with_gaps(args[sum(known) :], needs))
         return [item for item, flag in zip(found, is_public, strict=True) if flag]
 
     def transposed(*args: Any) -> list[Any]:
-        *arrays, residual = _spread(args, known)
+        *arrays, residual = with_gaps(args, known)
         # JAX's complex gradients are the conjugates of the engine's.
-        cotangents = [c if c is None else c.conj() for c in _spread(args[sum(known) :], is_public)]
+        cotangents = [
+            c if c is None else c.conj() for c in with_gaps(args[sum(known) :], is_public)
+        ]
         found = keeping.vjp(xp, arrays, residual, cotangents, needs)
         return [g if g is None else g.conj() for g, need in zip(found, needs, strict=True) if need]
 
     shapes = _shapes([r for r, flag in zip(operation.results, is_public, strict=True) if flag])
-    found = _spread(
+    found = with_gaps(
         _linear_map(forward, transposed, _given(point), _given(tangents), shapes), is_public
     )
     pairs = [(r, t) for r, t, kind in zip(results, found, operation.results, strict=True) if kind]
@@ -195,7 +204,9 @@ def _linear_map(
 ) -> Any:
     """forward(*point, *vectors), whose transpose is transposed(*point, *cotangents)."""
     maps = {"forward": forward, "transposed": transposed}
-    return _linear.bind(*point, *vectors, **maps, fixed=len(point), shapes=tuple(shapes))
+    return _linear.bind(
+        *xla.varying_alike([*point, *vectors]), **maps, fixed=len(point), shapes=tuple(shapes)
+    )
 
 
 def _forward(*args: Any, forward: Function, shapes: Any, **_: Any) -> list[Any]:
@@ -241,7 +252,7 @@ def _linear_mapped(args: Any, axes: Any, *, fixed: int, shapes: Any, **maps: Fun
 
 _linear = Primitive("qdp_derivative")
 _linear.multiple_results = True
-_linear.def_abstract_eval(lambda *_, shapes, **__: shapes)
+_linear.def_abstract_eval(lambda *args, shapes, **_: _placed(shapes, args))
 _linear.def_impl(_forward)
 mlir.register_lowering(_linear, mlir.lower_fun(_forward, True))
 ad.primitive_transposes[_linear] = _transposed

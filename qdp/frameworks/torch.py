@@ -111,7 +111,12 @@ class Torch(Framework):
         return array.to(wanted, copy=copy) if copy or array.dtype is not wanted else array
 
     def detach(self, array: Any) -> Any:
-        return array.detach() if array.requires_grad or is_watched() else array
+        is_followed = array.requires_grad or is_watched()
+        return (
+            array.detach()
+            if is_followed and not _functorch.is_legacy_batchedtensor(array)
+            else array
+        )
 
     def when_differentiated(self, arrays: list[Any], callback: Callable[..., None]) -> list[Any]:
         torch.autograd.graph.register_multi_grad_hook(arrays, callback, mode="any")

@@ -17,7 +17,7 @@ from qdp.backends.plan import Preparation
 from qdp.backends.rows import TORCH_DTYPES
 from qdp.engine import program
 from qdp.engine.errors import Wording
-from qdp.engine.framework import Arrays, Framework, Operation
+from qdp.engine.framework import Arrays, Framework, Operation, with_gaps
 from qdp.engine.operands import Operand
 from qdp.engine.operations import Pull, Run
 
@@ -31,9 +31,12 @@ _RECORDS: dict[str, Any] = {
 }
 _library = torch.library.Library("qdp", "DEF")
 # `present` says which of the Operation's arrays are among `tensors`. `place` has their device.
-_library.define("apply(str operation, bool[] present, Tensor place, Tensor[] tensors) -> Tensor[]")
+_library.define(
+    "apply(str operation, bool[] present, Tensor place, Tensor[] tensors) -> Tensor[]",
+    tags=[torch.Tag.cudagraph_unsafe],  # Checking for bad rows waits for the GPU.
+)
 # For the backward pass, before which the caller may refill its buffers. A compiler drops a clone.
-_library.define("copy(Tensor tensor) -> Tensor")
+_library.define("copy(Tensor tensor, Tensor? witness=None) -> Tensor")
 
 
 def _plain(item: Any) -> Any:
@@ -73,11 +76,6 @@ def from_text(text: str) -> Any:
     return _built(contents)
 
 
-def _spread(items: Any, present: Any) -> list[Any]:
-    rest = iter(items)
-    return [next(rest) if flag else None for flag in present]
-
-
 def apply(xp: Framework, operation: Operation, arrays: Arrays) -> Arrays:
     tensors = [tensor for tensor in arrays if tensor is not None]
     if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
@@ -86,11 +84,11 @@ def apply(xp: Framework, operation: Operation, arrays: Arrays) -> Arrays:
             tensors = list(map(torch.ops.qdp.copy, tensors))
     present, place = [tensor is not None for tensor in arrays], torch.empty(0, device=xp.device)
     results = torch.ops.qdp.apply(to_text(operation), present, place, tensors)
-    return _spread(results, operation.results)
+    return with_gaps(results, operation.results)
 
 
 def _compute(adapter: Any, text: str, present: list[bool], place: Any, tensors: list[Any]) -> Any:
-    operation, arrays = from_text(text), _spread(tensors, present)
+    operation, arrays = from_text(text), with_gaps(tensors, present)
     run = getattr(operation, "run", operation)
     for operand, tensor in zip(run.operands, arrays, strict=False):
         if operand and (tensor.shape != operand.shape or tensor.device != place.device):
@@ -117,7 +115,7 @@ def _shapes(text: str, present: list[bool], place: Any, tensors: list[Any]) -> A
 def _remember(ctx: Any, inputs: Any, output: Any) -> None:
     text, ctx.present, place, tensors = inputs
     ctx.operation, ctx.device = from_text(text), place.device
-    residual = ctx.operation.residual(_spread(output, ctx.operation.results))
+    residual = ctx.operation.residual(with_gaps(output, ctx.operation.results))
     if residual is not None and ctx.operation.results[-1].is_private:
         ctx.mark_non_differentiable(residual)
     ctx.set_materialize_grads(False)
@@ -126,10 +124,24 @@ def _remember(ctx: Any, inputs: Any, output: Any) -> None:
 
 def _backward(adapter: Any, ctx: Any, cotangents: Any) -> Any:
     (*tensors, residual), operation = ctx.saved_tensors, ctx.operation
-    needs = tuple(map(bool, _spread(ctx.needs_input_grad[3], ctx.present)))
-    arrays, cotangents = _spread(tensors, ctx.present), _spread(cotangents, operation.results)
+    needs = tuple(map(bool, with_gaps(ctx.needs_input_grad[3], ctx.present)))
+    arrays, cotangents = with_gaps(tensors, ctx.present), with_gaps(cotangents, operation.results)
     gradients = operation.vjp(adapter(ctx.device), arrays, residual, cotangents, needs)
     return None, None, None, [g for g, flag in zip(gradients, ctx.present, strict=True) if flag]
+
+
+def _copy(tensor: torch.Tensor, witness: Any = None) -> torch.Tensor:
+    return tensor.clone(memory_format=torch.contiguous_format)
+
+
+def _witness(ctx: Any, inputs: Any, output: Any) -> None:
+    """A compiled graph has no second derivatives. It says so only if its backward pass reads a
+    tensor that needs a gradient, and else takes them to be zero."""
+    ctx.original = inputs[0].detach()
+
+
+def _copy_back(ctx: Any, gradient: torch.Tensor) -> Any:
+    return torch.ops.qdp.copy(gradient, ctx.original), None
 
 
 def register(adapter: Callable[[torch.device], Framework]) -> None:
@@ -137,7 +149,6 @@ def register(adapter: Callable[[torch.device], Framework]) -> None:
     _library.impl("apply", _shapes, "Meta")
     backward = partial(_backward, adapter)
     torch.library.register_autograd("qdp::apply", backward, setup_context=_remember, lib=_library)
-    copy = partial(torch.clone, memory_format=torch.contiguous_format)
-    _library.impl("copy", copy, "CompositeExplicitAutograd")
-    _library.impl("copy", copy, "Meta")
-    torch.library.register_autograd("qdp::copy", lambda _, gradient: gradient, lib=_library)
+    _library.impl("copy", _copy, "CompositeExplicitAutograd")
+    _library.impl("copy", _copy, "Meta")
+    torch.library.register_autograd("qdp::copy", _copy_back, setup_context=_witness, lib=_library)

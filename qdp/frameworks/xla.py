@@ -1,6 +1,7 @@
 """Calling an Executable from an XLA program. The handlers are in backends/cpu/xla*.py."""
 
 import os
+from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
@@ -55,6 +56,17 @@ def _target(kind: str) -> str:
     return f"qdp_{kind}"
 
 
+def varying_alike(arrays: Sequence[Any]) -> list[Any]:
+    """Under `shard_map`, marks each array as differing between devices wherever any does.
+
+    The gradient of one that did not is then summed over the devices.
+    """
+    own = [jax.typeof(array).mat.varying for array in arrays]
+    missing = [tuple(frozenset().union(*own) - axes) for axes in own]
+    pairs = zip(arrays, missing, strict=True)
+    return [jax.lax.pcast(array, axes, to="varying") if axes else array for array, axes in pairs]
+
+
 def call(executable: Executable, device: torch.device, inputs: Arrays, message: str) -> Arrays:
     """Arguments and results are the buffers in order, with a stand-in for a missing one."""
     if device.type == "cpu":
@@ -70,7 +82,9 @@ def call(executable: Executable, device: torch.device, inputs: Arrays, message: 
     ]
     target = jax.ffi.ffi_call(_target(device.type), [jax.ShapeDtypeStruct(*s) for s in shapes])
     arguments = [tables, *(tables[:1] if array is None else array for array in inputs)]
-    _, *results = target(*arguments, message=message, words=executable.words.tobytes())
+    _, *results = target(
+        *varying_alike(arguments), message=message, words=executable.words.tobytes()
+    )
     return [
         array if kind else None for array, kind in zip(results, executable.results, strict=True)
     ]

@@ -2,8 +2,8 @@
 
 torch's compiler cannot follow PennyLane. So while it compiles, the QNode is traced on stand-in
 values, and the compiler follows the replay of that. The trace's guard and audit become one more of
-the compiled graph's guards. A circuit that has no trace breaks the graph, and runs as it would
-outside. Importing this module loads the compiler.
+the compiled graph's guards. Any other call breaks the graph, and runs as it would outside.
+Importing this module loads the compiler.
 """
 
 import operator
@@ -16,7 +16,7 @@ from torch._dynamo.guards import install_guard
 from torch._dynamo.source import GlobalStateSource
 from torch.compiler import assume_constant_result
 
-from qdp.frameworks.dynamo import followed
+from qdp.frameworks.dynamo import followed, wants_whole_graph
 from qdp.frameworks.torch_levels import outside_transforms
 from qdp.nn.recorder import modes
 from qdp.nn.tracer import BY_NAME, FormOf, Tracer
@@ -34,17 +34,21 @@ def compiled(
         return (
             call(tensors, layout) if tracer is None else tracer.exported(tensors, form_of(layout))
         )
-    if tracer is not None:
+    if tracer is not None and wants_whole_graph():
         # The kernels' launches are written for one size, so no size may stay symbolic.
         kinds = tuple(
             (tuple(map(operator.index, t.shape)), t.dtype, t.device, t.requires_grad)
             for t in tensors
         )
-        if number := _freeze(tracer.name, kinds, layout, form_of):
+        if number := _freeze(tracer.name, kinds, tuple(map(_fixed, layout)), form_of):
             name = f"trace_{number}"
             outside = getattr(tracer.frozen, name).outside
             return followed(__name__, "_replay", tracer.name, name, tensors, outside)
     return torch.compiler.disable(call)(tensors, layout)
+
+
+def _fixed(item: Any) -> Any:
+    return tuple(map(operator.index, item)) if isinstance(item, torch.Size) else item
 
 
 def _stand_in(shape: tuple[int, ...], dtype: torch.dtype, device: Any, requires_grad: bool) -> Any:

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from functools import partial, wraps
-from operator import index
 from typing import Any
 
 import pennylane as qml
@@ -71,7 +70,6 @@ class QuantumLayer(qml.qnn.TorchLayer):
             from qdp.nn.compiling import compiled
 
             is_current = self._is_tracing and self._tracer.qnode is self.qnode
-            layout = (tuple(map(index, batch_shape)), *layout[1:])
             return compiled(
                 self._tracer if is_current else None, tensors, layout, _form, self._call
             )

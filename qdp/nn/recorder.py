@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 
+from qdp.frameworks.torch_levels import outside_transforms
 from qdp.nn.idle_reads import is_idle_read
 
 # What may be asked of a tensor, because the trace is kept apart for each answer.
@@ -78,6 +79,13 @@ def modes() -> tuple[Any, ...]:
         torch._C._is_any_autocast_enabled()
         and tuple(torch.is_autocast_enabled(on) and torch.get_autocast_dtype(on) for on in _PLACES),
     )
+
+
+@contextmanager
+def unwatched() -> Iterator[None]:
+    """For the tracer's own tensors, which no transform or compiler of the user's should see."""
+    with outside_transforms(), _disable_current_modes():
+        yield
 
 
 def _map(function: Callable[[Any], Any], item: Any) -> Any:
@@ -158,15 +166,15 @@ class Recorder(TorchFunctionMode):
 
     def check_outsiders(self, is_watched: Callable[[Any], bool]) -> None:
         """What came from no watched place may have been made in this call, behind our back."""
-        unwatched = [tensor for tensor in self.captured if not is_watched(tensor)]
-        if any(t.requires_grad for t in unwatched) or not all(map(is_watched, self._generators)):
+        unseen = [tensor for tensor in self.captured if not is_watched(tensor)]
+        if any(t.requires_grad for t in unseen) or not all(map(is_watched, self._generators)):
             self.refuse("uses a trainable tensor or a generator that cannot be watched")
         # A tensor that shares an earlier one's memory was made from it, by Parameter() or DLPack.
         first_slots: dict[int, int] = {}
-        for slot, tensor in enumerate(self.tensors if unwatched else ()):
+        for slot, tensor in enumerate(self.tensors if unseen else ()):
             first_slots.setdefault(_memory_of(tensor), slot)
         varying = (self._given | self.producers.keys()) - self.constants
-        if any(first_slots[_memory_of(tensor)] in varying for tensor in unwatched):
+        if any(first_slots[_memory_of(tensor)] in varying for tensor in unseen):
             self.refuse(_UNSEEN)
 
     def postpone(self, stand_in: torch.Tensor, function: Callable[..., Any], *args: Any) -> None:

@@ -15,12 +15,11 @@ import torch
 from pennylane import pytrees
 
 from qdp.engine.errors import BadRowError
-from qdp.frameworks.torch_levels import outside_transforms
 from qdp.nn.embeddings import PREPROCESS, Embeddings
 from qdp.nn.frames import observed
 from qdp.nn.guard import Guard
 from qdp.nn.reach import Reach
-from qdp.nn.recorder import Call, Recorder, UntraceableError
+from qdp.nn.recorder import Call, Recorder, UntraceableError, unwatched
 from qdp.nn.saving import saving_copies
 from qdp.nn.stage import Stage
 from qdp.nn.tapes import check_qnode, tapes_of
@@ -103,7 +102,7 @@ class Recording:
             partial(self._bind, qnode, *form.arguments(tensors))
         )
         self._check_captured()
-        with outside_transforms():
+        with unwatched():
             stages = [] if self.refusal else list(map(self._stage, self._bindings))
         self._before = len(self._recorder.calls)
         # What an audit costs: the rest is what the call would take anyway.
@@ -117,7 +116,7 @@ class Recording:
         began = time.perf_counter()
         self._reach.finish()
         self._check_captured()
-        with outside_transforms():
+        with unwatched():
             self.trace = None if self.refusal else self._trace(stages, returned)
         self.seconds += time.perf_counter() - began
 

@@ -19,9 +19,8 @@ import torch
 
 from qdp.engine.builder import TooManyWiresError
 from qdp.engine.errors import BadRowError
-from qdp.frameworks.torch_levels import outside_transforms
 from qdp.nn.compare import same
-from qdp.nn.recorder import UntraceableError, modes
+from qdp.nn.recorder import UntraceableError, modes, unwatched
 from qdp.nn.saving import has_hooks
 from qdp.nn.trace import Form, Recording, Trace
 
@@ -84,7 +83,7 @@ class Tracer:
         # A tracker counts the device's work, and torch.jit.trace follows torch's calls alone.
         if self.qnode.device.tracker.active or torch._C._is_tracing():
             return form_of(layout).call(self.qnode, tensors)
-        key: Any = (layout, modes())
+        key: Any = (layout, modes(), torch._C._len_torch_dispatch_stack())
         for tensor in tensors:
             key += (tensor.shape, tensor.requires_grad)
         if (trace := self.replayable(key)) is not None:
@@ -155,7 +154,7 @@ class Tracer:
         trace, calls, now = recording.trace, 0, time.monotonic()
         is_audit = old is not None and change is None
         if old is not None and is_audit:
-            with outside_transforms():
+            with unwatched():
                 is_same = trace is not None and same(trace.signature, old.trace.signature)
             if not is_same:
                 self._has_given_up = True
