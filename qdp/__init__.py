@@ -1,4 +1,4 @@
-"""Fast quantum state encoding and batched circuit training for PennyLane and PyTorch."""
+"""Fast quantum state encoding and batched circuit training for PennyLane, PyTorch and JAX."""
 
 from importlib import import_module
 from typing import Any

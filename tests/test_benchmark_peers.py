@@ -12,8 +12,20 @@ from harness import machine
 from harness.agreement import TOLERANCE, relative_gap
 from harness.flags import BenchmarkError
 from peers import footprint, plan, race
-from peers.contenders import CONTENDERS, DEFAULT, LIGHTNING, QDP, QDP_GPU, TENSORCIRCUIT, Options
-from peers.problem import GATES, REUPLOADING, Problem
+from peers.contenders import (
+    CONTENDERS,
+    DEFAULT,
+    LIGHTNING,
+    LIGHTNING_NUMPY,
+    LIGHTNING_QNODE,
+    QDP,
+    QDP_GPU,
+    QDP_JIT,
+    QDP_NUMPY,
+    TENSORCIRCUIT,
+    Options,
+)
+from peers.problem import ANGLE_GATES, ANGLES, GATES, GRADIENT, REUPLOADING, VALUE, Problem
 from peers.worker import Stopped, Worker, _Server
 
 QUICK = ["--rounds", "1", "--device", "cpu", "--timeout", "600"]
@@ -24,7 +36,29 @@ def answer(name, problem):
     return _Server(name, Options()).answer(problem)
 
 
-@pytest.mark.parametrize("name", [name for name in CONTENDERS if "gpu" not in name.lower()])
+ONE_SAMPLE = (QDP_NUMPY, LIGHTNING_NUMPY, QDP_JIT, LIGHTNING_QNODE)
+
+
+@pytest.mark.parametrize("task", [VALUE, GRADIENT])
+def test_the_contenders_for_one_sample_agree_however_the_circuit_is_written(task):
+    expected = answer(LIGHTNING_QNODE, Problem(3, 2, 1, ANGLES, task))
+    for name in ONE_SAMPLE:
+        found = answer(name, Problem(3, 2, 1, ANGLE_GATES, task))
+        assert max(map(relative_gap, found, expected)) < TOLERANCE / 10
+
+
+def test_the_sections_beyond_plain_torch_run(capsys):
+    pytest.importorskip("jax")
+    sections = ["--sections", "jax", "second-order", "--shapes", "2,1,3"]
+    benchmark_peers.main([*QUICK, *sections, "--peers", "default-jax", "default-torch"])
+    output = capsys.readouterr().out
+    assert "first call in a new process" in output and "angles, second order" in output
+    assert "not timed" not in output
+
+
+@pytest.mark.parametrize(
+    "name", [n for n in CONTENDERS if "gpu" not in n.lower() and n not in ONE_SAMPLE]
+)
 def test_each_contender_computes_the_same_step(name):
     for module in CONTENDERS[name].imports:
         if not module.startswith("qdp"):

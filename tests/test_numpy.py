@@ -135,3 +135,14 @@ def test_results_are_numpy_and_bad_rows_are_named():
     )
     with pytest.raises(ValueError, match="row 1 gives a gate an angle"):
         circuit(np.array([[0, 1], [np.nan, 1]]))
+
+
+def test_gradients_by_pythons_own_numbers_and_lists():
+    def circuit(scale, angles):
+        qml.RY(scale, 0)
+        qml.AngleEmbedding(angles, range(2), rotation="Y")
+        return qml.expval(qml.s_prod(scale, qml.Z(0)))
+
+    by_scale, by_angles = qml.grad(qnode(circuit), (0, 1))(0.5, [1.0, 2.0])
+    assert by_scale == pytest.approx(np.cos(1.5) - 0.5 * np.sin(1.5))
+    assert by_angles == pytest.approx([-0.5 * np.sin(1.5), 0])

@@ -142,7 +142,8 @@ class Track:
             )
             cells[name]["sooner_target"] = heat.sooner[name]
 
-        pairs = [(ours, name) for name in heat.names[1:]]
+        elsewhere = {name for pair in heat.targets if ours not in pair for name in pair}
+        pairs = [(ours, name) for name in heat.names[1:] if name not in elsewhere]
         ratios = [
             {
                 "of": a,

@@ -43,7 +43,12 @@ class NumPy(Framework):
     def array(self, value: Any) -> Any:
         if hasattr(value, "tocoo"):
             return value.copy()
-        return value if isbox(value) else np.array(value)
+        if not isbox(value):
+            return np.array(value)
+        # autograd also follows Python's own numbers and lists, which have no shape.
+        if isinstance(getval(value), list | tuple):
+            return anp.stack([self.array(value[index]) for index in range(len(value))])
+        return value if hasattr(getval(value), "shape") else value * np.float64(1)
 
     def dtype_of(self, array: Any) -> np.dtype:
         return readable_dtype(np.asarray(getval(array)).dtype)

@@ -104,6 +104,7 @@ def _summands(obs: Sum) -> list[tuple[Any, Any]]:
 def _scalar(value: Any, sources: Sources) -> list[Term] | None:
     if not sources.xp.owns(value):
         return None if np.ndim(value) else [Term(complex(value), None, ())]
+    value = sources.xp.array(value)
     return None if value.ndim or not _is_real(value) else [Term(1, value, ())]
 
 

@@ -178,4 +178,4 @@ class Sources:
             parts = list(map(self._stacked, parameter))
             if any(map(xp.owns, parts)):
                 return xp.stack(list(map(xp.array, parts)))
-        return parameter if xp.owns(parameter) else np.asarray(parameter)
+        return xp.array(parameter) if xp.owns(parameter) else np.asarray(parameter)
