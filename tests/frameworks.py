@@ -17,7 +17,7 @@ def normal(*shape, seed=0):
     return np.random.default_rng(seed).normal(size=shape).astype(np.float32).astype(float)
 
 
-def assert_trees_close(actual, expected, tolerance):
+def assert_trees_close(actual, expected, tolerance=1e-10):
     (ours, structure), (theirs, their_structure) = map(_flat, (actual, expected))
     assert structure == their_structure
     for a, b in zip(ours, theirs, strict=True):

@@ -11,7 +11,7 @@ from qdp.engine.builder import Builder
 from qdp.engine.errors import Wording
 from qdp.engine.operands import Operand
 from qdp.engine.operations import run_of
-from qdp.engine.program import Angle
+from qdp.engine.program import Angle, constant_entries
 from qdp.engine.results import in_wire_order
 from qdp.engine.twin import run_twin
 from qdp.frameworks.torch import torch_on
@@ -50,8 +50,28 @@ def run(program, batch, validate=True, is_twin=False, xp=None):
     return values, program.readout and in_wire_order(xp, program.readout, states)
 
 
-def random_program(rng, wires, gates=40, prepare=None, returns_state=None):
-    """Every primitive and every kind of measurement, in a scrambled frame."""
+def random_unitary(rng, wires):
+    parts = rng.normal(size=(2, 1 << wires, 1 << wires))
+    return np.linalg.qr(parts[0] + 1j * parts[1])[0]
+
+
+def random_entries(rng, wires, source):
+    """Of a matrix near a unitary one. Each has a parameter from `source`, unless that is 0."""
+    count, entries = COLUMNS if source == PER_SAMPLE else SHARED_COUNT, []
+    for entry in constant_entries(random_unitary(rng, wires)):
+        scale = rng.normal() / 40 / 2**wires
+        if source:
+            entries.append(Angle(entry.offset, scale, int(rng.integers(count)), source))
+        else:
+            entries.append(Angle(entry.offset + scale))
+    return tuple(entries)
+
+
+def random_program(rng, wires, gates=40, prepare=None, returns_state=None, matrices=0):
+    """Every primitive and every kind of measurement, in a scrambled frame.
+
+    With `matrices`, a third of the gates are matrices on up to that many wires, most not unitary.
+    """
 
     def some_wires(fewest, most):
         return rng.permutation(wires)[: rng.integers(fewest, most + 1)].tolist()
@@ -68,6 +88,16 @@ def random_program(rng, wires, gates=40, prepare=None, returns_state=None):
         angle = Angle(rng.normal(), rng.normal() if source else 0.0, slot, source or None)
         target, *others = some_wires(1, 7 if rng.random() < 0.1 else 3)
         controls = tuple((wire, int(rng.integers(2))) for wire in others)
+        if matrices and rng.random() < 1 / 3:
+            chosen = some_wires(1, min(matrices, wires))
+            controls = tuple(pair for pair in controls if pair[0] not in chosen)
+            if rng.random() < 0.3:
+                builder.matrix(
+                    constant_entries(random_unitary(rng, len(chosen))), chosen, controls, True
+                )
+            else:
+                builder.matrix(random_entries(rng, len(chosen), source), chosen, controls)
+            continue
         match rng.integers(6):
             case 0:
                 builder.x(target, controls)

@@ -4,14 +4,14 @@ from harness.programs import stock_program
 from qdp.backends.plan import NO_TABLE, SHARED, Geometry
 from qdp.engine.builder import Builder
 from qdp.engine.fusion import fuse
+from qdp.engine.planning import plan_for
 from qdp.engine.program import Angle
-from qdp.engine.tables import plan_for
 
 WEIGHT = Angle(0, 1, 0, 1)
 
 
 def shape(layers):
-    return [(len(layer.phases), len(layer.rotations)) for layer in layers]
+    return [(len(layer.phases), len(layer.movers)) for layer in layers]
 
 
 def test_an_entangling_layer_is_one_diagonal_and_one_set_of_rotations():

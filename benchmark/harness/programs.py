@@ -13,8 +13,9 @@ from qdp.backends.plan import Preparation
 from qdp.engine.builder import Builder
 from qdp.engine.operands import Operand
 from qdp.engine.operations import Run
+from qdp.engine.planning import plan_for
 from qdp.engine.program import Angle, Program
-from qdp.engine.tables import Wanted, plan_for
+from qdp.engine.tables import Wanted
 from qdp.frameworks.torch import Torch
 
 

@@ -38,11 +38,14 @@ class Writer(Protocol):
         self,
         plan: Plan,
         chunk: Chunk,
-        states: Array,
+        states: Array | None,
         cotangents: tuple[Array, Array | None],
         gradients: Gradients,
     ) -> None:
-        """Undo the circuit from the final `states`, given cotangents of the values and states."""
+        """Undo the circuit from the final `states`, given cotangents of the values and states.
+
+        A plan with legs can do without the states.
+        """
 
     def work(self, name: str, dtype: Any, shape: tuple[int, int]) -> Array:
         """Room in the workspace."""

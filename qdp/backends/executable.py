@@ -5,14 +5,14 @@ Whoever runs one gives the address of each buffer, and threads or a stream.
 
 import math
 import struct
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from qdp.backends.plan import Pass, Plan
+from qdp.backends.plan import Plan
 
 # The buffers. NULL is at address 0, and CONTROL is the runner's own: it tells of bad rows.
 NULL, CONTROL, TABLES = range(3)
@@ -132,11 +132,8 @@ def _word(argument: Array | int | float | None) -> int:
     return argument.offset if isinstance(argument, Array) else int(argument or 0)
 
 
-Transfer = tuple[Array | None, Array | None]
-
-
 class BaseWriter:
-    """Gathers an Executable. Each backend's `Writer` adds the launches."""
+    """Gathers an Executable. A backend's `Writer` adds the launches (see routes.py)."""
 
     def __init__(self) -> None:
         self.launches: list[Launch] = []
@@ -171,28 +168,3 @@ class BaseWriter:
         tables = np.frombuffer(data, np.int64).copy()
         # With room to round its address up.
         return Executable(self.launches, tables, self._workspace_bytes + ALIGNMENT, results)
-
-    def forward_route(
-        self, plan: Plan, source: Array | None, states: Array | None, is_kept: bool
-    ) -> Iterator[tuple[Pass, Array | None, Array | None]]:
-        """Each pass, with where it loads and stores the state. A missing target is not stored."""
-        for current in plan.passes:
-            is_read_later = is_kept or current is not plan.passes[-1]
-            is_new = current.changes_state or source != states
-            yield current, source, states if is_read_later and is_new else None
-            source = states
-
-    def backward_route(
-        self, plan: Plan, chunk: Chunk, states: Array, cotangent: Array | None, start: Array | None
-    ) -> Iterator[tuple[Pass, Transfer, Transfer]]:
-        """The same for the state and then the cotangent, whose last value goes to `start`.
-
-        What the caller gave is only read. A missing source is all zeros.
-        """
-        for current in plan.passes:
-            state_target, cotangent_target = None, start
-            if current is not plan.passes[-1]:
-                state_target = self.states(plan, chunk) if current.changes_state else None
-                cotangent_target = start or self.states(plan, chunk, "cotangent")
-            yield current, (states, state_target), (cotangent, cotangent_target)
-            states, cotangent = state_target or states, cotangent_target

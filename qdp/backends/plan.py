@@ -16,6 +16,7 @@ import numpy as np
 # A state is never narrower than this, nor a block, and a block holds whole runs of this many bits.
 MIN_QUBITS = 3
 MAX_TERMS = 128
+MAX_DENSE_WIRES = 4
 
 # Step kinds. Below, σ(j) = (−1)^(parity(j & term.local) + parity(base & term.sign)), and f is i
 # where the step `is_imaginary`, else 1.
@@ -23,17 +24,23 @@ MAX_TERMS = 128
 # ROTATE      1 to 3 rotations, one a term. Term t mixes j with j ^ flipₜ by the angle σ(j)·angle.
 #             The walk visits every j with parity(j & term.local) = 0 for all terms.
 # CONTROLLED  One rotation, where every selector is 0.
-# PHASE       ψ[j] *= exp(i Σ σ(j)·angle).
+# PHASE       ψ[j] *= exp(i Σ σ(j)·angle), where every selector is 0.
 # SHEAR       ψ[j ^ flip0] += f · Σ σ(j)·angle · ψ[j], where j & raised and every selector are 0.
 #             flip0 includes `raised`, which lies above the block's three lowest bits.
 # WORDS       values[term.output] += term.scale · Σⱼ σ(j) Re(f · conj(ψ[j ^ flip0]) ψ[j]).
 # MARGINAL    values[first_output + outcome] += Re(conj(ψ[j ^ flip0]) ψ[j]), where selector t gives
 #             bit t of the outcome. That stays the same for 2**run_bits places of the walk.
 # CHECK       Forward only. It applies nothing, but its angles must be finite as any gate's must.
+# DENSE       A matrix on `wires` wires, where every selector is 0. The terms' angles, in radians,
+#             are the real and imaginary part of each entry, row by row. After the selectors come
+#             `wires` more: the t-th gives bit t of a row's or column's number, which flipₜ changes.
+#             The walk visits every j at which their parity(j & term.local) are all 0. With
+#             `raised`, the product is added to ψ[j ^ raised], and ψ[j] stays.
+#             Backward, the adjoint undoes it on the state, unless that `is_restored` already.
 #
-# PHASE, SHEAR, WORDS and CHECK have at most MAX_TERMS terms, in order of `local`. The walks of
-# CONTROLLED and MARGINAL carry their selectors' parity(j & term.local) above bit 32.
-ROTATE, CONTROLLED, PHASE, SHEAR, WORDS, MARGINAL, CHECK = range(7)
+# PHASE, SHEAR, WORDS and CHECK have at most MAX_TERMS terms, in order of `local`. A walk carries
+# its step's selectors' parity(j & term.local) above bit 32; those of PHASE and SHEAR visit every j.
+ROTATE, CONTROLLED, PHASE, SHEAR, WORDS, MARGINAL, CHECK, DENSE = range(8)
 
 
 class Step(NamedTuple):
@@ -45,12 +52,15 @@ class Step(NamedTuple):
     flip0: int = 0
     flip1: int = 0
     flip2: int = 0
+    flip3: int = 0
     raised: int = 0
     is_imaginary: int = 0
     first_output: int = 0
     run_bits: int = 0
     is_per_sample: int = 0  # Whether a term's `source` is PER_SAMPLE.
     has_sinks: int = 0
+    wires: int = 0
+    is_restored: int = 0
 
 
 # Where a parameter is read, or its gradient is summed: a table of one row, or of one a sample.
@@ -96,6 +106,7 @@ class Pass:
     terms: np.ndarray
     walks: np.ndarray
     changes_state: bool
+    leg: int = 0
 
 
 class Preparation(NamedTuple):
@@ -109,10 +120,15 @@ class Preparation(NamedTuple):
 
 @dataclass(eq=False)
 class Plan:
-    """Passes in the order in which they run; backward passes list their steps in reverse."""
+    """Passes in the order in which they run; backward passes list their steps in reverse.
+
+    Matrices that cannot be undone cut a backward plan into *legs*. The passes of each begin from
+    the state just before its matrix, which `legs` holds the forward plans to compute.
+    """
 
     num_qubits: int
     block_bits: int
     preparation: Preparation | None  # None starts from |0…0⟩.
     outputs: int
     passes: list[Pass]
+    legs: tuple["Plan", ...] = ()

@@ -43,6 +43,14 @@ class Span:
         self.by_pivot[pivot] = vector
         return True
 
+    def add_all(self, vectors: Sequence[int], limit: int) -> bool:
+        """Take in all of them, or none."""
+        before = self.by_pivot
+        if all(self.add(vector, limit) for vector in vectors):
+            return True
+        self.by_pivot = before
+        return False
+
     def is_orthogonal_to(self, vector: int) -> bool:
         return not any((vector & member).bit_count() & 1 for member in self.by_pivot.values())
 
@@ -63,3 +71,16 @@ def null_space(masks: Iterable[int], bits: int) -> list[int]:
 def walk(basis: Iterable[int]) -> list[int]:
     """The XOR steps that count through the span of `basis` (see backends/plan.py)."""
     return [*accumulate(basis, xor), 0]
+
+
+def dual_basis(vectors: Sequence[int], masks: Sequence[int]) -> list[int] | None:
+    """Combinations of `vectors`, of which the t-th has odd parity with masks[t] and no other."""
+    duals = list(vectors)
+    for index, mask in enumerate(masks):
+        odd = next((v for v in duals[index:] if parity(v & mask)), None)
+        if odd is None:
+            return None
+        duals.remove(odd)
+        duals = [v ^ odd if parity(v & mask) else v for v in duals]
+        duals.insert(index, odd)
+    return duals if len(duals) == len(masks) else None

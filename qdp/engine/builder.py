@@ -11,9 +11,23 @@ from functools import reduce
 from itertools import compress
 from operator import xor
 
+import numpy as np
+
 from qdp.backends import MAX_QUBITS
 from qdp.backends.plan import MIN_QUBITS, Preparation
-from qdp.engine.program import Angle, Bit, Gate, Marginal, Phase, Program, Readout, Rotation, Word
+from qdp.engine.program import (
+    Angle,
+    Bit,
+    Dense,
+    Gate,
+    Marginal,
+    Phase,
+    Program,
+    Readout,
+    Rotation,
+    Word,
+    constant_entries,
+)
 
 # The wires that control a gate, each with the value on which it acts.
 Controls = tuple[tuple[int, int], ...]
@@ -22,8 +36,11 @@ Paulis = Mapping[int, str]
 
 QUARTER_TURN = Angle(math.pi / 2)
 HALF_TURN = Angle(math.pi)
-# A phase with c controls is a sum of 2**c plain ones. Past this, rotations are cheaper.
+# A phase with c controls is a sum of 2**c plain ones. Past this, a step of its own is cheaper.
 _MAX_EXPANDED_CONTROLS = 4
+_X = constant_entries(np.array([[0, 1], [1, 0]]))
+_Y = constant_entries(np.array([[0, -1j], [1j, 0]]))
+_HADAMARD = constant_entries(np.array([[1, 1], [1, -1]]) / math.sqrt(2))
 
 
 class TooManyWiresError(ValueError):
@@ -61,8 +78,7 @@ class Builder:
         elif sum(pauli == "Y" for pauli in paulis.values()) % 2:
             # With an odd number of Ys, −iP is the real matrix ± X^flip Z^sign.
             flip, sign, factor = self.word(paulis)
-            bits = tuple(Bit(self._reads[w], self._inverted[w] ^ on) for w, on in controls)
-            self._gates.append(Rotation(flip, sign, angle.times(factor / 2), bits))
+            self._gates.append(Rotation(flip, sign, angle.times(factor / 2), self._bits(controls)))
         else:
             # A quarter turn about Z takes X to Y, and Y to −X.
             wire = moving[0]
@@ -75,10 +91,20 @@ class Builder:
         """Multiply by exp(i · angle) where every control has its value."""
         self._phase(angle, (), controls)
 
+    def matrix(
+        self,
+        entries: tuple[Angle, ...],
+        wires: Sequence[int],
+        controls: Controls = (),
+        is_unitary: bool = False,
+    ) -> None:
+        """`entries` are as `Dense.angles`, on 1 to MAX_DENSE_WIRES wires."""
+        flips, bits = tuple(self._flips[wire] for wire in wires), self.marginal(wires)
+        self._gates.append(Dense(flips, bits, entries, self._bits(controls), is_unitary))
+
     def x(self, wire: int, controls: Controls = ()) -> None:
         if len(controls) > 1:
-            self.phase_shift(HALF_TURN, (*controls, (wire, 1)))
-            self.pauli_rotation(HALF_TURN, {wire: "Y"}, controls)
+            self.matrix(_X, [wire], controls, True)
         elif controls:
             control, value = controls[0]
             self._reads[wire] ^= self._reads[control]
@@ -87,14 +113,25 @@ class Builder:
         else:
             self._inverted[wire] ^= 1
 
+    def y(self, wire: int, controls: Controls = ()) -> None:
+        if len(controls) > 1:
+            self.matrix(_Y, [wire], controls, True)
+        else:
+            self.phase_shift(HALF_TURN, (*controls, (wire, 1)))
+            self.x(wire, controls)
+            self.phase_shift(QUARTER_TURN, controls)
+
     def swap(self, first: int, second: int, controls: Controls = ()) -> None:
         self.x(first, ((second, 1),))
         self.x(second, (*controls, (first, 1)))
         self.x(first, ((second, 1),))
 
     def hadamard(self, wire: int, controls: Controls = ()) -> None:
-        self.phase_shift(HALF_TURN, (*controls, (wire, 1)))
-        self.pauli_rotation(QUARTER_TURN, {wire: "Y"}, controls)
+        if controls:
+            self.matrix(_HADAMARD, [wire], controls, True)
+        else:
+            self.phase_shift(HALF_TURN, ((wire, 1),))
+            self.pauli_rotation(QUARTER_TURN, {wire: "Y"})
 
     def word(self, paulis: Paulis) -> Word:
         """The Pauli word, as it stands in the present frame."""
@@ -128,17 +165,14 @@ class Builder:
             Readout(origin, tuple(self._flips)) if returns_state else None,
         )
 
+    def _bits(self, controls: Controls) -> tuple[Bit, ...]:
+        return tuple(Bit(self._reads[wire], self._inverted[wire] ^ on) for wire, on in controls)
+
     def _phase(self, angle: Angle, wires: tuple[int, ...], controls: Controls) -> None:
         """exp(i · angle · Z…Z) where every control has its value."""
-        if not controls:
+        if not 0 < len(controls) <= _MAX_EXPANDED_CONTROLS:
             _, sign, factor = self.word(dict.fromkeys(wires, "Z"))
-            self._gates.append(Phase(sign, angle.times(factor)))
-        elif wires and len(controls) > _MAX_EXPANDED_CONTROLS:
-            # A quarter turn about X takes Z to −Y, and a rotation can have any controls.
-            paulis = {**dict.fromkeys(wires, "Z"), wires[0]: "Y"}
-            self.pauli_rotation(QUARTER_TURN, {wires[0]: "X"})
-            self.pauli_rotation(angle.times(2), paulis, controls)
-            self.pauli_rotation(QUARTER_TURN.times(-1), {wires[0]: "X"})
+            self._gates.append(Phase(sign, angle.times(factor), self._bits(controls)))
         else:
             # The projector on a control's value is (1 ± Z) / 2.
             wire, value = controls[-1]

@@ -2,7 +2,8 @@
 
 The backward pass undoes each step on the state and its cotangent together, so memory does not grow
 with depth. It starts from the final states. Where those were too large to keep, it computes them
-again, so memory does not grow with the batch either.
+again, so memory does not grow with the batch either. So it does with the state before a matrix that
+cannot be undone (see backends/routes.py).
 
 Inputs: the rows, the shared angles, the per-sample angles; and backward also the final states, and
 the cotangents of the values and of the states. Results: the values and the states; or the gradients
@@ -24,8 +25,9 @@ from qdp.backends.executable import (
     real_of,
 )
 from qdp.backends.plan import Preparation
+from qdp.engine.planning import plan_for
 from qdp.engine.program import Program
-from qdp.engine.tables import Places, Wanted, plan_for
+from qdp.engine.tables import Places, Wanted
 
 
 def forward(
@@ -66,8 +68,8 @@ def backward(
     shared = Array.dense(RESULTS[1], real, (1, widths[0])) if results[1] else None
     per_sample = Array.dense(RESULTS[2], real, (batch.size, widths[1])) if results[2] else None
 
-    for chunk in _chunks(batch, writer.chunk_length(first, batch.dtype)):
-        if (states := _part(saved, chunk)) is None:
+    for chunk in _chunks(batch, writer.chunk_length(plan if plan.legs else first, batch.dtype)):
+        if (states := _part(saved, chunk)) is None and not plan.legs:
             states = writer.states(plan, chunk)
             unused = writer.work("values", real, (chunk.size, program.outputs))
             writer.forward(first, chunk, unused, states)

@@ -53,6 +53,7 @@ class Operation(Protocol):
 
 class Framework(ABC):
     library: Any
+    has_exponential = False
 
     def __init__(self, device: torch.device, backend: Backend) -> None:
         self.device, self.backend, library = device, backend, self.library
@@ -105,6 +106,10 @@ class Framework(ABC):
         """The same arrays. A backward pass through them in Python calls `callback` once."""
         return arrays
 
+    def either(self, condition: Any, function: Callable[[bool], Arrays]) -> Arrays:
+        """function(condition), for a boolean array with no axes."""
+        return function(bool(condition))
+
     def machine(self, state_bytes: int) -> Hashable:
         return self.backend.machine(self.device, state_bytes)
 
@@ -133,6 +138,14 @@ class Framework(ABC):
     def split(self, array: Any, widths: Sequence[int]) -> Arrays:
         """Along the last axis."""
         return self.library.split(array, np.cumsum(widths[:-1]).tolist(), axis=-1)
+
+    def real_pairs(self, array: Any) -> Any:
+        """The real and imaginary parts of a complex array, along a new last axis."""
+        return self.stack([self.real(array), self.imag(array)], -1)
+
+    def exponential(self, matrices: Any) -> Any:
+        """Of each matrix in a stack, with its derivatives. Only where it `has_exponential`."""
+        raise NotImplementedError
 
     def sparse_product(self, matrix: Any, columns: Any) -> Any:
         return matrix @ columns

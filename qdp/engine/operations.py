@@ -7,7 +7,7 @@ rules here serve every order, forward and reverse, in every framework.
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
-from functools import cached_property, lru_cache
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from qdp.engine.framework import Arrays, Framework
 from qdp.engine.operands import Operand, Shape, Table, tables_for
 from qdp.engine.program import Program
 from qdp.engine.tables import Places, Wanted
+from qdp.engine.unitarity import UnitarityTest
 
 Operands = tuple[Operand | None, ...]
 
@@ -245,8 +246,14 @@ class Pull:
     def _memo(self) -> dict[Any, Any]:
         return {}
 
+    @cached_property
+    def _are_unitary(self) -> UnitarityTest:
+        run = self.run
+        return UnitarityTest(run.program.doubtful, run._tables[2], run.batch, real_of(run.dtype))
+
     def compute(self, xp: Framework, arrays: Arrays) -> Arrays:
-        return self.execute(xp, *self.run.inputs(xp, arrays, arrays[-3] is None), *arrays[-3:])
+        has_rows = arrays[-3] is None or bool(self.run.program.doubtful)
+        return self.execute(xp, *self.run.inputs(xp, arrays, has_rows), *arrays[-3:])
 
     def execute(
         self, xp: Framework, inputs: list[Any], rows: Any, states: Any, *cotangents: Any
@@ -261,9 +268,11 @@ class Pull:
             None if grad_states is None else xp.dense(grad_states, run.dtype),
         )
         key = xp.machine(run._state_bytes), rows, (states is not None, grad_states is not None)
-        if (executable := self._memo.get(key)) is None:
-            executable = self._memo[key] = run._named(self._compile(xp, *key))
-        found, _ = xp.execute(executable, inputs, "")
+        if run.program.doubtful:
+            are_unitary = self._are_unitary(xp, *inputs[1:3])
+            found = xp.either(are_unitary, partial(self._launch, xp, inputs, key))
+        else:
+            found = self._launch(xp, inputs, key, True)
         gradients: list[Any] = [None] * len(self.wanted)
         if start is not None:
             gradients[0] = start._replace(is_per_sample=True).gather(found[0], run.batch)
@@ -271,7 +280,15 @@ class Pull:
         per_sample.unpack(xp, found[2], gradients)
         return gradients
 
-    def _compile(self, xp: Framework, machine: Any, rows: Any, is_given: Any) -> Executable:
+    def _launch(self, xp: Framework, inputs: Arrays, key: Any, undoes_matrices: bool) -> Arrays:
+        if (executable := self._memo.get((key, undoes_matrices))) is None:
+            executable = self.run._named(self._compile(xp, undoes_matrices, *key))
+            self._memo[key, undoes_matrices] = executable
+        return xp.execute(executable, inputs, "")[0]
+
+    def _compile(
+        self, xp: Framework, undoes_matrices: bool, machine: Any, rows: Any, is_given: Any
+    ) -> Executable:
         run, (*tables, sinks), start = self.run, self._tables, self.wanted[0]
         results = [start and Result((*run.batch, start.width), run.dtype)]
         results += [Result(t.shape, real_of(run.dtype)) if t.members else None for t in tables]
@@ -280,7 +297,7 @@ class Pull:
             run.program,
             run._chunk(rows),
             run._tables[2],
-            Wanted(sinks, start is not None),
+            Wanted(sinks, start is not None, undoes_matrices),
             (tables[0].width, tables[1].width),
             is_given,
             results,

@@ -1,4 +1,4 @@
-"""A circuit as plain data: two kinds of gate, and two kinds of measurement.
+"""A circuit as plain data: three kinds of gate, and two kinds of measurement.
 
 Everything is stated in bit masks over the index i of an amplitude *in memory*, with
 ⟨mask, i⟩ = the parity of `mask & i`. CNOT, SWAP and X move no amplitudes: they only change which
@@ -6,6 +6,7 @@ masks later gates get (see builder.py).
 """
 
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 from qdp.backends.plan import Preparation
@@ -30,19 +31,27 @@ class Bit(NamedTuple):
     inverted: int
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class Phase:
-    """ψ[i] *= exp(i · angle · (−1)^⟨sign, i⟩)."""
+    """ψ[i] *= exp(i · angle · (−1)^⟨sign, i⟩), for each i whose `controls` are all 0."""
 
     sign: int
     angle: Angle
+    controls: tuple[Bit, ...] = ()
 
-    flip: ClassVar[int] = 0
-    controls: ClassVar[tuple[Bit, ...]] = ()
+    flips: ClassVar[tuple[int, ...]] = ()
     is_unitary: ClassVar[bool] = True
 
+    @property
+    def angles(self) -> tuple[Angle, ...]:
+        return (self.angle,)
 
-@dataclass(frozen=True, slots=True)
+    @cached_property
+    def reads(self) -> tuple[int, ...]:
+        return self.sign, *(bit.mask for bit in self.controls)
+
+
+@dataclass(frozen=True)
 class Rotation:
     """For each i with ⟨sign, i⟩ = 0 whose `controls` are all 0, (ψ[i], ψ[i ^ flip]) is turned
     anticlockwise by `angle`. ⟨sign, flip⟩ is 1, and ⟨mask, flip⟩ is 0 for every control."""
@@ -54,9 +63,43 @@ class Rotation:
 
     is_unitary: ClassVar[bool] = True
 
+    @property
+    def angles(self) -> tuple[Angle, ...]:
+        return (self.angle,)
 
-# Every gate says which bits it changes (`flip`) and reads (`sign`, `controls`).
-Gate = Phase | Rotation
+    @cached_property
+    def flips(self) -> tuple[int, ...]:
+        return (self.flip,)
+
+    @cached_property
+    def reads(self) -> tuple[int, ...]:
+        return self.sign, *(bit.mask for bit in self.controls)
+
+
+@dataclass(frozen=True)
+class Dense:
+    """A matrix, applied where the `controls` are all 0. `wires`, most significant first, number
+    its rows and columns, and flips[t] changes wires[t] alone. `angles` are no angles here, but the
+    real and imaginary part of each entry, row by row."""
+
+    flips: tuple[int, ...]
+    wires: tuple[Bit, ...]
+    angles: tuple[Angle, ...]
+    controls: tuple[Bit, ...] = ()
+    is_unitary: bool = False  # Whatever values its operands take.
+
+    @cached_property
+    def reads(self) -> tuple[int, ...]:
+        return tuple(bit.mask for bit in (*self.wires, *self.controls))
+
+
+# Every gate says which bits it changes (`flips`) and which it looks at (`reads`).
+Gate = Phase | Rotation | Dense
+
+
+def constant_entries(matrix: Any) -> tuple[Angle, ...]:
+    """A NumPy matrix as `Dense.angles`."""
+    return tuple(Angle(float(part)) for z in matrix.flat for part in (z.real, z.imag))
 
 
 class Word(NamedTuple):
@@ -120,6 +163,11 @@ class Program:
         """Whether the encoder is all there is to it."""
         is_whole = self.preparation is not None and self.preparation.qubits == self.state_qubits
         return is_whole and self.readout is not None and not (self.gates or self.outputs)
+
+    @cached_property
+    def doubtful(self) -> tuple[Dense, ...]:
+        """The matrices that may not be unitary."""
+        return tuple(g for g in self.gates if isinstance(g, Dense) and not g.is_unitary)
 
     def derivative(self, directions: dict[int, int], preparation: Preparation | None) -> "Program":
         """`directions` maps each operand that changes to a new one, which says how fast."""

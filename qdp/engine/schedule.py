@@ -1,14 +1,23 @@
 """Cutting layers into passes, each of which works within blocks that fit in fast memory.
 
-A phase fits in any block. A rotation or a Pauli word fits if its flip is in the block's span.
+A phase fits in any block. Any other gate, or a Pauli word, fits if the block spans its flips.
 """
 
 from collections import deque
 from dataclasses import dataclass, field
+from typing import NamedTuple, TypeVar
 
 from qdp.engine.bits import Span
-from qdp.engine.fusion import Footprint, Layer
-from qdp.engine.program import Gate, Program
+from qdp.engine.footprints import Footprint
+from qdp.engine.fusion import Layer
+from qdp.engine.program import Dense, Gate, Program
+
+_Gate = TypeVar("_Gate", bound=Gate)
+
+
+class Blocks(NamedTuple):
+    bits: int
+    line_bits: int  # Less than `bits` by the most flips that any gate has, or more.
 
 
 @dataclass
@@ -19,33 +28,69 @@ class Stretch:
     layers: list[Layer] = field(default_factory=list)
     words: list[int] = field(default_factory=list)
     has_marginals: bool = False
+    closing: Dense | None = None  # Last of all. The backward pass is given the state before it.
 
 
-def schedule(
-    program: Program, layers: list[Layer], block_bits: int, line_bits: int
-) -> list[Stretch]:
-    def new_stretch() -> Stretch:
-        return Stretch(Span(1 << bit for bit in range(min(line_bits, block_bits - 1))))
+def schedule(program: Program, layers: list[Layer], blocks: Blocks) -> list[Stretch]:
+    return _filled(program, _measured(program, _stretches(layers, blocks), blocks), blocks)
 
-    waiting = deque(layers)
-    stretches = [new_stretch()]
-    while _take_layers(stretches[-1], waiting, block_bits):
-        stretches.append(new_stretch())
 
+def schedule_legs(
+    program: Program, layers: list[Layer], blocks: Blocks
+) -> tuple[list[list[Stretch]], list[list[Stretch]]]:
+    """Cut at each matrix that may not be unitary. Gives the stretches that lead from the state
+    before one to the state before the next, and those from the state after one to that after the
+    next. The last of either end at the final state."""
+    legs: list[list[Layer]] = [[]]
+    matrices: list[Dense] = []
+    for layer in layers:
+        legs[-1].append(Layer(layer.phases, [gate for gate in layer.movers if gate.is_unitary]))
+        for gate in layer.movers:
+            if isinstance(gate, Dense) and not gate.is_unitary:
+                matrices.append(gate)
+                legs.append([])
+    openings = [[], *([Layer([], [gate])] for gate in matrices)]
+    before = [_stretches(first + leg, blocks) for first, leg in zip(openings, legs, strict=True)]
+    after = [_stretches(leg, blocks) for leg in legs]
+    for gate, stretches in zip(matrices, after, strict=False):
+        if not stretches[-1].span.add_all(gate.flips, blocks.bits):
+            stretches.append(_new_stretch(blocks))
+            stretches[-1].span.add_all(gate.flips, blocks.bits)
+        stretches[-1].closing = gate
+    after[-1] = _measured(program, after[-1], blocks)
+    for stretches in before + after:
+        _filled(program, stretches, blocks)
+    return before, after
+
+
+def _new_stretch(blocks: Blocks) -> Stretch:
+    return Stretch(Span(1 << bit for bit in range(blocks.line_bits)))
+
+
+def _stretches(layers: list[Layer], blocks: Blocks) -> list[Stretch]:
+    waiting, stretches = deque(layers), [_new_stretch(blocks)]
+    while _take_layers(stretches[-1], waiting, blocks.bits):
+        stretches.append(_new_stretch(blocks))
+    return stretches
+
+
+def _measured(program: Program, stretches: list[Stretch], blocks: Blocks) -> list[Stretch]:
     stretches[-1].has_marginals = True
     measuring = [stretches[-1]]
     for index, word in enumerate(program.words):
-        home = next((s for s in measuring if s.span.add(word.flip, block_bits)), None)
+        home = next((s for s in measuring if s.span.add(word.flip, blocks.bits)), None)
         if home is None:
-            home = new_stretch()
+            home = _new_stretch(blocks)
             home.span.add(word.flip)
             measuring.append(home)
         home.words.append(index)
-    stretches += measuring[1:]
+    return stretches + measuring[1:]
 
+
+def _filled(program: Program, stretches: list[Stretch], blocks: Blocks) -> list[Stretch]:
     for stretch in stretches:
         for bit in range(program.num_qubits):
-            stretch.span.add(1 << bit, block_bits)
+            stretch.span.add(1 << bit, blocks.bits)
     return stretches
 
 
@@ -54,11 +99,12 @@ def _take_layers(stretch: Stretch, waiting: deque[Layer], block_bits: int) -> bo
     passed_over = Footprint()
     left: list[Layer] = []
 
-    def split(gates: list[Gate]) -> tuple[list[Gate], list[Gate]]:
-        taken, rest = list[Gate](), list[Gate]()
+    def split(gates: list[_Gate]) -> tuple[list[_Gate], list[_Gate]]:
+        taken, rest = list[_Gate](), list[_Gate]()
         for gate in gates:
             is_free = not left or passed_over.is_independent_of(gate)
-            (taken if is_free and stretch.span.add(gate.flip, block_bits) else rest).append(gate)
+            fits = is_free and stretch.span.add_all(gate.flips, block_bits)
+            (taken if fits else rest).append(gate)
         for gate in rest:
             passed_over.add(gate)
         return taken, rest
@@ -66,13 +112,13 @@ def _take_layers(stretch: Stretch, waiting: deque[Layer], block_bits: int) -> bo
     while waiting:
         layer = waiting.popleft()
         phases, later_phases = split(layer.phases)
-        rotations, later_rotations = split(layer.rotations)
-        if left and not rotations:
+        movers, later_movers = split(layer.movers)
+        if left and not movers:
             # Part of a diagonal costs as much as all of it, and here it would gain nothing.
             waiting.appendleft(layer)
             break
-        stretch.layers.append(Layer(phases, rotations))
-        if later_phases or later_rotations:
-            left.append(Layer(later_phases, later_rotations))
+        stretch.layers.append(Layer(phases, movers))
+        if later_phases or later_movers:
+            left.append(Layer(later_phases, later_movers))
     waiting.extendleft(reversed(left))
     return bool(waiting)

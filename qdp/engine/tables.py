@@ -1,4 +1,4 @@
-"""Writing a Program out as the tables that kernels interpret (see backends/plan.py)."""
+"""Writing one pass of a Program out as the tables that kernels interpret (see backends/plan.py)."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -7,11 +7,10 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from qdp.backends import plan as layout
-from qdp.backends.plan import NO_TABLE, PER_SAMPLE, Geometry, Pass, Plan, Step, Term
+from qdp.backends.plan import NO_TABLE, PER_SAMPLE, Pass, Step, Term
 from qdp.engine.bits import Span, null_space, parities, parity, walk
-from qdp.engine.fusion import dropped_angles, fuse
-from qdp.engine.program import Angle, Bit, Gate, Phase, Program
-from qdp.engine.schedule import Stretch, schedule
+from qdp.engine.program import Angle, Bit, Dense, Phase, Program, Rotation
+from qdp.engine.schedule import Stretch
 
 _Item = TypeVar("_Item")
 # For each operand, its table and its first slot there.
@@ -23,52 +22,7 @@ class Wanted(NamedTuple):
 
     sinks: Places
     start: bool
-
-
-def plan_for(
-    program: Program, geometry: Geometry, sources: Places, wanted: Wanted | None = None
-) -> Plan:
-    """The forward plan, or the backward plan for the `wanted` gradients."""
-    key = (geometry, sources, wanted, program.order, program.tangents, program.preparation)
-    if key not in program.cache:
-        program.cache[key] = _make_plan(program, geometry, sources, wanted)
-    plan: Plan = program.cache[key]
-    return plan
-
-
-def _make_plan(
-    program: Program, geometry: Geometry, sources: Places, wanted: Wanted | None
-) -> Plan:
-    # The qubits of the derivatives are in every block, and the gates get what is left.
-    bits = program.num_qubits
-    if program.state_qubits > geometry.whole_bits:
-        bits = min(bits, max(geometry.block_bits - program.order, layout.MIN_QUBITS + 1))
-    if (key := (bits, geometry.line_bits)) not in program.cache:
-        layers = fuse(program)
-        program.cache[key] = schedule(program, layers, *key), dropped_angles(program, layers)
-    stretches, dropped = program.cache[key]
-    group = geometry.forward_group if wanted is None else geometry.backward_group
-    passes = [
-        _PassWriter(program, stretch, sources, wanted).write(group, [] if index else dropped)
-        for index, stretch in enumerate(stretches)
-    ]
-    if wanted is not None:
-        passes = _reversed(passes, wanted)
-    bits += program.order
-    return Plan(program.state_qubits, bits, program.preparation, program.outputs, passes)
-
-
-def _reversed(passes: list[Pass], wanted: Wanted) -> list[Pass]:
-    """The passes in reverse, down to the first step that a wanted gradient depends on."""
-    while not wanted.start:
-        needed = np.flatnonzero(passes[0].steps["has_sinks"])
-        if len(needed) or len(passes) == 1:
-            passes[0].steps = passes[0].steps[needed.min(initial=len(passes[0].steps)) :]
-            break
-        del passes[0]
-    for current in passes:
-        current.steps = current.steps[::-1].copy()
-    return passes[::-1]
+    undoes_matrices: bool = True  # Whether all of them may be taken to be unitary.
 
 
 def _pieces(items: Sequence[_Item], most: int) -> Iterator[Sequence[_Item]]:
@@ -78,16 +32,12 @@ def _pieces(items: Sequence[_Item], most: int) -> Iterator[Sequence[_Item]]:
         yield items[len(items) * piece // count : len(items) * (piece + 1) // count]
 
 
-class _PassWriter:
+class PassWriter:
     def __init__(
-        self, program: Program, stretch: Stretch, sources: Places, wanted: Wanted | None
+        self, program: Program, sources: Places, wanted: Wanted | None, group: int, stretch: Stretch
     ) -> None:
-        self._program, self._stretch, self._sources, self._wanted = (
-            program,
-            stretch,
-            sources,
-            wanted,
-        )
+        self._program, self._sources, self._wanted = program, sources, wanted
+        self._group, self._stretch = group, stretch
         on_top = [1 << bit for bit in range(program.num_qubits, program.state_qubits)]
         self._basis = stretch.span.basis() + on_top
         self._pivots = sorted(stretch.span.by_pivot) + on_top
@@ -100,19 +50,24 @@ class _PassWriter:
         self._steps: list[Step] = []
         self._terms: list[Term] = []
 
-    def write(self, group: int, dropped: list[Angle]) -> Pass:
-        checked = [] if self._wanted else dropped
+    def write(self, checked: Sequence[Angle] = (), leg: int = 0) -> Pass:
         self._add_diagonal(layout.CHECK, [self._term(0, angle) for angle in checked])
         for layer in self._stretch.layers:
-            self._add_diagonal(layout.PHASE, (self._term(g.sign, g.angle) for g in layer.phases))
-            self._add_shears(layer.phases)
-            plain = [gate for gate in layer.rotations if not gate.controls]
-            for rotations in _pieces(plain, group):
+            self._add_phases([gate for gate in layer.phases if not gate.controls])
+            for phase in layer.phases:
+                self._add_phases([phase] if phase.controls else [])
+            plain = [g for g in layer.movers if isinstance(g, Rotation) and not g.controls]
+            for rotations in _pieces(plain, self._group):
                 self._add_rotations(layout.ROTATE, rotations)
-            for gate in layer.rotations:
+            for gate in layer.movers:
+                if isinstance(gate, Dense):
+                    self._add_matrix(gate, is_restored=False)
+                    continue
                 if gate.controls:
                     self._add_rotations(layout.CONTROLLED, [gate])
                 self._add_shears([gate])
+        if self._stretch.closing:
+            self._add_matrix(self._stretch.closing, is_restored=True)
         self._add_words()
         if self._stretch.has_marginals:
             self._add_marginals()
@@ -121,6 +76,7 @@ class _PassWriter:
             np.array(self._terms, dtype=layout.TERM),
             np.array(self._walks, dtype=np.int64),
             bool(self._stretch.layers or checked),
+            leg,
         )
 
     def _add(
@@ -143,8 +99,13 @@ class _PassWriter:
         for piece in _pieces(sorted(terms, key=lambda term: term.local), layout.MAX_TERMS):
             self._add(kind, piece, **fields)
 
+    def _controlled_by(self, controls: Sequence[Bit]) -> dict[str, Any]:
+        """The fields of a diagonal step with these selectors."""
+        every_place = [1 << bit for bit in range(len(self._basis) if controls else 0)]
+        return {"selectors": self._selectors(controls), "basis": every_place}
+
     def _local_sign(self, sign: int) -> int:
-        return parities(sign, self._basis)
+        return sign and parities(sign, self._basis)
 
     def _local_flip(self, flip: int) -> int:
         return parities(flip, self._pivots)
@@ -163,13 +124,20 @@ class _PassWriter:
     def _selectors(self, bits: Iterable[Bit]) -> list[Term]:
         return [Term(bit.mask, self._local_sign(bit.mask), inverted=bit.inverted) for bit in bits]
 
-    def _add_rotations(self, kind: int, gates: Sequence[Gate]) -> None:
+    def _add_phases(self, gates: Sequence[Phase]) -> None:
+        """The gates share their controls."""
+        if gates:
+            terms = (self._term(gate.sign, gate.angle) for gate in gates)
+            self._add_diagonal(layout.PHASE, terms, **self._controlled_by(gates[0].controls))
+            self._add_shears(gates)
+
+    def _add_rotations(self, kind: int, gates: Sequence[Rotation]) -> None:
         terms = [self._term(gate.sign, gate.angle) for gate in gates]
         basis = null_space([term.local for term in terms], len(self._basis))
         flips = {f"flip{index}": self._local_flip(gate.flip) for index, gate in enumerate(gates)}
         self._add(kind, terms, self._selectors(gates[0].controls), basis, **flips)
 
-    def _add_shears(self, gates: Sequence[Gate]) -> None:
+    def _add_shears(self, gates: Sequence[Phase | Rotation]) -> None:
         """exp(θG) adds θ′Gψ to the derivative of ψ. The gates share their flip and controls."""
         groups: dict[int, list[Term]] = {}
         for gate in gates if self._tangents else ():
@@ -180,11 +148,33 @@ class _PassWriter:
             self._add_diagonal(
                 layout.SHEAR,
                 terms,
-                selectors=self._selectors(gates[0].controls),
-                flip0=self._local_flip(gates[0].flip) | raised,
+                **self._controlled_by(gates[0].controls),
+                flip0=self._local_flip(sum(gates[0].flips)) | raised,
                 raised=raised,
                 is_imaginary=isinstance(gates[0], Phase),
             )
+
+    def _add_matrix(self, gate: Dense, is_restored: bool) -> None:
+        """By the product rule, each part of the state gets the matrix, and then each derivative of
+        the matrix times a lower part. So the highest part goes first."""
+        changes: dict[int, list[Angle]] = {}
+        for index, angle in enumerate(gate.angles if self._tangents else ()):
+            for operand, raised in self._tangents.get(angle.operand, ()):
+                entries = changes.setdefault(raised, [Angle()] * len(gate.angles))
+                entries[index] = angle._replace(offset=0.0, operand=operand)
+        wires, lowest = self._selectors(reversed(gate.wires)), len(self._stretch.span)
+        basis = null_space([wire.local for wire in wires], len(self._basis))
+        fields = {f"flip{t}": self._local_flip(flip) for t, flip in enumerate(gate.flips[::-1])}
+        fields |= {"wires": len(wires), "is_restored": is_restored}
+        on_top = list(enumerate(self._pivots))[lowest:] if changes else []
+        for part in reversed(range(0, 1 << lowest + len(on_top), 1 << lowest)):
+            for raised, angles in ((0, gate.angles), *changes.items()):
+                if raised & part == raised:
+                    source = [Bit(mask, (part ^ raised) >> bit & 1) for bit, mask in on_top]
+                    selectors = self._selectors([*gate.controls, *source])
+                    terms = [self._term(0, angle) for angle in angles]
+                    self._add(layout.DENSE, terms, selectors, basis, raised=raised, **fields)
+                    self._terms += wires
 
     def _add_words(self) -> None:
         groups: dict[tuple[int, int], list[Term]] = {}

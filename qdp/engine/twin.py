@@ -13,7 +13,7 @@ from qdp.backends.reference import circuit
 from qdp.backends.reference.amplitude import amplitude
 from qdp.backends.rows import TORCH_DTYPES
 from qdp.engine.operations import Run
-from qdp.engine.program import Phase
+from qdp.engine.program import Angle, Dense, Phase
 
 
 def run_twin(run: Run, arrays: Sequence[Any], device: torch.device) -> tuple[torch.Tensor, Any]:
@@ -32,15 +32,23 @@ def run_twin(run: Run, arrays: Sequence[Any], device: torch.device) -> tuple[tor
         states = rows.to(torch.complex128)
     states = torch.nn.functional.pad(states, (0, (1 << program.num_qubits) - states.shape[1]))
     states = states.expand(size, -1)
+
+    def value(angle: Angle) -> torch.Tensor:
+        offset, scale, slot, operand = angle
+        constant = torch.full((1, 1), offset, dtype=torch.float64, device=device)
+        if operand is None:
+            return constant
+        return constant + scale * tables[operand - 1][:, slot, None].double()
+
     for gate in program.gates:
-        offset, scale, slot, operand = gate.angle
-        radians = torch.full((1, 1), offset, dtype=torch.float64, device=device)
-        if operand is not None:
-            radians = radians + scale * tables[operand - 1][:, slot, None].double()
-        if isinstance(gate, Phase):
-            states = circuit.phase(states, gate.sign, radians)
+        if isinstance(gate, Dense):
+            parts = torch.cat(torch.broadcast_tensors(*map(value, gate.angles)), dim=1)
+            entries = torch.complex(parts[:, ::2], parts[:, 1::2])
+            states = circuit.dense(states, gate.flips, gate.wires, entries, gate.controls)
+        elif isinstance(gate, Phase):
+            states = circuit.phase(states, gate.sign, value(gate.angle), gate.controls)
         else:
-            states = circuit.rotate(states, gate.flip, gate.sign, radians, gate.controls)
+            states = circuit.rotate(states, gate.flip, gate.sign, value(gate.angle), gate.controls)
     columns = [
         states.real[:, :0],
         *(circuit.word(states, *word) for word in program.words),

@@ -28,6 +28,7 @@ Function = Callable[..., Sequence[Any]]
 
 class Jax(Framework):
     library = jnp
+    has_exponential = True
 
     def __init__(self, platform: str) -> None:
         backend: Any = import_module(f"qdp.backends.{platform}")
@@ -42,6 +43,9 @@ class Jax(Framework):
 
     def execute(self, executable: Executable, inputs: Arrays, message: str) -> tuple[Arrays, int]:
         return xla.call(executable, self.device, inputs, message), -1
+
+    def either(self, condition: Any, function: Callable[[bool], Arrays]) -> Any:
+        return jax.lax.cond(condition, partial(function, True), partial(function, False))
 
     def machine(self, state_bytes: int) -> Any:
         return xla.machine(self.device)
@@ -68,6 +72,9 @@ class Jax(Framework):
 
     def unstack(self, array: Any) -> Any:
         return jnp.unstack(array, axis=-1)
+
+    def exponential(self, matrices: Any) -> Any:
+        return jax.scipy.linalg.expm(matrices)
 
     def detach(self, array: Any) -> Any:
         return jax.lax.stop_gradient(array)

@@ -29,6 +29,7 @@ from qdp.frameworks.torch_step import step
 
 class Torch(Framework):
     library = torch
+    has_exponential = True
 
     def __init__(self, device: torch.device) -> None:
         super().__init__(device, backend_for(device))
@@ -145,6 +146,9 @@ class Torch(Framework):
 
     def split(self, array: Any, widths: Sequence[int]) -> Arrays:
         return array.split_with_sizes(widths, -1)
+
+    def exponential(self, matrices: Any) -> Any:
+        return torch.linalg.matrix_exp(matrices)
 
     def sparse_product(self, matrix: Any, columns: Any) -> Any:
         return torch.sparse.mm(matrix.to(columns.dtype), columns)

@@ -56,6 +56,7 @@ def bind(tape: Any, prefers_torch: bool = False, origin: Origin | None = None) -
                 nodes += nodes_of([op], sources)
             if not isinstance(op, _UNTOUCHING):
                 used.update(op.wires)
+        sources.finish()
         measurements = Measurements(tape.measurements, sources)
     wires = tuple(wire for start in starts for wire in start.wires)
     preparation = Preparation(len(wires), 0j, False) if wires else None

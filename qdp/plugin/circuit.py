@@ -13,6 +13,7 @@ from qdp.engine.dense import apply_matrix
 from qdp.engine.errors import Wording
 from qdp.engine.operands import Operand
 from qdp.engine.operations import Run, run_of
+from qdp.engine.program import Dense
 from qdp.engine.results import in_wire_order, unless_bad
 from qdp.plugin.binding import Binding
 from qdp.plugin.instructions import Matrix
@@ -20,6 +21,9 @@ from qdp.plugin.lowering import Moves, lower
 from qdp.plugin.sources import Arguments
 
 _LOST = "postselects an outcome that has probability zero. Postselect one that can occur."
+_WITH_MATRICES = Wording(
+    angle_problem=Wording().angle_problem.replace("an angle", "a matrix entry or an angle")
+)
 
 
 class Circuit:
@@ -75,7 +79,8 @@ class Circuit:
         pairs = zip(angles, self._is_per_sample, strict=True)
         operands = [Operand.of(array.shape, batch, flag) for array, flag in pairs]
         first = None if rows is None else Operand.of(rows.shape, batch, rows.ndim == 2)
-        wording = Wording() if self._validate else None
+        has_matrices = any(isinstance(gate, Dense) for gate in self._programs[0].gates)
+        wording = (_WITH_MATRICES if has_matrices else Wording()) if self._validate else None
         for program in self._programs:
             shape = self.values_shape if program is self._programs[-1] else (self._size, 0)
             runs.append(run_of(program, self.dtype, batch, (first, *operands), shape, wording))

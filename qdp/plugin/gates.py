@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 import pennylane as qml
 
-from qdp.engine.builder import HALF_TURN, QUARTER_TURN, Controls
+from qdp.engine.builder import QUARTER_TURN, Controls
 from qdp.engine.program import Angle
 from qdp.plugin.instructions import Instruction, Involution, Rotate, Shift
 
@@ -77,11 +77,7 @@ def _excitation(phase: float) -> _Rule:
 
 RULES: dict[type, _Rule] = {
     qml.X: _involution("x"),
-    qml.Y: lambda wires, controls: [
-        Shift(HALF_TURN, (*controls, (wires[0], 1))),
-        Involution("x", wires, controls),
-        Shift(QUARTER_TURN, controls),
-    ],
+    qml.Y: _involution("y"),
     qml.Z: _fixed(_shift(1), math.pi),
     qml.S: _fixed(_shift(1), math.pi / 2),
     qml.T: _fixed(_shift(1), math.pi / 4),

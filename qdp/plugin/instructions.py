@@ -23,12 +23,21 @@ class Shift(NamedTuple):
 
 
 class Involution(NamedTuple):
-    name: str  # Builder's "x", "swap" or "hadamard".
+    name: str  # Builder's "x", "y", "swap" or "hadamard".
     wires: tuple[int, ...]
     controls: Controls
 
 
-Instruction = Rotate | Shift | Involution
+class Transform(NamedTuple):
+    """The arguments of Builder's `matrix`."""
+
+    entries: tuple[Angle, ...]
+    wires: tuple[int, ...]
+    controls: Controls
+    is_unitary: bool
+
+
+Instruction = Rotate | Shift | Involution | Transform
 
 
 class Node(NamedTuple):

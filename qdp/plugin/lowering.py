@@ -1,11 +1,21 @@
 """From a tape's Structure to Programs. No value is in either, so each is lowered once."""
 
+import math
 from functools import lru_cache
 
 from qdp.backends.plan import Preparation
 from qdp.engine.builder import Builder
 from qdp.engine.program import Angle, Program
-from qdp.plugin.instructions import Involution, Matrix, Node, Outputs, Rotate, Shift, Structure
+from qdp.plugin.instructions import (
+    Involution,
+    Matrix,
+    Node,
+    Outputs,
+    Rotate,
+    Shift,
+    Structure,
+    Transform,
+)
 
 # For each operand from 1 on: the operand that takes its place, and each slot's place in that.
 Moves = tuple[tuple[int, tuple[int, ...]], ...]
@@ -54,5 +64,17 @@ def _build(builder: Builder, node: Node, moves: Moves | None) -> None:
                 builder.phase_shift(angle.times(sign), controls)
             case Involution(name, wires, controls):
                 getattr(builder, name)(*wires, controls)
+            case Transform(entries):
+                builder.matrix(_adjoint(entries) if node.is_adjoint else entries, *step[1:])
             case _:
                 raise TypeError(f"{step!r} is not an instruction.")
+
+
+def _adjoint(entries: tuple[Angle, ...]) -> tuple[Angle, ...]:
+    size = math.isqrt(len(entries) // 2)
+    return tuple(
+        entries[2 * (row * size + column) + part].times(-1 if part else 1)
+        for column in range(size)
+        for row in range(size)
+        for part in range(2)
+    )

@@ -17,8 +17,8 @@ from pennylane.ops import Adjoint, Controlled, Evolution, Pow, Prod
 
 from qdp.engine.builder import Controls
 from qdp.plugin.gates import RULES, on_each_wire, pauli_rotation, ring, rot
-from qdp.plugin.givens import givens_angles, givens_rule
 from qdp.plugin.instructions import Matrix, Node
+from qdp.plugin.matrices import by_matrix
 from qdp.plugin.observables import Term, pauli_terms
 from qdp.plugin.sources import Angles, Sources
 
@@ -105,7 +105,7 @@ def _nodes(op: Any, sources: Sources, controls: Controls) -> _Nodes:
                 ]
     if _decomposes(op):
         return nodes_of(op.decomposition(), sources, controls)
-    return [_by_matrix(op, wires, sources, controls)]
+    return [by_matrix(op, wires, sources, controls)]
 
 
 def _template(op: Any, wires: _Wires, sources: Sources, controls: Controls) -> _Nodes | None:
@@ -133,19 +133,3 @@ def _template(op: Any, wires: _Wires, sources: Sources, controls: Controls) -> _
             pairs = (op.wires.subset([n, (n + reach) % count]) for n in range(links))
             nodes += nodes_of((entangler(wires=pair) for pair in pairs), sources, controls)
     return nodes
-
-
-def _by_matrix(op: Any, wires: _Wires, sources: Sources, controls: Controls) -> Node | Matrix:
-    if type(op) is qml.DiagonalQubitUnitary and len(wires) > 2:
-        return Matrix(sources.extra(op.data[0], 1), wires, controls, "diagonal")
-    if not op.has_matrix:
-        return Matrix(sources.extra(op.sparse_matrix(), 2), wires, controls, "sparse")
-    matrix = op.matrix()
-    if not sources.xp.owns(matrix) and 1 <= len(wires) <= 2:
-        matrix = np.asarray(matrix, dtype=complex)
-        identity = np.eye(1 << len(wires))
-        if matrix.ndim == 2 and np.abs(matrix @ matrix.conj().T - identity).max() < 1e-13:
-            angles = sources.numbers(givens_angles(matrix), is_fixed=not op.data)
-            return Node(givens_rule, wires, controls, (angles,))
-    is_postselection = isinstance(op, qml.Projector)
-    return Matrix(sources.extra(matrix, 2), wires, controls, is_postselection=is_postselection)

@@ -5,7 +5,7 @@ Everything else holds only their places, so that new values need no new circuit.
 
 import math
 import sys
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -98,7 +98,9 @@ class Sources:
         self.coefficients: list[Any] = []
         self.extras: list[Any] = []
         self._numbers: list[float] = []
-        self._places: dict[tuple[int, bool | None], int] = {}
+        # The parameters of matrices, by what makes those from them and by how they can be stacked.
+        self._stacks: dict[tuple[Any, ...], list[Any]] = {}
+        self._places: dict[tuple[int, int | None], int] = {}
 
     def wires(self, labels: Iterable[Hashable]) -> tuple[int, ...]:
         """A decomposition may bring in work wires; they get the next numbers."""
@@ -137,6 +139,28 @@ class Sources:
         self._numbers += values
         end = len(self._numbers)
         return Angles(self._operand(self._numbers, False), range(end - len(values), end))
+
+    def entries(
+        self, parameter: Any, ndim: int, count: int, make: Callable[[Framework, Any], Any]
+    ) -> Angles:
+        """The real and imaginary parts of the `count` entries of make(xp, parameter).
+
+        That is left to `finish`, which calls `make` once for all the parameters that it can stack.
+        """
+        if is_batched := parameter.ndim > ndim:
+            self.note_batch(parameter.shape[0])
+        stack = self._stacks.setdefault((make, count, is_batched, parameter.dtype), [])
+        start = 2 * count * self._places.setdefault((id(parameter), id(stack)), len(stack))
+        if start == 2 * count * len(stack):
+            stack.append(parameter)
+        return Angles(self._operand(stack, is_batched), range(start, start + 2 * count))
+
+    def finish(self) -> None:
+        xp = self.xp
+        for (make, _, is_batched, _), stack in self._stacks.items():
+            matrices = make(xp, xp.stack(list(map(xp.array, stack)), int(is_batched)))
+            parts = xp.real_pairs(xp.cast(matrices, self.dtype))
+            self.operands[self._operand(stack, is_batched) - 1] = parts
 
     def _operand(self, array: Any, is_per_sample: bool) -> int:
         if (key := (id(array), is_per_sample)) not in self._places:

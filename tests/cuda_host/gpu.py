@@ -87,7 +87,9 @@ def tensor_at(address, array):
     last = sum((count - 1) * stride for count, stride in zip(*array[-2:], strict=True))
     memory = (ctypes.c_char * ((last + 1) * array.dtype.itemsize)).from_address(address)
     if array.dtype.names:
-        return torch.frombuffer(memory, dtype=torch.int64)
+        return torch.frombuffer(
+            memory, dtype=torch.int32 if array.dtype.itemsize % 8 else torch.int64
+        )
     return torch.from_numpy(np.frombuffer(memory, array.dtype)).as_strided(*array[-2:])
 
 

@@ -13,14 +13,14 @@ from numba.extending import intrinsic
 from qdp.backends.cpu.simd import emit_multiply_add, emit_shuffle, emit_vector_at
 
 
-def _corners(builder: Any, offset: Any, flips: list[Any]) -> list[Any]:
+def emit_corners(builder: Any, offset: Any, flips: list[Any]) -> list[Any]:
     corners = [offset]
     for flip in flips:
         corners += [builder.xor(corner, flip) for corner in corners]
     return corners
 
 
-def _places(builder: Any, tile: Any, corners: list[Any], part: int) -> list[Any]:
+def emit_places(builder: Any, tile: Any, corners: list[Any], part: int) -> list[Any]:
     base = builder.bitcast(builder.gep(tile, [cgutils.intp_t(part)]), cgutils.voidptr_t)
     return [builder.bitcast(builder.gep(base, [corner]), tile.type) for corner in corners]
 
@@ -52,9 +52,9 @@ def rotate(_: Any, tile: Any, offset: Any, flips: Any, turns: Any) -> Any:
     """
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
-        corners = _corners(builder, args[1], cgutils.unpack_tuple(builder, args[2]))
+        corners = emit_corners(builder, args[1], cgutils.unpack_tuple(builder, args[2]))
         for part in range(2):
-            places = _places(builder, args[0], corners, part)
+            places = emit_places(builder, args[0], corners, part)
             values = [builder.load(place) for place in places]
             _turn(builder, values, args[3])
             for value, place in zip(values, places, strict=True):
@@ -70,10 +70,10 @@ def unrotate(
     """As `rotate`, on both tiles. Returns `sums` plus each angle's gradient, Re(λ₁*ψ₀ − λ₀*ψ₁)."""
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        corners = _corners(builder, args[2], cgutils.unpack_tuple(builder, args[3]))
+        corners = emit_corners(builder, args[2], cgutils.unpack_tuple(builder, args[3]))
         totals = cgutils.unpack_tuple(builder, args[5])
         for part in range(2):
-            places = [_places(builder, base, corners, part) for base in args[:2]]
+            places = [emit_places(builder, base, corners, part) for base in args[:2]]
             psi, lam = ([builder.load(place) for place in group] for group in places)
             # The rotations commute, so every gradient can be had before any is undone.
             for bit in range(len(flips)):

@@ -8,16 +8,16 @@ import numpy as np
 from qdp.backends.cpu import amplitude_kernel, threads
 from qdp.backends.cpu.amplitude import encoding
 from qdp.backends.cpu.amplitude_kernel import EncodeJob
-from qdp.backends.cpu.circuit_kernel import pass_kernel, scratch_bytes
+from qdp.backends.cpu.circuit_kernel import pass_kernel
 from qdp.backends.cpu.driver import CANCELLED_OFFSET, JOB_BYTES
+from qdp.backends.cpu.steps import step_kernel
 from qdp.backends.cpu.sums import SUMS_PER_TICKET, SumJob, sum_kernel
-from qdp.backends.cpu.tile import PassJob
+from qdp.backends.cpu.tile import PassJob, scratch_bytes
 from qdp.backends.executable import (
     ALIGNMENT,
     CONTROL,
     NULL,
     Array,
-    BaseWriter,
     Chunk,
     Executable,
     Gradients,
@@ -27,6 +27,7 @@ from qdp.backends.executable import (
     width,
 )
 from qdp.backends.plan import MIN_QUBITS, Geometry, Pass, Plan, Preparation
+from qdp.backends.routes import RoutingWriter
 
 # A tile and its cotangent stay in L2, and a chunk's states in L3 from one pass to the next.
 _BLOCK_BITS = 11
@@ -53,11 +54,14 @@ def _arguments(job: Any, fields: dict[str, Any]) -> list[Any]:
     return words
 
 
-class Writer(BaseWriter):
+class Writer(RoutingWriter):
+    checkpoint_bytes = 1 << 26
+
     def __init__(self, machine: tuple[str, int, int]) -> None:
         super().__init__()
         self._machine = self._unit, self._floats, self._threads = machine
         self._scratch_bytes = self._work = 0
+        self._step_kernels: dict[Pass, np.ndarray] = {}
 
     def _lanes(self, dtype: np.dtype) -> int:
         return self._floats * 8 // dtype.itemsize
@@ -73,6 +77,11 @@ class Writer(BaseWriter):
 
     def chunk_length(self, plan: Plan, dtype: np.dtype) -> int:
         state_bytes, most = dtype.itemsize << plan.num_qubits, _LARGEST_CHUNK_BYTES
+        if plan.legs:
+            # As few samples as keep every lane busy, so that their checkpoints stay in the cache.
+            busy = self._lanes(dtype) * self._threads
+            rounds = max(1, _CHUNK_BYTES // (busy * state_bytes * len(plan.legs)))
+            return max(1, min(busy * rounds, _CHUNK_BYTES // state_bytes))
         if plan.num_qubits == plan.block_bits:
             # The kernel keeps sums in double precision for each sample.
             return max(1, most // (state_bytes + 8 * plan.outputs))
@@ -96,9 +105,16 @@ class Writer(BaseWriter):
             tickets = fields["last_ticket"] + 1
             self.launches.append(Launch(kernel, tickets, count, arguments, first_row=first_row))
 
-    def forward(self, plan: Plan, chunk: Chunk, values: Array, states: Array | None) -> None:
+    def forward(
+        self,
+        plan: Plan,
+        chunk: Chunk,
+        values: Array | None,
+        states: Array | None,
+        start: Array | None = None,
+    ) -> None:
         launch, job = self._job(plan, chunk, plan.outputs, 0)
-        is_kept, source = states is not None, None
+        is_kept, source = states is not None, start
         if plan.num_qubits > plan.block_bits:
             states = states or self.states(plan, chunk)
         if plan.preparation is not None and chunk.rows is not None:
@@ -116,7 +132,7 @@ class Writer(BaseWriter):
         self,
         plan: Plan,
         chunk: Chunk,
-        states: Array,
+        states: Array | None,
         cotangents: tuple[Array, Array | None],
         gradients: Gradients,
     ) -> None:
@@ -163,10 +179,16 @@ class Writer(BaseWriter):
             "ticket_sums": self.work("ticket sums", float, (tickets, ticket_width)),
             "ticket_width": ticket_width,
         }
-        kernel = pass_kernel(real_of(chunk.dtype).name, lanes)
+        self._variant = real_of(chunk.dtype).name, lanes
+        kernel = pass_kernel(*self._variant)
         return Launch(kernel, tickets, thread_count, (), first_row=chunk.first_row), job
 
     def _add_pass(self, launch: Launch, plan: Plan, current: Pass, job: dict[str, Any]) -> None:
+        if current not in self._step_kernels:
+            steps = current.steps[["kind", "wires"]].tolist()
+            keys = [step_kernel(*step, *self._variant).key for step in steps]
+            self._step_kernels[current] = np.array(keys, np.int64)
+        job["step_kernels"] = self.table(self._step_kernels[current])
         job |= {name: self.table(getattr(current, name)) for name in ("steps", "terms", "walks")}
         job |= {"step_count": len(current.steps), "is_first": current is plan.passes[0]}
         self.launches.append(launch._replace(arguments=_arguments(PassJob, job)))

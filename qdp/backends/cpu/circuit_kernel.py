@@ -1,4 +1,4 @@
-"""The engine's kernel: one pass, forward or backward, interpreted tile by tile (see tile.py)."""
+"""The engine's kernel: one pass, forward or backward, tile by tile (see tile.py and steps.py)."""
 
 from functools import cache
 from typing import Any
@@ -9,73 +9,14 @@ from qdp.backends.cpu import simd
 from qdp.backends.cpu.amplitude_kernel import ENCODE_JOB
 from qdp.backends.cpu.butterflies import gather, scatter
 from qdp.backends.cpu.directory import call, find
-from qdp.backends.cpu.driver import JOB_BYTES
-from qdp.backends.cpu.jit import Kernel, compile_kernel, inlined, macro, routine
-from qdp.backends.cpu.measurements import apply_marginal, measure_words, seed_words
-from qdp.backends.cpu.phases import apply_phases, weigh_phases
-from qdp.backends.cpu.rotations import apply_rotations
-from qdp.backends.cpu.shears import apply_shear
+from qdp.backends.cpu.jit import Kernel, compile_kernel, inlined, routine
 from qdp.backends.cpu.simd import pointer, scalars, shifted, splat, trailing_zeros, width_of
+from qdp.backends.cpu.steps import NOTICE
 from qdp.backends.cpu.threads import NO_BAD_ROW, UNKNOWN_WORK, read
-from qdp.backends.cpu.tile import (
-    LANES_BYTES,
-    PASS_JOB,
-    TABLE_SIZE,
-    WORK_VECTORS,
-    Lanes,
-    PassJob,
-    Tile,
-    angle_of,
-    term_at,
-    ticket_sums,
-    unit_sums,
-)
-from qdp.backends.plan import (
-    CHECK,
-    CONTROLLED,
-    MARGINAL,
-    MAX_TERMS,
-    PHASE,
-    ROTATE,
-    SHEAR,
-    STEP,
-    WORDS,
-)
+from qdp.backends.cpu.tile import PassJob, lay_out, ticket_sums, unit_sums
+from qdp.backends.plan import STEP
 
-_LANES = np.dtype([(name, np.int64) for name, *_ in Lanes._fields_[:3]])
-_ROWS, _ORIGINS, _ENCODER_JOB = Lanes.rows.offset, Lanes.origins.offset, PassJob.encoder_job.offset
-_STEP_BYTES = STEP.itemsize
-
-
-def scratch_bytes(block_bits: int, vector_bytes: int) -> int:
-    """What one thread needs."""
-    return LANES_BYTES + (WORK_VECTORS + 1 + (4 << block_bits)) * vector_bytes
-
-
-@macro
-def _lay_out(address: int, reals: Any, integers: Any) -> Any:
-    job, size = simd.record(address, PASS_JOB), width_of(reals) * simd.bits_of(reals) // 8
-    scratch = address + JOB_BYTES
-    # The work area lies between the tiles, so that they do not share their cache sets.
-    psi = scratch + LANES_BYTES
-    work = psi + (size * 2 << job.block_bits)
-    tables = work + 2 * MAX_TERMS * size
-    table = TABLE_SIZE * size
-    return Tile(
-        job=job,
-        lanes=simd.record(scratch, _LANES),
-        rows=pointer(scratch + _ROWS, 0),
-        origins=pointer(scratch + _ORIGINS, 0),
-        psi=pointer(psi, reals),
-        cotangent=pointer(work + (WORK_VECTORS + 1) * size, reals),
-        bases=pointer(tables + 4 * table, integers),
-        term_angles=pointer(work, integers),
-        term_sums=pointer(work + MAX_TERMS * size, reals),
-        angles=pointer(tables, integers),
-        cos=pointer(tables + table, reals),
-        sin=pointer(tables + 2 * table, reals),
-        weights=pointer(tables + 3 * table, reals),
-    )
+_ENCODER_JOB, _STEP_BYTES = PassJob.encoder_job.offset, STEP.itemsize
 
 
 @routine
@@ -130,7 +71,7 @@ def _encode_rows(tile: Any, encoder_job: int) -> int:
 
 
 @inlined
-def _run_block(tile: Any, source: int) -> None:
+def _run_block(tile: Any, address: int, source: int) -> None:
     job, backward = tile.job, tile.job.backward != 0
     _transfer(tile, tile.psi, source, True)
     if source == 0:
@@ -140,25 +81,10 @@ def _run_block(tile: Any, source: int) -> None:
     for index in range(job.step_count):
         if read(job.cancelled):
             return
-        step = simd.record(job.steps + index * _STEP_BYTES, STEP)
-        is_last = index == job.step_count - 1 and not (job.target or job.cotangent_target)
-        if step.kind == PHASE and backward and is_last:
-            weigh_phases(tile, step)
-        elif step.kind == PHASE:
-            apply_phases(tile, step, backward)
-        elif step.kind in (ROTATE, CONTROLLED):
-            apply_rotations(tile, step, backward)
-        elif step.kind == SHEAR:
-            apply_shear(tile, step, backward)
-        elif step.kind == WORDS and backward:
-            seed_words(tile, step)
-        elif step.kind == WORDS:
-            measure_words(tile, step)
-        elif step.kind == MARGINAL:
-            apply_marginal(tile, step, backward)
-        elif step.kind == CHECK:
-            for term in range(step.first, step.first + step.length):
-                angle_of(tile, term_at(job, term))
+        tile.lanes.step = job.steps + index * _STEP_BYTES
+        kernel = find(pointer(job.step_kernels, 0)[index])
+        if kernel:
+            call(kernel, address)
         else:
             job.first_bad = UNKNOWN_WORK
     _transfer(tile, tile.psi, job.target, False)
@@ -178,7 +104,7 @@ def pass_kernel(real_name: str, width: int) -> Kernel:
     integer = np.dtype(f"i{real.itemsize}").type(0)
 
     def run_pass(address: int) -> None:
-        tile = _lay_out(address, simd.zeros(real, width), simd.zeros(integer, width))
+        tile = lay_out(address, simd.zeros(real, width), simd.zeros(integer, width))
         job, lanes = tile.job, tile.lanes
         units, share = job.rows * job.slices, job.groups_per_ticket * width
         start = job.ticket * share
@@ -193,7 +119,6 @@ def pass_kernel(real_name: str, width: int) -> Kernel:
                     return
                 _assign_lanes(tile, round_)
                 source = _encode_rows(tile, address + _ENCODER_JOB) if job.encoder else job.source
-                _run_block(tile, source)
+                _run_block(tile, address, source)
 
-    notice = f"qdp: compiling the {real_name} circuit kernels for this CPU. This happens once."
-    return compile_kernel(run_pass, f"{real_name}_{width}", notice)
+    return compile_kernel(run_pass, f"{real_name}_{width}", NOTICE)

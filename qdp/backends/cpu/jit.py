@@ -16,6 +16,7 @@ from qdp.backends.cpu import directory
 from qdp.backends.cpu.cache import KernelCache, source_digest
 
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
+_announced: set[str] = set()
 _compiled: list[CFunc] = []  # The directory holds their addresses.
 
 
@@ -44,7 +45,7 @@ def macro(function: Callable[..., Any]) -> Any:
 def compile_kernel(
     function: Callable[[int], Any], variant: str = "", notice: str = "", returns: bool = False
 ) -> Kernel:
-    """Compile `function`, or load it from the disk cache. `notice` is shown before compiling."""
+    """Compile `function`, or load it from the disk cache. Compiling shows `notice`, once."""
     # A name of its own gives each variant its own cache index. Processes that add different
     # entries to one index at the same time can leave it pointing at the wrong code.
     function.__qualname__ = f"{function.__name__}_{variant}_{source_digest()}"
@@ -69,7 +70,9 @@ def _announce_compiling(kernel: CFunc, notice: str) -> None:
     compile_uncached = kernel._compile_uncached
 
     def announce_and_compile() -> Any:
-        print(notice, file=sys.stderr, flush=True)
+        if notice not in _announced:
+            _announced.add(notice)
+            print(notice, file=sys.stderr, flush=True)
         return compile_uncached()
 
     kernel._compile_uncached = announce_and_compile

@@ -15,7 +15,7 @@ from qdp.backends.cpu.walsh import expand, project, run_bits
 
 
 @routine
-def measure_words(tile: Any, step: Any) -> None:
+def _measure_words(tile: Any, step: Any) -> None:
     job, psi, weights = tile.job, tile.psi, tile.weights
     bits, flip, is_odd = run_bits(job.block_bits), step.flip0, step.is_imaginary
     for run in range(1 << (job.block_bits - bits)):
@@ -35,7 +35,7 @@ def measure_words(tile: Any, step: Any) -> None:
 
 
 @routine
-def seed_words(tile: Any, step: Any) -> None:
+def _seed_words(tile: Any, step: Any) -> None:
     job, psi, lam, weights = tile.job, tile.psi, tile.cotangent, tile.weights
     gradients = pointer(job.grad_values, scalars(psi)[0])
     for index in range(step.length):
@@ -56,6 +56,14 @@ def seed_words(tile: Any, step: Any) -> None:
                 real, imag = negated(imag), real
             lam[there] = multiply_add(real, weights[j], lam[there])
             lam[there + 1] = multiply_add(imag, weights[j], lam[there + 1])
+
+
+@routine
+def apply_words(tile: Any, step: Any, backward: bool) -> None:
+    if backward:
+        _seed_words(tile, step)
+    else:
+        _measure_words(tile, step)
 
 
 @routine

@@ -10,8 +10,11 @@ from qdp.backends.cpu import simd
 from qdp.backends.cpu.angles import cos_sin
 from qdp.backends.cpu.jit import inlined, routine
 from qdp.backends.cpu.simd import multiply_add, negated, parity, scalars, shifted, splat, where
-from qdp.backends.cpu.tile import add_gradient, angle_of, term_at
+from qdp.backends.cpu.tile import add_gradient, angle_of, clear_idle, term_at
 from qdp.backends.cpu.walsh import expand, project, run_bits
+from qdp.backends.plan import STEP
+
+_STEP_BYTES = STEP.itemsize
 
 
 @inlined
@@ -47,32 +50,22 @@ def _multiply_run(tile: Any, start: int, count: int, cos: Any, sin: Any, backwar
 
 
 @routine
-def weigh_phases(tile: Any, step: Any) -> None:
-    """The gradients alone, where nothing will read what the step would undo."""
-    bits, weights = run_bits(tile.job.block_bits), tile.weights
-    for run in range(1 << (tile.job.block_bits - bits)):
-        psi, lam = shifted(tile.psi, run << bits + 1), shifted(tile.cotangent, run << bits + 1)
-        for j in range(1 << bits):
-            weights[j] = _weight(psi, lam, j)
-        project(tile.job, step, weights, tile.term_sums, run, bits)
-    for index in range(step.length):
-        add_gradient(tile, term_at(tile.job, step.first + index), tile.term_sums[index])
-
-
-@routine
 def apply_phases(tile: Any, step: Any, backward: bool) -> None:
     job, cos, sin = tile.job, tile.cos, tile.sin
     bits = run_bits(job.block_bits)
+    is_last = tile.lanes.step == job.steps + (job.step_count - 1) * _STEP_BYTES
+    # Where nothing will read what the step would undo, the gradients are all that is needed.
+    only_weighs = backward and is_last and not (job.target or job.cotangent_target)
     lane_numbers = splat(0, tile.bases[0])
     for lane in range(simd.width_of(lane_numbers)):
         lane_numbers = simd.with_lane(lane_numbers, lane, lane)
     shift = simd.trailing_zeros(simd.width_of(lane_numbers))
     table_bits = run_bits(job.block_bits - shift)
-    is_common = tile.lanes.same_base and not step.is_per_sample
+    is_common = tile.lanes.same_base and not (step.is_per_sample or step.selectors)
     if not (is_common and bits <= table_bits + shift <= job.block_bits):
         shift, table_bits = 0, bits
 
-    for index in range(step.length):
+    for index in range(0 if only_weighs else step.length):
         term = term_at(job, step.first + index)
         angle = angle_of(tile, term)
         is_negated = parity(lane_numbers & (term.local if shift else 0)) ^ backward
@@ -82,16 +75,23 @@ def apply_phases(tile: Any, step: Any, backward: bool) -> None:
     for run in range(1 << (job.block_bits - bits)):
         start = run << bits
         within = start & ((1 << covered) - 1)
-        if within == 0:
+        if within == 0 and not only_weighs:
             expand(job, step, tile.term_angles, tile.angles, start >> covered, table_bits, shift)
+            if step.selectors:
+                clear_idle(tile, step, tile.angles, start, 1 << bits)
             for j in range(1 << table_bits):
                 cos[j], sin[j] = cos_sin(tile.angles[j], scalars(cos)[0])
-        if shift:
+        if only_weighs:
+            for j in range(1 << bits):
+                tile.weights[j] = _weight(tile.psi, tile.cotangent, start + j)
+        elif shift:
             run_cos, run_sin = shifted(scalars(cos), within), shifted(scalars(sin), within)
             _multiply_run(tile, start, 1 << bits, run_cos, run_sin, backward)
         else:
             _multiply_run(tile, start, 1 << bits, cos, sin, backward)
         if backward and step.has_sinks:
+            if step.selectors:
+                clear_idle(tile, step, tile.weights, start, 1 << bits)
             project(job, step, tile.weights, tile.term_sums, run, bits)
 
     for index in range(step.length if backward and step.has_sinks else 0):

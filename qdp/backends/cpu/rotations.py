@@ -9,18 +9,12 @@ from qdp.backends.cpu.angles import cos_sin
 from qdp.backends.cpu.butterflies import rotate, unrotate
 from qdp.backends.cpu.jit import inlined, routine
 from qdp.backends.cpu.simd import negated, pointer, scalars, splat, trailing_zeros, where
-from qdp.backends.cpu.tile import add_gradient, angle_of, selector_bits, term_at
-from qdp.backends.plan import ROTATE
-
-
-@inlined
-def _amplitude_bytes(tile: Any) -> int:
-    return int(simd.width_of(tile.psi[0]) * simd.bits_of(tile.psi[0]) // 4)
+from qdp.backends.cpu.tile import add_gradient, amplitude_bytes, angle_of, selector_bits, term_at
 
 
 @inlined
 def _sweep(tile: Any, walk: Any, visits: int, offset: int, flips: Any, turns: Any) -> None:
-    psi, size = tile.psi, _amplitude_bytes(tile)
+    psi, size = tile.psi, amplitude_bytes(tile)
     for visited in range(1, 1 + visits):
         rotate(psi, offset, flips, turns)
         offset ^= walk[trailing_zeros(visited)] * size
@@ -30,7 +24,7 @@ def _sweep(tile: Any, walk: Any, visits: int, offset: int, flips: Any, turns: An
 def _sweep_back(
     tile: Any, walk: Any, visits: int, offset: int, flips: Any, turns: Any, sums: Any
 ) -> Any:
-    psi, cotangent, size = tile.psi, tile.cotangent, _amplitude_bytes(tile)
+    psi, cotangent, size = tile.psi, tile.cotangent, amplitude_bytes(tile)
     for visited in range(1, 1 + visits):
         sums = unrotate(psi, cotangent, offset, flips, turns, sums)
         offset ^= walk[trailing_zeros(visited)] * size
@@ -38,10 +32,12 @@ def _sweep_back(
 
 
 @routine
-def _sweep_controlled(tile: Any, step: Any, walk: Any, backward: bool) -> None:
-    """Where a control does not hold, the turn is by zero."""
-    psi, size, place = tile.psi, _amplitude_bytes(tile), 0
-    cos, sin, flips = tile.cos[0], tile.sin[0], (step.flip0 * size,)
+def apply_controlled(tile: Any, step: Any, backward: bool) -> None:
+    """In the lanes where a control does not hold, the turn is by zero."""
+    psi, size, place, term = tile.psi, amplitude_bytes(tile), 0, term_at(tile.job, step.first)
+    angle, flips = angle_of(tile, term), (step.flip0 * size,)
+    cos, sin = cos_sin(negated(angle) if backward else angle, scalars(psi)[0])
+    walk = simd.shifted(pointer(tile.job.walks, 0), step.walk)
     zero, one = splat(0, cos), splat(1, cos)
     at_origin = selector_bits(tile, step)
     total = zero
@@ -49,18 +45,21 @@ def _sweep_controlled(tile: Any, step: Any, walk: Any, backward: bool) -> None:
         idle = at_origin ^ (place >> 32)
         turns = ((where(idle, one, cos), where(idle, zero, sin)),)
         offset = np.int32(place) * size
-        if backward:
+        if simd.all_set(idle):
+            pass
+        elif backward:
             (gradient,) = unrotate(psi, tile.cotangent, offset, flips, turns, (zero,))
             total = total + where(idle, zero, gradient)
         else:
             rotate(psi, offset, flips, turns)
         place ^= walk[trailing_zeros(visited)]
-    tile.term_sums[0] = total
+    if backward:
+        add_gradient(tile, term, total)
 
 
 @routine
 def _sweep_singly(tile: Any, step: Any, walk: Any, backward: bool) -> None:
-    size, visits = _amplitude_bytes(tile), 1 << (tile.job.block_bits - step.length)
+    size, visits = amplitude_bytes(tile), 1 << (tile.job.block_bits - step.length)
     flips = (step.flip0 * size, step.flip1 * size, step.flip2 * size)
     for index in range(step.length):
         flip, turn = (flips[index],), ((tile.cos[index], tile.sin[index]),)
@@ -80,7 +79,7 @@ def _sweep_singly(tile: Any, step: Any, walk: Any, backward: bool) -> None:
 
 @inlined
 def _sweep_together(tile: Any, step: Any, walk: Any, backward: bool) -> None:
-    cos, sin, sums, size = tile.cos, tile.sin, tile.term_sums, _amplitude_bytes(tile)
+    cos, sin, sums, size = tile.cos, tile.sin, tile.term_sums, amplitude_bytes(tile)
     last, visits = step.length - 1, 1 << (tile.job.block_bits - step.length)
     for index in range(last):
         sin[index] = sin[index] / cos[index]
@@ -110,9 +109,7 @@ def apply_rotations(tile: Any, step: Any, backward: bool) -> None:
     # Within a trip, values are larger by the cosines that are left out. They must stay in range.
     deferred = cos[0] * cos[1] if step.length == 3 else cos[0]
     least = 1e-6 if simd.bits_of(deferred) == 32 else 1e-30
-    if step.kind != ROTATE:
-        _sweep_controlled(tile, step, walk, backward)
-    elif step.length == 1 or simd.any_below(deferred * deferred, least * least):
+    if step.length == 1 or simd.any_below(deferred * deferred, least * least):
         _sweep_singly(tile, step, walk, backward)
     else:
         _sweep_together(tile, step, walk, backward)

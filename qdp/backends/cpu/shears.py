@@ -3,39 +3,13 @@
 It is not unitary: the state is taken back by its inverse, and the cotangent by its adjoint.
 """
 
-import math
 from typing import Any
 
 from qdp.backends.cpu import simd
-from qdp.backends.cpu.jit import inlined, routine
-from qdp.backends.cpu.simd import multiply_add, negated, parity, pointer, scalars, splat, where
-from qdp.backends.cpu.tile import add_gradient, selector_bits, signed, term_at
+from qdp.backends.cpu.jit import routine
+from qdp.backends.cpu.simd import multiply_add, negated, pointer
+from qdp.backends.cpu.tile import add_gradient, clear_idle, radians_of, signed, term_at
 from qdp.backends.cpu.walsh import expand, project, run_bits
-from qdp.backends.plan import SHARED
-
-
-@inlined
-def _radians(tile: Any, term: Any) -> Any:
-    job, real = tile.job, scalars(tile.psi)[0]
-    if term.source == SHARED:
-        return splat(pointer(job.shared, real)[term.slot], tile.psi[0]) * (term.scale * math.tau)
-    angle = splat(0, tile.psi[0])
-    for lane in range(simd.width_of(angle)):
-        place = tile.rows[lane] * job.columns + term.slot
-        angle = simd.with_lane(angle, lane, pointer(job.per_sample, real)[place])
-    return angle * (term.scale * math.tau)
-
-
-@routine
-def _select(tile: Any, step: Any, table: Any, start: int, count: int) -> None:
-    """Clear `table` where a selector is not 0."""
-    at_origin = selector_bits(tile, step)
-    for j in range(count):
-        bits = 0
-        for index in range(step.selectors):
-            term = term_at(tile.job, step.first + step.length + index)
-            bits |= parity((start + j) & term.local) << index
-        table[j] = where(at_origin ^ bits, splat(0, table[j]), table[j])
 
 
 @routine
@@ -44,7 +18,7 @@ def apply_shear(tile: Any, step: Any, backward: bool) -> None:
     angles = pointer(simd.address_of(tile.term_angles), psi[0])
     for index in range(step.length):
         term = term_at(job, step.first + index)
-        angles[index] = signed(tile, term, _radians(tile, term))
+        angles[index] = signed(tile, term, radians_of(tile, term))
     bits, flip = run_bits(simd.trailing_zeros(step.raised)), 2 * step.flip0
     is_imaginary = step.is_imaginary
     for run in range(1 << (job.block_bits - bits)):
@@ -53,7 +27,7 @@ def apply_shear(tile: Any, step: Any, backward: bool) -> None:
             continue
         expand(job, step, angles, factors, run, bits, 0)
         if step.selectors:
-            _select(tile, step, factors, start, 1 << bits)
+            clear_idle(tile, step, factors, start, 1 << bits)
         for j in range(1 << bits):
             here = 2 * (start + j)
             there, factor, real, imag = here ^ flip, factors[j], psi[here], psi[here + 1]
@@ -71,7 +45,7 @@ def apply_shear(tile: Any, step: Any, backward: bool) -> None:
             psi[there + 1] = multiply_add(imag, factor, psi[there + 1])
         if backward and step.has_sinks:
             if step.selectors:
-                _select(tile, step, weights, start, 1 << bits)
+                clear_idle(tile, step, weights, start, 1 << bits)
             project(job, step, weights, tile.term_sums, run, bits)
     for index in range(step.length if backward and step.has_sinks else 0):
         add_gradient(tile, term_at(job, step.first + index), tile.term_sums[index])

@@ -293,6 +293,18 @@ def any_below(_: Any, vector: Any, limit: Any) -> Any:
 
 
 @intrinsic
+def all_set(_: Any, vector: Any) -> Any:
+    """Whether no lane of an integer vector is zero."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        lanes = builder.icmp_signed("==", args[0], context.get_constant_null(vector))
+        bits = builder.bitcast(lanes, ir.IntType(vector.width))
+        return builder.icmp_unsigned("==", bits, bits.type(0))
+
+    return types.boolean(vector), emit
+
+
+@intrinsic
 def parity(_: Any, bits: Any) -> Any:
     """1 where an odd number of bits is set, else 0; of an integer, or lane by lane."""
     kind = bits if isinstance(bits, Vector) else types.int64

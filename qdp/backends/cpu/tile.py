@@ -15,14 +15,15 @@ import numpy as np
 from qdp.backends.cpu import simd
 from qdp.backends.cpu.amplitude_kernel import EncodeJob
 from qdp.backends.cpu.angles import fixed_point
+from qdp.backends.cpu.driver import JOB_BYTES
 from qdp.backends.cpu.jit import inlined, macro, routine
 from qdp.backends.cpu.simd import negated, parity, pointer, scalars, splat, where, width_of
 from qdp.backends.cpu.threads import JOB_HEAD, integer_fields
-from qdp.backends.plan import MAX_TERMS, PER_SAMPLE, SHARED, TERM
+from qdp.backends.plan import MAX_DENSE_WIRES, MAX_TERMS, PER_SAMPLE, SHARED, TERM
 
 
 class PassJob(ctypes.Structure):
-    """Addresses are 0 where there is nothing. `encoder` is a key in the directory.
+    """Addresses are 0 where there is nothing. `encoder` and `step_kernels` hold directory keys.
 
     The passes of a plan add to two tables of doubles, which the first clears: `unit_sums` is
     (units, unit_width), for values or per-sample gradients, and `ticket_sums` is (tickets,
@@ -30,7 +31,8 @@ class PassJob(ctypes.Structure):
     """
 
     _fields_ = (
-        *integer_fields(f"{JOB_HEAD} cancelled backward is_first steps step_count terms walks"),
+        *integer_fields(f"{JOB_HEAD} cancelled backward is_first"),
+        *integer_fields("steps step_kernels step_count terms walks"),
         *integer_fields("num_qubits block_bits rows slices groups_per_ticket"),
         *integer_fields("shared per_sample columns outputs grad_values"),
         *integer_fields("source target cotangent_source cotangent_target"),
@@ -47,7 +49,7 @@ class Lanes(ctypes.Structure):
     """What a thread's lanes are working on. `origins` is (row << num_qubits) | base."""
 
     _fields_ = (
-        *integer_fields("first_unit valid same_base"),
+        *integer_fields("first_unit valid same_base step"),
         ("rows", ctypes.c_int64 * 16),
         ("origins", ctypes.c_int64 * 16),
     )
@@ -58,6 +60,9 @@ TABLE_SIZE = 64
 LANES_BYTES = 512
 # Beside the two tiles: the bases, a value and a sum for each term, and four tables.
 WORK_VECTORS = 1 + 2 * MAX_TERMS + 4 * TABLE_SIZE
+_MATRIX_VECTORS = 2 << 2 * MAX_DENSE_WIRES
+_LANES = np.dtype([(name, np.int64) for name, kind in Lanes._fields_ if kind is ctypes.c_int64])
+_ROWS, _ORIGINS = Lanes.rows.offset, Lanes.origins.offset
 
 
 class Tile(NamedTuple):
@@ -74,11 +79,49 @@ class Tile(NamedTuple):
     cos: Any
     sin: Any
     weights: Any
+    matrix: Any  # Room for the largest, and then for its gradient.
+
+
+def scratch_bytes(block_bits: int, vector_bytes: int) -> int:
+    """What one thread needs."""
+    return LANES_BYTES + (WORK_VECTORS + 1 + (4 << block_bits) + 2 * _MATRIX_VECTORS) * vector_bytes
+
+
+@macro
+def lay_out(address: int, reals: Any, integers: Any) -> Any:
+    job, size = simd.record(address, PASS_JOB), width_of(reals) * simd.bits_of(reals) // 8
+    scratch = address + JOB_BYTES
+    # The work area lies between the tiles, so that they do not share their cache sets.
+    psi = scratch + LANES_BYTES
+    work = psi + (size * 2 << job.block_bits)
+    tables = work + 2 * MAX_TERMS * size
+    table, cotangent = TABLE_SIZE * size, work + (WORK_VECTORS + 1) * size
+    return Tile(
+        job=job,
+        lanes=simd.record(scratch, _LANES),
+        rows=pointer(scratch + _ROWS, 0),
+        origins=pointer(scratch + _ORIGINS, 0),
+        psi=pointer(psi, reals),
+        cotangent=pointer(cotangent, reals),
+        bases=pointer(tables + 4 * table, integers),
+        term_angles=pointer(work, integers),
+        term_sums=pointer(work + MAX_TERMS * size, reals),
+        angles=pointer(tables, integers),
+        cos=pointer(tables + table, reals),
+        sin=pointer(tables + 2 * table, reals),
+        weights=pointer(tables + 3 * table, reals),
+        matrix=pointer(cotangent + (size * 2 << job.block_bits), reals),
+    )
 
 
 @macro
 def term_at(job: Any, index: int) -> Any:
     return simd.record(job.terms + index * _TERM_BYTES, TERM)
+
+
+@inlined
+def amplitude_bytes(tile: Any) -> int:
+    return int(simd.width_of(tile.psi[0]) * simd.bits_of(tile.psi[0]) // 4)
 
 
 @inlined
@@ -109,6 +152,22 @@ def angle_of(tile: Any, term: Any) -> Any:
         if term.source == PER_SAMPLE:
             job.first_bad = min(job.first_bad, tile.rows[lane])
     return signed(tile, term, angle)
+
+
+@routine
+def radians_of(tile: Any, term: Any) -> Any:
+    """The term's angle in each lane as a real, with no sign and no turns taken off."""
+    job, real = tile.job, scalars(tile.psi)[0]
+    offset, scale = term.offset * math.tau, term.scale * math.tau
+    if term.source == SHARED:
+        offset += scale * pointer(job.shared, real)[term.slot]
+    value = splat(offset, tile.cos[0])
+    for lane in range(width_of(value) if term.source == PER_SAMPLE else 0):
+        parameter = pointer(job.per_sample, real)[tile.rows[lane] * job.columns + term.slot]
+        value = simd.with_lane(value, lane, offset + scale * parameter)
+        if not math.isfinite(parameter):
+            job.first_bad = min(job.first_bad, tile.rows[lane])
+    return value
 
 
 @inlined
@@ -150,3 +209,15 @@ def selector_bits(tile: Any, step: Any) -> Any:
         term = term_at(tile.job, step.first + step.length + index)
         bits = bits ^ ((parity(tile.bases[0] & term.sign) ^ term.inverted) << index)
     return bits
+
+
+@routine
+def clear_idle(tile: Any, step: Any, table: Any, start: int, count: int) -> None:
+    """Clear table[j] where a selector is not 0 at amplitude start + j."""
+    idle, walk = selector_bits(tile, step), simd.shifted(pointer(tile.job.walks, 0), step.walk)
+    for index in range(step.selectors):
+        term = term_at(tile.job, step.first + step.length + index)
+        idle = idle ^ (parity(start & term.local) << index)
+    for j in range(count):
+        table[j] = where(idle, splat(0, table[j]), table[j])
+        idle = idle ^ (walk[simd.trailing_zeros(j + 1)] >> 32)

@@ -3,6 +3,7 @@
 // Dynamic shared memory holds, for each group in turn: the state's tile, the cotangent's tile
 // (backward only), `capacity` staged terms, and `capacity` partial sums for each warp of the group.
 // That is `tile_bytes`, a multiple of 16. No sum uses an atomic, so results repeat bit for bit.
+#include "dense.cuh"
 #include "diagonals.cuh"
 #include "rotations.cuh"
 #include "row_norm.cuh"
@@ -89,13 +90,17 @@ struct Unit : Tile<Real> {
         if (bad.row && !is_spare) atomicMin(bad.row, (unsigned long long)(bad.first_row + row));
     }
 
-    // The angles of a gate step, negated to undo it.
+    // The angles of a gate step, negated to undo it; or a matrix, four reals to a staged term.
     __device__ void stage_angles(const Step& step, bool backward, const Flag& bad) const {
         for (int t = this->lane; t < step.length; t += this->lanes) {
             const Term term = terms[step.first + t];
             double turns = term.offset;
             if (term.source) turns += term.scale * (term.source == SHARED ? shared : own_angles)[term.slot];
             if (term.source == PER_SAMPLE && !isfinite(turns)) flag(bad);
+            if (step.kind == DENSE) {
+                reinterpret_cast<Real*>(this->staged)[t] = Real(turns * 6.283185307179586);
+                continue;
+            }
             if (step.kind != SHEAR) turns -= rint(turns);
             turns *= backward ? -sign(term) : sign(term);
             Staged<Real> staged{Real(turns * 0), 0, 0, term.local};
@@ -123,7 +128,7 @@ struct Unit : Tile<Real> {
     __device__ void apply_gates(const Step& step) const {
         const long long* walk = walks + step.walk;
         if (step.kind == PHASE) {
-            apply_phases<BACKWARD>(*this, step);
+            apply_phases<BACKWARD>(*this, step, terms);
         } else if (step.kind == SHEAR) {
             apply_shear<BACKWARD>(*this, step, terms);
         } else if (step.kind != ROTATE && step.kind != CONTROLLED) {
@@ -237,6 +242,8 @@ forward_pass(const Step* steps, long long step_count, const Term* terms, const l
                 unit.for_outcomes(step, weight, emit);
             } else if (step.kind == CHECK) {
                 unit.check_angles(step);
+            } else if (step.kind == DENSE) {
+                apply_dense<false>(unit, step, terms, walks + step.walk, [](int, Real) {});
             } else {
                 unit.template apply_gates<false>(step);
             }
@@ -284,9 +291,17 @@ backward_pass(const Step* steps, long long step_count, const Term* terms, const 
             } else if (step.kind != MARGINAL) {
                 unit.stage_angles(step, true, {});
             }
+            const auto emit = [&](int t, Real gradient) {
+                const Term& term = terms[step.first + t];
+                if (term.sink == NO_TABLE || unit.is_spare) return;
+                double& sum = gradients[(step.first + t) * (rows * slices) + unit.number];
+                sum = (round ? sum : 0.0) + unit.sign(term) * gradient;
+            };
             __syncthreads();
             if (step.kind == WORDS) {
                 apply_words<true>(unit, step);
+            } else if (step.kind == DENSE) {
+                apply_dense<true>(unit, step, terms, walks + step.walk, emit);
             } else if (step.kind == MARGINAL) {
                 const auto seed = [&](int place, int slot) {
                     const Pair<Real> psi = unit.psi[place ^ fold(step.flip[0])];
@@ -299,13 +314,8 @@ backward_pass(const Step* steps, long long step_count, const Term* terms, const 
                 unit.template apply_gates<true>(step);
             }
             __syncthreads();
-            if (!step.has_sinks || unit.is_spare) continue;
-            for (int t = unit.lane; t < step.length; t += unit.lanes) {
-                const Term term = terms[step.first + t];
-                if (term.sink == NO_TABLE) continue;
-                double& sum = gradients[(step.first + t) * (rows * slices) + unit.number];
-                sum = (round ? sum : 0.0) + unit.sign(term) * unit.total(t);
-            }
+            if (!step.has_sinks || step.kind == DENSE) continue;
+            for (int t = unit.lane; t < step.length; t += unit.lanes) emit(t, unit.total(t));
         }
         unit.store(unit.psi, target, width);
         unit.store(unit.cotangent, cotangent_target, width);

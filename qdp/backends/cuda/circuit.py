@@ -13,14 +13,14 @@ from qdp.backends.cuda.kernel import Kernel
 from qdp.backends.executable import (
     CONTROL,
     Array,
-    BaseWriter,
     Chunk,
     Gradients,
     Launch,
     real_of,
     width,
 )
-from qdp.backends.plan import MAX_TERMS, Geometry, Pass, Plan, Preparation
+from qdp.backends.plan import DENSE, MAX_TERMS, Geometry, Pass, Plan, Preparation
+from qdp.backends.routes import RoutingWriter
 
 _FORWARD, _BACKWARD = (
     {dtype: Kernel("circuit.cu", f"{name}<{real}>") for dtype, real in REAL_TYPES.items()}
@@ -36,6 +36,7 @@ _LINE_BITS = 4
 _UNITS_PER_MULTIPROCESSOR = 16
 _CHUNK_BYTES = 1 << 30
 _SAVED_BYTES = 1 << 32
+_CHECKPOINTS = 8  # Chunks shrink to leave room for this many.
 # Below this it is not worth asking the driver what is free.
 _SMALL_BYTES = 1 << 26
 _FLAG = Array.dense(CONTROL, np.int64, (1, 1))
@@ -78,12 +79,13 @@ def _from_states(states: Array | None) -> tuple[Any, ...]:
     return (_STATES, 0, 0, 0, width(states), 0.0, 0.0, False)
 
 
-class Writer(BaseWriter):
+class Writer(RoutingWriter):
     def __init__(self, machine: Machine) -> None:
         super().__init__()
         self._limits, self._chunk_bytes = machine
         self._room = self._limits.shared_bytes - STATIC_SHARED_BYTES
         self._uses: list[Array] = []
+        self.checkpoint_bytes = self._chunk_bytes
 
     def geometry(self, size: int, dtype: np.dtype) -> Geometry:
         whole = 15
@@ -95,25 +97,37 @@ class Writer(BaseWriter):
 
     def chunk_length(self, plan: Plan, dtype: np.dtype) -> int:
         terms = sum(len(current.terms) for current in plan.passes)
-        return max(1, self._chunk_bytes // ((dtype.itemsize << plan.num_qubits) + 8 * terms))
+        states = min(max(len(plan.legs), 1), _CHECKPOINTS)
+        return max(
+            1, self._chunk_bytes // ((states * dtype.itemsize << plan.num_qubits) + 8 * terms)
+        )
 
     def encode(self, rows: Array, out: Array, preparation: Preparation, first_row: int) -> None:
         room = self._limits.multiprocessors, partial(self.work, "parts", float)
         self.launches += encoding(rows, rows.strides, out, preparation, (_FLAG, first_row), *room)
 
-    def forward(self, plan: Plan, chunk: Chunk, values: Array, states: Array | None) -> None:
+    def forward(
+        self,
+        plan: Plan,
+        chunk: Chunk,
+        values: Array | None,
+        states: Array | None,
+        start: Array | None = None,
+    ) -> None:
         is_kept, by_slice = states is not None, None
         if plan.num_qubits > plan.block_bits:
             states = states or self.states(plan, chunk)
             if plan.outputs:
                 shape = self._slices(plan, chunk), chunk.size * plan.outputs
                 self.launches.append(sums.clear(by_slice := self.work("sums", float, shape)))
-        first, reading = self._first_source(plan, chunk, states)
+        first, reading = (
+            (start, _from_states(start)) if start else self._first_source(plan, chunk, states)
+        )
         for current, source, target in self.forward_route(plan, first, states, is_kept):
             results = target, values, by_slice, _FLAG, chunk.first_row
             self._add_pass(plan, chunk, current, False, source, *reading, *results)
             reading = _from_states(states)
-        if by_slice is not None:
+        if by_slice and values:
             self.launches.append(sums.sum_slices(chunk, by_slice, values))
 
     def _first_source(
@@ -137,7 +151,7 @@ class Writer(BaseWriter):
         self,
         plan: Plan,
         chunk: Chunk,
-        states: Array,
+        states: Array | None,
         cotangents: tuple[Array, Array | None],
         gradients: Gradients,
     ) -> None:
@@ -163,7 +177,8 @@ class Writer(BaseWriter):
         self, plan: Plan, chunk: Chunk, current: Pass, is_backward: bool, *arguments: Any
     ) -> None:
         bits, slices = plan.block_bits, self._slices(plan, chunk)
-        capacity = int(current.steps["length"].max(initial=1))
+        lengths, is_dense = current.steps["length"], current.steps["kind"] == DENSE
+        capacity = int(np.where(is_dense, lengths // 4, lengths).max(initial=1))
         lanes, tile_bytes = _lanes(bits), _tile_bytes(bits, chunk.dtype, capacity, is_backward)
         groups = max(1, _SMALL_BLOCK // lanes)
         while groups * tile_bytes > self._room and groups > 1 and groups << (bits - 1) >= 32:

@@ -67,11 +67,11 @@ __device__ inline Pair<Real> times(Pair<Real> a, Real cos, Real sin) {
 }
 
 template <bool BACKWARD, class Real>
-__device__ inline void apply_phases(const Tile<Real>& tile, const Step& step) {
+__device__ inline void apply_phases(const Tile<Real>& tile, const Step& step, const Term* terms) {
     constexpr Real HALF_TURNS = Real(1) / (Fixed<Real>(1) << (8 * sizeof(Real) - 1));
     Real poison = 0;  // Fixed point has no NaN, so it travels apart.
     for (int t = 0; t < step.length; ++t) poison += tile.staged[t].cos;
-    const int items = 1 << (tile.bits - 3);
+    const int items = 1 << (tile.bits - 3), at_origin = tile.selectors(step, terms);
     for (int first = 0; first < items; first += tile.lanes) {
         const int item = first + tile.lane;
         Real weights[8] = {};
@@ -81,6 +81,7 @@ __device__ inline void apply_phases(const Tile<Real>& tile, const Step& step) {
 #pragma unroll
             for (int top = 0; top < 8; ++top) {
                 const int j = fold(item + top * items);
+                if (poison == 0 && !is_selected(step, terms, at_origin, item + top * items)) continue;
                 Real cos, sin;
                 const auto angle = static_cast<typename Precision<Real>::SignedFixed>(angles[top]);
                 sincospi(angle * HALF_TURNS + poison, &sin, &cos);
@@ -140,12 +141,8 @@ __device__ inline void apply_shear(const Tile<Real>& tile, const Step& step, con
             const int j = item + top * items, here = fold(j), there = here ^ flip;
             const Real factor = weights[top];
             weights[top] = 0;
-            int bits = 0;
-#pragma unroll 1
-            for (int t = 0; t < step.selectors; ++t) {
-                bits |= parity(j & terms[step.first + step.length + t].local) << t;
-            }
-            if (item >= items || (j & step.raised) || bits != at_origin) continue;
+            if (item >= items || (j & step.raised)) continue;
+            if (!is_selected(step, terms, at_origin, j)) continue;
             Pair<Real> psi = tile.psi[here];
             if (step.is_imaginary) psi = {-psi.y, psi.x};
             tile.psi[there].x += factor * psi.x, tile.psi[there].y += factor * psi.y;

@@ -6,12 +6,12 @@
 // Spare groups repeat unit 0 and write nothing to global memory.
 #pragma once
 
-enum { ROTATE, CONTROLLED, PHASE, SHEAR, WORDS, MARGINAL, CHECK };
+enum { ROTATE, CONTROLLED, PHASE, SHEAR, WORDS, MARGINAL, CHECK, DENSE };
 enum { NO_TABLE, SHARED, PER_SAMPLE };
 
 struct Step {
-    int kind, first, length, selectors, walk, flip[3], raised, is_imaginary, first_output, run_bits;
-    int is_per_sample, has_sinks;
+    int kind, first, length, selectors, walk, flip[4], raised, is_imaginary, first_output, run_bits;
+    int is_per_sample, has_sinks, wires, is_restored;
 };
 struct Term {
     int sign, local, source, slot, sink, sink_slot, output, inverted;
@@ -85,6 +85,15 @@ struct Tile {
         return bits;
     }
 };
+
+// Whether every selector is 0 at amplitude j, given their bits at amplitude 0.
+__device__ inline bool is_selected(const Step& step, const Term* terms, int at_origin, int j) {
+#pragma unroll 1
+    for (int t = 0; t < step.selectors; ++t) {
+        at_origin ^= parity(j & terms[step.first + step.length + t].local) << t;
+    }
+    return at_origin == 0;
+}
 
 // The sum over `width` neighbouring lanes, at most a warp, given to all of them.
 template <class Real>

@@ -27,9 +27,31 @@ def spell(indices: torch.Tensor, bits: Sequence[tuple[int, int]]) -> torch.Tenso
     return number
 
 
-def phase(states: torch.Tensor, sign: int, angle: torch.Tensor) -> torch.Tensor:
-    signs = 1 - 2 * parity(_indices(states), sign)
-    return states * (angle.cos() + 1j * signs * angle.sin())
+def phase(
+    states: torch.Tensor, sign: int, angle: torch.Tensor, controls: Sequence[tuple[int, int]]
+) -> torch.Tensor:
+    indices = _indices(states)
+    signs = 1 - 2 * parity(indices, sign)
+    shifted = states * (angle.cos() + 1j * signs * angle.sin())
+    return torch.where(spell(indices, controls) == 0, shifted, states)
+
+
+def dense(
+    states: torch.Tensor,
+    flips: Sequence[int],
+    wires: Sequence[tuple[int, int]],
+    entries: torch.Tensor,
+    controls: Sequence[tuple[int, int]],
+) -> torch.Tensor:
+    """`entries` holds a matrix, row by row, for each sample or for all."""
+    indices, moves = _indices(states), [0]
+    for flip in reversed(flips):
+        moves += [move ^ flip for move in moves]
+    rows, product = spell(indices, wires), torch.zeros_like(states)
+    for change, move in enumerate(moves):
+        places = rows * len(moves) + (rows ^ change)
+        product = product + entries[:, places] * states[:, indices ^ move]
+    return torch.where(spell(indices, controls) == 0, product, states)
 
 
 def rotate(

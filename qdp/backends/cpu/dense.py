@@ -1,0 +1,222 @@
+"""The DENSE step (see backends/plan.py), forward and backward.
+
+An *item* is the amplitudes that one matrix product mixes. `flips` is a tuple, so that each number
+of wires has code of its own. Each lane has its own matrix, even where the entries are shared: which
+of an item's amplitudes a row stands for depends on the lane's base.
+"""
+
+from typing import Any
+
+import numpy as np
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from qdp.backends.cpu import simd
+from qdp.backends.cpu.butterflies import emit_corners, emit_places
+from qdp.backends.cpu.jit import inlined, routine
+from qdp.backends.cpu.simd import (
+    emit_multiply_add,
+    multiply_add,
+    negated,
+    parity,
+    pointer,
+    shifted,
+    splat,
+    trailing_zeros,
+    where,
+)
+from qdp.backends.cpu.tile import (
+    TABLE_SIZE,
+    add_gradient,
+    amplitude_bytes,
+    radians_of,
+    selector_bits,
+    term_at,
+)
+
+# Enough sums at a time to hide a multiply-add's latency.
+_ROWS_AT_ONCE = 4
+
+
+@intrinsic
+def _multiply(
+    _: Any, tile: Any, matrix: Any, source: Any, raised: Any, flips: Any, idle: Any, is_plain: Any
+) -> Any:
+    """Replace the item at `source` by its product, or add that to the one at source ^ raised.
+
+    Idle lanes stay as they are. `is_plain` promises that there is no such lane, and no `raised`.
+    """
+    size = 1 << len(flips)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        base, entries, offset, raised, flips, idle_bits, is_plain = args
+        corners = emit_corners(builder, offset, cgutils.unpack_tuple(builder, flips))
+        real, imag = (
+            [builder.load(place) for place in emit_places(builder, base, corners, part)]
+            for part in range(2)
+        )
+        for first in range(0, size, _ROWS_AT_ONCE):
+            rows, sums = range(size)[first : first + _ROWS_AT_ONCE], dict[tuple[int, int], Any]()
+            for column, row in ((column, row) for column in range(size) for row in rows):
+                x, y = (
+                    builder.load(builder.gep(entries, [offset.type(2 * (row * size + column) + n)]))
+                    for n in range(2)
+                )
+                a, b = real[column], imag[column]
+                for part, p, q in ((0, x, a), (1, x, b), (0, builder.fneg(y), b), (1, y, a)):
+                    total = sums.get((row, part))
+                    sums[row, part] = (
+                        emit_multiply_add(builder, p, q, total) if total else builder.fmul(p, q)
+                    )
+            with builder.if_else(is_plain) as (plain, general):
+                with plain:
+                    for (row, part), value in sums.items():
+                        builder.store(value, *emit_places(builder, base, [corners[row]], part))
+                with general:
+                    is_idle = builder.icmp_signed("!=", idle_bits, context.get_constant_null(idle))
+                    for (row, part), value in sums.items():
+                        target = builder.xor(corners[row], raised)
+                        (place,) = emit_places(builder, base, [target], part)
+                        old = builder.load(place)
+                        adds = cgutils.is_not_null(builder, raised)
+                        new = builder.select(adds, builder.fadd(old, value), value)
+                        builder.store(builder.select(is_idle, old, new), place)
+
+    return types.void(tile, matrix, types.int64, types.int64, flips, idle, types.boolean), emit
+
+
+@intrinsic
+def _copy(_: Any, buffer: Any, tile: Any, source: Any, flips: Any, idle: Any) -> Any:
+    """An item into `buffer`, with zeros in the idle lanes."""
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
+        corners = emit_corners(builder, args[2], cgutils.unpack_tuple(builder, args[3]))
+        is_idle = builder.icmp_signed("!=", args[4], context.get_constant_null(idle))
+        for part in range(2):
+            for row, place in enumerate(emit_places(builder, args[1], corners, part)):
+                value = builder.load(place)
+                value = builder.select(is_idle, value.type(None), value)
+                builder.store(value, builder.gep(args[0], [args[2].type(2 * row + part)]))
+
+    return types.void(buffer, tile, types.int64, flips, idle), emit
+
+
+@routine
+def _stage(tile: Any, step: Any, is_adjoint: bool, sign: float) -> None:
+    matrix, size = tile.matrix, 1 << step.wires
+    for index in range(step.length):
+        row, column, part = index >> step.wires + 1, index >> 1 & size - 1, index & 1
+        value = radians_of(tile, term_at(tile.job, step.first + index))
+        if is_adjoint:
+            matrix[2 * (column * size + row) + part] = negated(value) if part else value
+        else:
+            matrix[index] = value * sign
+    _renumber(tile, step, matrix)
+
+
+@routine
+def _renumber(tile: Any, step: Any, matrix: Any) -> None:
+    """From the wires' values to an item's corners, or back."""
+    for bit in range(step.wires):
+        wire = term_at(tile.job, step.first + step.length + step.selectors + bit)
+        is_set = parity(tile.bases[0] & wire.sign) ^ wire.inverted
+        for index in range(0 if simd.all_set(is_set ^ 1) else step.length):
+            if not index >> bit + 1 & 1:
+                other = index ^ (2 << bit | 2 << bit + step.wires)
+                a, b = matrix[index], matrix[other]
+                matrix[index], matrix[other] = where(is_set, b, a), where(is_set, a, b)
+
+
+@inlined
+def _with_product(total: Any, lam: Any, psi: Any) -> Any:
+    """`total` plus lam · conj(psi), each a real and an imaginary part."""
+    return (
+        multiply_add(lam[1], psi[1], multiply_add(lam[0], psi[0], total[0])),
+        multiply_add(negated(lam[0]), psi[1], multiply_add(lam[1], psi[0], total[1])),
+    )
+
+
+@inlined
+def _add_outer_products(sums: Any, lam: Any, psi: Any, count: int, size: int) -> None:
+    """Of the `count` items in the two buffers, two rows and two columns at a time."""
+    for row in range(0, size, 2):
+        for column in range(0, size, 2):
+            top = shifted(sums, 2 * (row * size + column))
+            low = shifted(top, 2 * size)
+            a, b, c, d = (top[0], top[1]), (top[2], top[3]), (low[0], low[1]), (low[2], low[3])
+            for item in range(count):
+                x = shifted(lam, 2 * (item * size + row))
+                y = shifted(psi, 2 * (item * size + column))
+                a, b = _with_product(a, x, y), _with_product(b, x, shifted(y, 2))
+                x = shifted(x, 2)
+                c, d = _with_product(c, x, y), _with_product(d, x, shifted(y, 2))
+            (top[0], top[1]), (top[2], top[3]), (low[0], low[1]), (low[2], low[3]) = a, b, c, d
+
+
+@routine
+def _sweep(tile: Any, step: Any, flips: Any, on_state: bool, on_cotangent: bool) -> None:
+    """Multiply either or both. With the cotangent, also sum the gradient behind the matrix."""
+    size, scale, psi, lam = 1 << len(flips), amplitude_bytes(tile), tile.psi, tile.cotangent
+    walk, raised = shifted(pointer(tile.job.walks, 0), step.walk), step.raised * scale
+    matrix, sums, weighs = tile.matrix, shifted(tile.matrix, 2 * size * size), step.has_sinks
+    # Each takes two of the four tables.
+    states, cotangents = pointer(simd.address_of(tile.angles), psi[0]), tile.sin
+    at_origin, is_plain = selector_bits(tile, step), not (step.selectors or raised)
+    visits, place, count = 1 << tile.job.block_bits - len(flips), 0, 0
+    for visited in range(1, 1 + visits):
+        idle, offset = at_origin ^ (place >> 32), np.int32(place) * scale
+        place ^= walk[trailing_zeros(visited)]
+        is_skipped = not is_plain and simd.all_set(idle)
+        for is_cotangent in range(1 - on_state, 0 if is_skipped else 1 + on_cotangent):
+            values, source = (lam, offset ^ raised) if is_cotangent else (psi, offset)
+            if is_cotangent and weighs:
+                _copy(shifted(states, 2 * size * count), psi, offset, flips, idle)
+                _copy(shifted(cotangents, 2 * size * count), lam, source, flips, idle)
+                count += 1
+            _multiply(values, matrix, source, raised, flips, idle, is_plain)
+        if count == TABLE_SIZE // size or (count and visited == visits):
+            _add_outer_products(sums, cotangents, states, count, size)
+            count = 0
+
+
+@inlined
+def _apply(tile: Any, step: Any, backward: bool, flips: Any) -> None:
+    undoes, sums = backward and not step.is_restored, shifted(tile.matrix, step.length)
+    if not backward or (undoes and step.raised):
+        _stage(tile, step, False, -1.0 if backward else 1.0)
+        _sweep(tile, step, flips, True, False)
+    if not backward:
+        return
+    _stage(tile, step, True, 1.0)
+    for index in range(step.length):
+        sums[index] = splat(0, sums[0])
+    _sweep(tile, step, flips, undoes and not step.raised, True)
+    if step.has_sinks:
+        _renumber(tile, step, sums)
+        for index in range(step.length):
+            add_gradient(tile, term_at(tile.job, step.first + index), sums[index])
+
+
+@routine
+def apply_dense_1(tile: Any, step: Any, backward: bool) -> None:
+    _apply(tile, step, backward, (step.flip0 * amplitude_bytes(tile),))
+
+
+@routine
+def apply_dense_2(tile: Any, step: Any, backward: bool) -> None:
+    size = amplitude_bytes(tile)
+    _apply(tile, step, backward, (step.flip0 * size, step.flip1 * size))
+
+
+@routine
+def apply_dense_3(tile: Any, step: Any, backward: bool) -> None:
+    size = amplitude_bytes(tile)
+    _apply(tile, step, backward, (step.flip0 * size, step.flip1 * size, step.flip2 * size))
+
+
+@routine
+def apply_dense_4(tile: Any, step: Any, backward: bool) -> None:
+    size = amplitude_bytes(tile)
+    flips = step.flip0 * size, step.flip1 * size, step.flip2 * size, step.flip3 * size
+    _apply(tile, step, backward, flips)

@@ -1,0 +1,78 @@
+"""From a Program to its Plans: fused, scheduled, written out, and reversed for the gradients."""
+
+from functools import partial
+
+import numpy as np
+
+from qdp.backends.plan import MIN_QUBITS, Geometry, Pass, Plan
+from qdp.engine.fusion import Layer, dropped_angles, fuse
+from qdp.engine.program import Angle, Program
+from qdp.engine.schedule import Blocks, schedule, schedule_legs
+from qdp.engine.tables import PassWriter, Places, Wanted
+
+
+def plan_for(
+    program: Program, geometry: Geometry, sources: Places, wanted: Wanted | None = None
+) -> Plan:
+    """The forward plan, or the backward plan for the `wanted` gradients."""
+    key = (geometry, sources, wanted, program.order, program.tangents, program.preparation)
+    if key not in program.cache:
+        program.cache[key] = _make_plan(program, geometry, sources, wanted)
+    plan: Plan = program.cache[key]
+    return plan
+
+
+def _fused(program: Program) -> tuple[list[Layer], list[Angle]]:
+    if "fused" not in program.cache:
+        layers = fuse(program)
+        program.cache["fused"] = layers, dropped_angles(program, layers)
+    fused: tuple[list[Layer], list[Angle]] = program.cache["fused"]
+    return fused
+
+
+def _blocks(program: Program, layers: list[Layer], geometry: Geometry) -> Blocks:
+    if program.state_qubits <= geometry.whole_bits:
+        return Blocks(program.num_qubits, 0)
+    widest = max((len(gate.flips) for layer in layers for gate in layer.movers), default=1)
+    # The qubits of the derivatives are in every block, and the gates get what is left.
+    bits = min(program.num_qubits, max(geometry.block_bits - program.order, MIN_QUBITS + widest))
+    return Blocks(bits, min(geometry.line_bits, bits - widest))
+
+
+def _make_plan(
+    program: Program, geometry: Geometry, sources: Places, wanted: Wanted | None
+) -> Plan:
+    layers, dropped = _fused(program)
+    blocks = _blocks(program, layers, geometry)
+    plan = partial(Plan, program.state_qubits, blocks.bits + program.order)
+    forward = partial(PassWriter, program, sources, None, geometry.forward_group)
+    backward = partial(PassWriter, program, sources, wanted, geometry.backward_group)
+    if wanted is not None and not wanted.undoes_matrices:
+        before, after = schedule_legs(program, layers, blocks)
+        legs = tuple(
+            plan(None if leg else program.preparation, 0, [forward(s).write() for s in stretches])
+            for leg, stretches in enumerate(before)
+        )
+        passes = [backward(s).write(leg=leg) for leg, each in enumerate(after) for s in each]
+        return plan(program.preparation, program.outputs, _reversed(passes, wanted), legs)
+    if blocks not in program.cache:
+        program.cache[blocks] = schedule(program, layers, blocks)
+    first, *rest = program.cache[blocks]
+    if wanted is None:
+        passes = [forward(first).write(dropped), *(forward(stretch).write() for stretch in rest)]
+    else:
+        passes = _reversed([backward(stretch).write() for stretch in (first, *rest)], wanted)
+    return plan(program.preparation, program.outputs, passes)
+
+
+def _reversed(passes: list[Pass], wanted: Wanted) -> list[Pass]:
+    """The passes in reverse, down to the first step that a wanted gradient depends on."""
+    while not wanted.start:
+        needed = np.flatnonzero(passes[0].steps["has_sinks"])
+        if len(needed) or len(passes) == 1:
+            passes[0].steps = passes[0].steps[needed.min(initial=len(passes[0].steps)) :]
+            break
+        del passes[0]
+    for current in passes:
+        current.steps = current.steps[::-1].copy()
+    return passes[::-1]

@@ -1,0 +1,81 @@
+"""Operations that are known only by their matrix."""
+
+import cmath
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+import pennylane as qml
+from pennylane.ops.qubit.special_unitary import pauli_basis_matrices
+
+from qdp.backends.plan import MAX_DENSE_WIRES
+from qdp.engine.builder import Controls
+from qdp.engine.framework import Framework
+from qdp.engine.program import Angle
+from qdp.plugin.gates import rot
+from qdp.plugin.instructions import Instruction, Matrix, Node, Shift, Transform
+from qdp.plugin.sources import Sources
+
+_Wires = tuple[int, ...]
+
+
+def by_matrix(op: Any, wires: _Wires, sources: Sources, controls: Controls) -> Node | Matrix:
+    """A Node where the kernels can apply it."""
+    xp, fits = sources.xp, 1 <= len(wires) <= MAX_DENSE_WIRES
+    if type(op) is qml.DiagonalQubitUnitary and len(wires) > 2:
+        return Matrix(sources.extra(op.data[0], 1), wires, controls, "diagonal")
+    if not op.has_matrix:
+        return Matrix(sources.extra(op.sparse_matrix(), 2), wires, controls, "sparse")
+    is_stacked = type(op) is qml.SpecialUnitary and xp.has_exponential and xp.owns(op.data[0])
+    if is_stacked and fits and xp.dtype_of(op.data[0]).kind != "c":
+        entries = sources.entries(op.data[0], 1, 4 ** len(wires), _special_unitaries)
+        return Node(_transform, wires, controls, (entries,), (True,))
+    matrix, is_postselection = op.matrix(), isinstance(op, qml.Projector)
+    if is_postselection or not fits:
+        return Matrix(sources.extra(matrix, 2), wires, controls, is_postselection=is_postselection)
+    if xp.owns(matrix) or np.ndim(matrix) > 2:
+        entries = sources.entries(xp.array(matrix), 2, 4 ** len(wires), _as_given)
+        return Node(_transform, wires, controls, (entries,), (False,))
+    matrix, is_fixed = np.array(matrix, complex, order="C"), not op.data
+    with np.errstate(invalid="ignore", over="ignore"):
+        is_unitary = bool(np.abs(matrix @ matrix.conj().T - np.eye(len(matrix))).max() < 1e-13)
+    if is_unitary and len(wires) == 1 and not controls:
+        # As angles, it shares its sweeps with the gates on other wires.
+        return Node(_euler, wires, controls, (sources.numbers(_euler_angles(matrix), is_fixed),))
+    entries = sources.numbers(matrix.view(float).ravel().tolist(), is_fixed)
+    return Node(_transform, wires, controls, (entries,), (is_unitary,))
+
+
+def _transform(
+    is_unitary: bool, wires: _Wires, controls: Controls, *entries: Angle
+) -> list[Instruction]:
+    return [Transform(entries, wires, controls, is_unitary)]
+
+
+def _euler_angles(matrix: np.ndarray) -> list[float]:
+    """A global phase, and then the angles of `qml.Rot`."""
+    phase = cmath.phase(np.linalg.det(matrix)) / 2
+    upper, lower = matrix[:, 0] * cmath.exp(-1j * phase)
+    first, second = cmath.phase(upper), cmath.phase(lower)
+    return [phase, -first - second, 2 * math.atan2(abs(lower), abs(upper)), second - first]
+
+
+def _euler(wires: _Wires, controls: Controls, phase: Angle, *angles: Angle) -> list[Instruction]:
+    return [Shift(phase, controls), *rot(wires, controls, *angles)]
+
+
+def _as_given(xp: Framework, matrices: Any) -> Any:
+    return matrices
+
+
+def _special_unitaries(xp: Framework, thetas: Any) -> Any:
+    """In double precision where the framework has it, so that they are unitary to rounding."""
+    wires = int(thetas.shape[-1]).bit_length() // 2
+    exponents = xp.matmul(xp.cast(thetas, np.dtype(complex)), xp.array(_generators(wires)))
+    return xp.exponential(exponents.reshape((*thetas.shape[:-1], 1 << wires, 1 << wires)))
+
+
+@cache
+def _generators(wires: int) -> np.ndarray:
+    return 1j * np.reshape(pauli_basis_matrices(wires), (-1, 4**wires))
