@@ -96,6 +96,7 @@ class Geometry(NamedTuple):
     line_bits: int  # This many low index bits are in every block, for contiguous access.
     forward_group: int  # Rotations in one trip through the registers.
     backward_group: int
+    lane_bits: int = 0  # This many low index bits are best left out of a block.
 
 
 @dataclass(eq=False)

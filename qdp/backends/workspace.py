@@ -19,7 +19,7 @@ _idle: deque[np.ndarray] = deque()
 
 def work_bytes(size: int) -> np.ndarray:
     """Uninitialised host memory. It returns to the pool when its last user has gone."""
-    if not SMALLEST_BYTES <= size <= _KEPT_BYTES // 2:
+    if not SMALLEST_BYTES <= size <= _KEPT_BYTES * 3 // 4:
         return _new(size)
     block = _take(size)
     lease = block.view()

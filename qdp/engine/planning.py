@@ -32,11 +32,11 @@ def _fused(program: Program) -> tuple[list[Layer], list[Angle]]:
 
 def _blocks(program: Program, layers: list[Layer], geometry: Geometry) -> Blocks:
     if program.state_qubits <= geometry.whole_bits:
-        return Blocks(program.num_qubits, 0)
+        return Blocks(program.num_qubits, 0, 0)
     widest = max((len(gate.flips) for layer in layers for gate in layer.movers), default=1)
     # The qubits of the derivatives are in every block, and the gates get what is left.
     bits = min(program.num_qubits, max(geometry.block_bits - program.order, MIN_QUBITS + widest))
-    return Blocks(bits, min(geometry.line_bits, bits - widest))
+    return Blocks(bits, min(geometry.line_bits, bits - widest), geometry.lane_bits)
 
 
 def _make_plan(

@@ -18,6 +18,7 @@ _Gate = TypeVar("_Gate", bound=Gate)
 class Blocks(NamedTuple):
     bits: int
     line_bits: int  # Less than `bits` by the most flips that any gate has, or more.
+    lane_bits: int
 
 
 @dataclass
@@ -90,7 +91,7 @@ def _measured(program: Program, stretches: list[Stretch], blocks: Blocks) -> lis
 def _filled(program: Program, stretches: list[Stretch], blocks: Blocks) -> list[Stretch]:
     for stretch in stretches:
         for bit in range(program.num_qubits):
-            stretch.span.add(1 << bit, blocks.bits)
+            stretch.span.add(1 << (bit + blocks.lane_bits) % program.num_qubits, blocks.bits)
     return stretches
 
 
@@ -111,10 +112,13 @@ def _take_layers(stretch: Stretch, waiting: deque[Layer], block_bits: int) -> bo
 
     while waiting:
         layer = waiting.popleft()
+        spanned = stretch.span.by_pivot
         phases, later_phases = split(layer.phases)
         movers, later_movers = split(layer.movers)
-        if left and not movers:
-            # Part of a diagonal costs as much as all of it, and here it would gain nothing.
+        # Part of a diagonal costs as much as all of it, so it must let enough gates through.
+        least = min(block_bits, len(layer.movers)) // 2 if phases and later_phases else 0
+        if left and len(movers) < max(1, least):
+            stretch.span.by_pivot = spanned
             waiting.appendleft(layer)
             break
         stretch.layers.append(Layer(phases, movers))

@@ -10,11 +10,14 @@ import numpy as np
 
 from qdp.backends.cpu import simd
 from qdp.backends.cpu.jit import inlined
-from qdp.backends.cpu.simd import bits_of, multiply_add, negated, splat, where
+from qdp.backends.cpu.simd import bits_of, flipped, multiply_add, splat, where
 
-# Taylor's coefficients, highest first. On ±π/4 single precision needs only the last five.
+# (sin x − x) / x³ and (cos x − 1) / x² as polynomials in x², on ±π/4, with the highest power first.
+# Double precision takes Taylor's coefficients. Single precision takes fewer, from a minimax fit.
 _SINE = tuple((-1) ** (k + 1) / math.factorial(2 * k + 3) for k in reversed(range(8)))
 _COSINE = tuple((-1) ** (k + 1) / math.factorial(2 * k + 2) for k in reversed(range(8)))
+_SHORT_SINE = (-1.951729800e-04, 8.332178139e-03, -1.666665494e-01)
+_SHORT_COSINE = (2.439044974e-05, -1.388676378e-03, 4.166662332e-02, -4.999999973e-01)
 
 
 @inlined
@@ -25,23 +28,27 @@ def fixed_point(turns: float, bits: int) -> int:
 
 
 @inlined
-def _series(square: Any, c: Any) -> Any:
-    value = splat(c[3], square)
-    if bits_of(square) == 64:
-        value = multiply_add(splat(c[0], square), square, c[1])
-        value = multiply_add(multiply_add(value, square, c[2]), square, c[3])
-    value = multiply_add(multiply_add(value, square, c[4]), square, c[5])
-    return multiply_add(multiply_add(value, square, c[6]), square, c[7]) * square
+def _polynomial(x: Any, coefficients: Any) -> Any:
+    value = splat(coefficients[0], x)
+    for coefficient in coefficients[1:]:
+        value = multiply_add(value, x, coefficient)
+    return value
 
 
 @inlined
 def cos_sin(angle: Any, real: Any) -> Any:
     """`real` is a scalar of the wanted type."""
     bits = bits_of(angle)
-    quadrant = (angle + (1 << (bits - 3))) >> (bits - 2)
-    rest = simd.convert(angle - (quadrant << (bits - 2)), real)
-    x = rest * (math.tau / 2.0**32 if bits == 32 else math.tau / 2.0**64)
+    x = simd.convert(angle << 2, real) * (math.tau / 2.0**34 if bits == 32 else math.tau / 2.0**66)
     square = x * x
-    cos, sin = _series(square, _COSINE) + 1.0, multiply_add(x, _series(square, _SINE), x)
-    cos, sin = where(quadrant & 1, negated(sin), cos), where(quadrant & 1, cos, sin)
-    return where(quadrant & 2, negated(cos), cos), where(quadrant & 2, negated(sin), sin)
+    if bits == 32:
+        cos, sin = _polynomial(square, _SHORT_COSINE), _polynomial(square, _SHORT_SINE)
+    else:
+        cos, sin = _polynomial(square, _COSINE), _polynomial(square, _SINE)
+    cos, sin = multiply_add(cos, square, 1.0), multiply_add(x * square, sin, x)
+    quarter = 1 << bits - 2
+    rounded = angle + (quarter >> 1)  # Its two highest bits count the quarter turns.
+    is_odd = rounded & quarter
+    return flipped(where(is_odd, sin, cos), rounded + quarter), flipped(
+        where(is_odd, cos, sin), rounded
+    )

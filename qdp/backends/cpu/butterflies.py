@@ -10,7 +10,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from qdp.backends.cpu.simd import emit_multiply_add, emit_shuffle, emit_vector_at
+from qdp.backends.cpu.simd import emit_multiply_add
 
 
 def emit_corners(builder: Any, offset: Any, flips: list[Any]) -> list[Any]:
@@ -25,7 +25,7 @@ def emit_places(builder: Any, tile: Any, corners: list[Any], part: int) -> list[
     return [builder.bitcast(builder.gep(base, [corner]), tile.type) for corner in corners]
 
 
-def _pairs(count: int, bit: int) -> list[tuple[int, int]]:
+def pairs(count: int, bit: int) -> list[tuple[int, int]]:
     return [(low, low | 1 << bit) for low in range(count) if not low >> bit & 1]
 
 
@@ -34,11 +34,11 @@ def _turn(builder: Any, values: list[Any], turns: Any) -> None:
 
     So turns[t] is (unused, tan), and the last is its (cos, sin) times the others' cosines.
     """
-    pairs = [cgutils.unpack_tuple(builder, turn) for turn in cgutils.unpack_tuple(builder, turns)]
-    for bit, (cos, sin) in enumerate(pairs):
-        for low, high in _pairs(len(values), bit):
+    factors = [cgutils.unpack_tuple(builder, turn) for turn in cgutils.unpack_tuple(builder, turns)]
+    for bit, (cos, sin) in enumerate(factors):
+        for low, high in pairs(len(values), bit):
             a, b = kept = values[low], values[high]
-            if bit == len(pairs) - 1:
+            if bit == len(factors) - 1:
                 kept = builder.fmul(a, cos), builder.fmul(b, cos)
             values[low] = emit_multiply_add(builder, builder.fneg(b), sin, kept[0])
             values[high] = emit_multiply_add(builder, a, sin, kept[1])
@@ -79,7 +79,7 @@ def unrotate(
             for bit in range(len(flips)):
                 # A chain of its own: one through `totals` would wait on each multiply-add.
                 chain = None
-                for low, high in _pairs(len(corners), bit):
+                for low, high in pairs(len(corners), bit):
                     if chain is None:
                         chain = builder.fmul(lam[high], psi[low])
                     else:
@@ -106,47 +106,10 @@ def walsh8(_: Any, table: Any, first: Any, stride: Any) -> Any:
         places = [builder.gep(base, [builder.mul(args[2], args[2].type(t))]) for t in range(8)]
         values = [builder.load(place) for place in places]
         for bit in range(3):
-            for low, high in _pairs(8, bit):
+            for low, high in pairs(8, bit):
                 a, b = values[low], values[high]
                 values[low], values[high] = add(a, b), subtract(a, b)
         for value, place in zip(values, places, strict=True):
             builder.store(value, place)
 
     return types.void(table, types.int64, types.int64), emit
-
-
-def _transposed(builder: Any, rows: list[Any]) -> list[Any]:
-    width = len(rows)
-    for bit in reversed(range(width.bit_length() - 1)):
-        size = 1 << bit
-        lows = [lane + width - size if lane & size else lane for lane in range(width)]
-        for low, high in _pairs(width, bit):
-            a, b = rows[low], rows[high]
-            rows[low] = emit_shuffle(builder, a, b, lows)
-            rows[high] = emit_shuffle(builder, a, b, [lane + size for lane in lows])
-    return rows
-
-
-def _make_transfer(to_tile: bool) -> Any:
-    @intrinsic
-    def transfer(_: Any, tile: Any, states: Any, origins: Any, index: Any) -> Any:
-        def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
-            in_tile, in_states = [], []
-            for lane in map(cgutils.intp_t, range(tile.dtype.width)):
-                amplitude = builder.xor(builder.load(builder.gep(args[2], [lane])), args[3])
-                scalar = builder.add(amplitude, amplitude)
-                in_states.append(emit_vector_at(builder, args[1], scalar, args[0].type.pointee))
-                in_tile.append(builder.gep(args[0], [lane]))
-            sources, targets = (in_states, in_tile) if to_tile else (in_tile, in_states)
-            rows = _transposed(builder, [builder.load(place, align=1) for place in sources])
-            for row, place in zip(rows, targets, strict=True):
-                builder.store(row, place, align=1)
-
-        return types.void(tile, states, origins, types.int64), emit
-
-    return transfer
-
-
-# Move width / 2 neighbouring amplitudes of every lane, from states[origins[lane] ^ index] on.
-gather = _make_transfer(to_tile=True)
-scatter = _make_transfer(to_tile=False)

@@ -26,7 +26,7 @@ from qdp.backends.executable import (
     real_of,
     width,
 )
-from qdp.backends.plan import MIN_QUBITS, Geometry, Pass, Plan, Preparation
+from qdp.backends.plan import Geometry, Pass, Plan, Preparation
 from qdp.backends.routes import RoutingWriter
 
 # A tile and its cotangent stay in L2, and a chunk's states in L3 from one pass to the next.
@@ -73,7 +73,9 @@ class Writer(RoutingWriter):
             whole_bits = (_WHOLE_TILE_BYTES // (8 * self._floats)).bit_length() - 1
         # Undoing three rotations at once takes more than AVX2's 16 registers.
         backward_group = 3 if self._unit in ("AVX-512", "NEON") else 2
-        return Geometry(whole_bits, _BLOCK_BITS, MIN_QUBITS, 3, backward_group)
+        return Geometry(
+            whole_bits, _BLOCK_BITS, 0, 3, backward_group, self._lanes(dtype).bit_length() - 1
+        )
 
     def chunk_length(self, plan: Plan, dtype: np.dtype) -> int:
         state_bytes, most = dtype.itemsize << plan.num_qubits, _LARGEST_CHUNK_BYTES
@@ -85,11 +87,9 @@ class Writer(RoutingWriter):
         if plan.num_qubits == plan.block_bits:
             # The kernel keeps sums in double precision for each sample.
             return max(1, most // (state_bytes + 8 * plan.outputs))
-        lanes, wanted = self._lanes(dtype), _CHUNK_BYTES * max(1, self._threads // 2)
-        # With a sample in every lane, the lanes share their diagonals. That is worth cache misses.
-        if lanes * state_bytes <= most:
-            return lanes * max(1, min(wanted, most) // (lanes * state_bytes))
-        return max(1, most // state_bytes)
+        if self._threads * state_bytes > most:
+            return max(1, most // state_bytes)
+        return self._threads * max(1, _CHUNK_BYTES // 2 // state_bytes)
 
     def encode(self, rows: Array, out: Array, preparation: Preparation, first_row: int) -> None:
         kernel, count, fields = encoding(rows, out, preparation, self._machine)
@@ -156,7 +156,10 @@ class Writer(RoutingWriter):
         work *= 1 + sum(len(current.steps) for current in plan.passes)
         thread_count = threads.threads_for(work / _WORK_PER_THREAD, self._threads)
         most_tickets = thread_count * _TICKETS_PER_THREAD if thread_count > 1 else 1
-        slices = min(blocks, 1 << ((most_tickets * lanes - 1) // chunk.size).bit_length())
+        if blocks > 1 and chunk.size % thread_count == 0:
+            # Cores that work on one state at a time keep taking its lines from each other.
+            most_tickets = min(most_tickets, chunk.size)
+        slices = min(blocks, lanes << ((most_tickets - 1) // chunk.size).bit_length())
         groups = -(-chunk.size * slices // lanes)
         groups_per_ticket = max(1, groups // most_tickets)
         tickets = -(-groups // groups_per_ticket)
@@ -180,7 +183,7 @@ class Writer(RoutingWriter):
             "ticket_width": ticket_width,
         }
         self._variant = real_of(chunk.dtype).name, lanes
-        kernel = pass_kernel(*self._variant)
+        kernel = pass_kernel(blocks == 1, *self._variant)
         return Launch(kernel, tickets, thread_count, (), first_row=chunk.first_row), job
 
     def _add_pass(self, launch: Launch, plan: Plan, current: Pass, job: dict[str, Any]) -> None:

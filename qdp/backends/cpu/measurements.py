@@ -91,5 +91,5 @@ def apply_marginal(tile: Any, step: Any, backward: bool) -> None:
             visited += 1
             place ^= walk[simd.trailing_zeros(visited)]
         for lane in range(0 if backward else tile.lanes.valid):
-            sums = unit_sums(job, tile.lanes.first_unit + lane)
+            sums = unit_sums(tile, lane)
             sums[simd.lane_of(slots, lane)] += simd.lane_of(weight, lane)

@@ -30,23 +30,35 @@ def _weight(psi: Any, lam: Any, j: int) -> Any:
 
 
 @inlined
-def _multiply_run(tile: Any, start: int, count: int, cos: Any, sin: Any, backward: bool) -> None:
-    """`cos` and `sin` point to vectors, or to scalars that serve every lane."""
-    psi, lam, weights = (
-        shifted(tile.psi, 2 * start),
-        shifted(tile.cotangent, 2 * start),
-        tile.weights,
-    )
-    if not backward:
+def _turn_back(tile: Any, psi: Any, lam: Any, j: int, cos: Any, sin: Any) -> None:
+    weight = _weight(psi, lam, j)
+    _multiply(psi, j, cos, sin)
+    _multiply(lam, j, cos, sin)
+    tile.weights[j] = weight
+
+
+@inlined
+def _multiply_by_table(tile: Any, start: int, count: int, within: int, backward: bool) -> None:
+    """By the scalars in `cos` and `sin` from `within` on, which serve every lane."""
+    psi, lam = shifted(tile.psi, 2 * start), shifted(tile.cotangent, 2 * start)
+    cos, sin = shifted(scalars(tile.cos), within), shifted(scalars(tile.sin), within)
+    if backward:
+        for j in range(count):
+            _turn_back(tile, psi, lam, j, splat(cos[j], psi[0]), splat(sin[j], psi[0]))
+    else:
         for j in range(count):
             _multiply(psi, j, cos[j], sin[j])
-        return
+
+
+@inlined
+def _multiply_by_angles(tile: Any, start: int, count: int, backward: bool) -> None:
+    psi, lam = shifted(tile.psi, 2 * start), shifted(tile.cotangent, 2 * start)
     for j in range(count):
-        c, s = splat(cos[j], psi[0]), splat(sin[j], psi[0])
-        weight = _weight(psi, lam, j)
-        _multiply(psi, j, c, s)
-        _multiply(lam, j, c, s)
-        weights[j] = weight
+        cos, sin = cos_sin(tile.angles[j], scalars(psi)[0])
+        if backward:
+            _turn_back(tile, psi, lam, j, cos, sin)
+        else:
+            _multiply(psi, j, cos, sin)
 
 
 @routine
@@ -61,7 +73,7 @@ def apply_phases(tile: Any, step: Any, backward: bool) -> None:
         lane_numbers = simd.with_lane(lane_numbers, lane, lane)
     shift = simd.trailing_zeros(simd.width_of(lane_numbers))
     table_bits = run_bits(job.block_bits - shift)
-    is_common = tile.lanes.same_base and not (step.is_per_sample or step.selectors)
+    is_common = job.slices == 1 and not (step.is_per_sample or step.selectors)
     if not (is_common and bits <= table_bits + shift <= job.block_bits):
         shift, table_bits = 0, bits
 
@@ -79,16 +91,15 @@ def apply_phases(tile: Any, step: Any, backward: bool) -> None:
             expand(job, step, tile.term_angles, tile.angles, start >> covered, table_bits, shift)
             if step.selectors:
                 clear_idle(tile, step, tile.angles, start, 1 << bits)
-            for j in range(1 << table_bits):
+            for j in range(1 << table_bits if shift else 0):
                 cos[j], sin[j] = cos_sin(tile.angles[j], scalars(cos)[0])
         if only_weighs:
             for j in range(1 << bits):
                 tile.weights[j] = _weight(tile.psi, tile.cotangent, start + j)
         elif shift:
-            run_cos, run_sin = shifted(scalars(cos), within), shifted(scalars(sin), within)
-            _multiply_run(tile, start, 1 << bits, run_cos, run_sin, backward)
+            _multiply_by_table(tile, start, 1 << bits, within, backward)
         else:
-            _multiply_run(tile, start, 1 << bits, cos, sin, backward)
+            _multiply_by_angles(tile, start, 1 << bits, backward)
         if backward and step.has_sinks:
             if step.selectors:
                 clear_idle(tile, step, tile.weights, start, 1 << bits)

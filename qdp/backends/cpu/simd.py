@@ -9,12 +9,17 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from llvmlite import ir
+from llvmlite import binding, ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
 _I32 = ir.IntType(32)
+_PERMUTES = {
+    "<16 x float>": ("avx512f", "avx512.permvar.sf.512"),
+    "<8 x double>": ("avx512f", "avx512.permvar.df.512"),
+    "<8 x float>": ("avx2", "avx2.permps"),
+}
 
 
 class Vector(types.Type):
@@ -34,6 +39,20 @@ class _VectorModel(models.PrimitiveModel):
 def emit_shuffle(builder: Any, left: Any, right: Any, lanes: Sequence[int]) -> Any:
     mask = ir.Constant(ir.VectorType(_I32, len(lanes)), list(lanes))
     return builder.shuffle_vector(left, right, mask)
+
+
+def emit_permute(builder: Any, vector: Any, order: Any) -> Any:
+    """Lane t is vector[order[t]]. LLVM has no portable instruction for that."""
+    feature, name = _PERMUTES.get(str(vector.type), ("", ""))
+    if binding.get_host_cpu_features().get(feature):
+        kind = ir.FunctionType(vector.type, [vector.type, order.type])
+        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.x86.{name}")
+        return builder.call(function, [vector, order])
+    result = vector
+    for lane in map(_I32, range(vector.type.count)):
+        value = builder.extract_element(vector, builder.extract_element(order, lane))
+        result = builder.insert_element(result, value, lane)
+    return result
 
 
 def emit_multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
@@ -150,6 +169,17 @@ def load(_: Any, base: Any, index: Any, like: Any) -> Any:
         return _emit_convert(context, builder, value, base.dtype, like.element)
 
     return like(base, types.int64, like), emit
+
+
+@intrinsic
+def prefetch(_: Any, base: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        # To be read; into the second level; data.
+        builder.call(function, [builder.bitcast(args[0], cgutils.voidptr_t), *map(_I32, (0, 2, 1))])
+
+    return types.void(base), emit
 
 
 def _make_store(streaming: bool) -> Any:
@@ -278,6 +308,18 @@ _define_operator(operator.rshift, "ashr")
 def negated(_: Any, vector: Any) -> Any:
     is_real = isinstance(vector.element, types.Float)
     return vector(vector), lambda _, b, __, args: (b.fneg if is_real else b.neg)(args[0])
+
+
+@intrinsic
+def flipped(_: Any, vector: Any, signs: Any) -> Any:
+    """Reals, negated where the integers `signs` are negative."""
+
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        kind = args[1].type
+        top = builder.and_(args[1], ir.Constant(kind, -1 << signs.element.bitwidth - 1))
+        return builder.bitcast(builder.xor(builder.bitcast(args[0], kind), top), args[0].type)
+
+    return vector(vector, signs), emit
 
 
 @intrinsic

@@ -1,9 +1,9 @@
 """A pass's job, and the tile on which one thread works.
 
-The work is cut into *units*: unit u is sample u % rows, and every `slices`-th block of its state
-from block u // rows on. Each SIMD lane takes one unit. So a large batch has samples in the lanes,
-and a single large state has blocks in them; the steps cannot tell the difference, except by the
-signs that each lane's base gives. Spare lanes repeat the first, and are left out of every sum.
+The work is cut into *units*: each sample's blocks are dealt out to `slices` of them. Each SIMD lane
+takes one unit. So small states have samples in the lanes, and large ones have blocks in them; the
+steps cannot tell the difference, except by the signs that each lane's base gives. Spare lanes
+repeat earlier ones, and are left out of every sum.
 """
 
 import ctypes
@@ -26,7 +26,7 @@ class PassJob(ctypes.Structure):
     """Addresses are 0 where there is nothing. `encoder` and `step_kernels` hold directory keys.
 
     The passes of a plan add to two tables of doubles, which the first clears: `unit_sums` is
-    (units, unit_width), for values or per-sample gradients, and `ticket_sums` is (tickets,
+    (slices, rows, unit_width), for values or per-sample gradients, and `ticket_sums` is (tickets,
     ticket_width), for shared gradients.
     """
 
@@ -49,7 +49,8 @@ class Lanes(ctypes.Structure):
     """What a thread's lanes are working on. `origins` is (row << num_qubits) | base."""
 
     _fields_ = (
-        *integer_fields("first_unit valid same_base step"),
+        *integer_fields("valid step"),
+        ("units", ctypes.c_int64 * 16),
         ("rows", ctypes.c_int64 * 16),
         ("origins", ctypes.c_int64 * 16),
     )
@@ -62,12 +63,13 @@ LANES_BYTES = 512
 WORK_VECTORS = 1 + 2 * MAX_TERMS + 4 * TABLE_SIZE
 _MATRIX_VECTORS = 2 << 2 * MAX_DENSE_WIRES
 _LANES = np.dtype([(name, np.int64) for name, kind in Lanes._fields_ if kind is ctypes.c_int64])
-_ROWS, _ORIGINS = Lanes.rows.offset, Lanes.origins.offset
+_UNITS, _ROWS, _ORIGINS = Lanes.units.offset, Lanes.rows.offset, Lanes.origins.offset
 
 
 class Tile(NamedTuple):
     job: Any
     lanes: Any
+    units: Any
     rows: Any
     origins: Any
     psi: Any
@@ -99,6 +101,7 @@ def lay_out(address: int, reals: Any, integers: Any) -> Any:
     return Tile(
         job=job,
         lanes=simd.record(scratch, _LANES),
+        units=pointer(scratch + _UNITS, 0),
         rows=pointer(scratch + _ROWS, 0),
         origins=pointer(scratch + _ORIGINS, 0),
         psi=pointer(psi, reals),
@@ -171,8 +174,8 @@ def radians_of(tile: Any, term: Any) -> Any:
 
 
 @inlined
-def unit_sums(job: Any, unit: int) -> Any:
-    return simd.shifted(pointer(job.unit_sums, 0.0), unit * job.unit_width)
+def unit_sums(tile: Any, lane: int) -> Any:
+    return simd.shifted(pointer(tile.job.unit_sums, 0.0), tile.units[lane] * tile.job.unit_width)
 
 
 @inlined
@@ -183,9 +186,7 @@ def ticket_sums(job: Any) -> Any:
 @routine
 def add_to_units(tile: Any, slot: int, vector: Any, scale: float) -> None:
     for lane in range(tile.lanes.valid):
-        unit_sums(tile.job, tile.lanes.first_unit + lane)[slot] += scale * simd.lane_of(
-            vector, lane
-        )
+        unit_sums(tile, lane)[slot] += scale * simd.lane_of(vector, lane)
 
 
 @routine
