@@ -110,7 +110,7 @@ def targets_for(args: argparse.Namespace, device: torch.device) -> dict[str, flo
     targets: dict[str, float] = {FLOOR: 0.8} if args.batch_size >= LARGE_BATCH else {}
     if device.type == "cuda":
         return targets | {TORCH: 3}
-    return {PER_SAMPLE: 500, BATCHED: 80, TORCH: 2} if args.batch_size == 128 else targets
+    return {PER_SAMPLE: 500, BATCHED: 80, TORCH: 3} if args.batch_size == 128 else targets
 
 
 def main(argv: Sequence[str] | None = None) -> None:

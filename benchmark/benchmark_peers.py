@@ -15,7 +15,7 @@ from harness import flags, machine, results, simulators
 from harness.flags import BenchmarkError
 from peers import footprint, plan
 from peers.contenders import CONTENDERS, LIGHTNING_GPU, QDP, Options
-from peers.problem import ANGLES, Problem
+from peers.problem import ANGLES, EVERY_WIRE, Problem
 from peers.race import Heat, Limits, Track, print_row
 
 SECTIONS = {
@@ -26,14 +26,18 @@ SECTIONS = {
     "second-order": "A loss on the inputs' gradient",
     "per-sample": "Per-sample gradients",
     "single": "One sample a call",
+    "forward": "Forward only, on large states",
+    "matrices": "Trainable matrices",
     "gpu": "Stock templates on the GPU",
     "qubits": "Throughput against qubits",
     "batch": "Throughput against batch size",
     "fma": "The CPU kernels' share of the FMA peak",
+    "scaling": "What a rotation costs an amplitude",
     "memory": "Peak memory",
     "startup": "Start-up",
 }
 MEMORY_SHAPES = [(16, 2, 64), (16, 50, 64), (16, 2, 2048)]
+LARGEST_SHAPE = (26, 2, 1)
 
 Row = dict[str, Any]
 
@@ -114,6 +118,8 @@ def heats_for(section: str, args: argparse.Namespace, with_gpu: bool) -> list[He
         "second-order": plan.second_order(args.shapes),
         "per-sample": plan.per_sample(args.shapes),
         "single": plan.single(args.shapes),
+        "forward": plan.forward(args.shapes),
+        "matrices": plan.matrices(args.shapes),
         "gpu": plan.gpu_targets(args.shapes),
         "qubits": plan.sweep(args.shapes or plan.qubit_shapes(args.qubits), with_gpu),
         "batch": plan.sweep(args.shapes or plan.batch_shapes(args.batch_sizes), with_gpu),
@@ -140,10 +146,26 @@ def measure(
             figures, target = measure_fma_share(*size), plan.FMA_TARGETS.get(size)
             print_fma_share(Problem(*size), figures, target)
             yield Problem(*size), {**figures, "target": target}
+    elif section == "scaling":
+        from harness.scaling import measure_cost
+
+        for size in args.shapes or plan.SCALING_TARGETS:
+            problem, target = Problem(size[0], size[1], size[2], EVERY_WIRE), plan.SCALING_TARGETS.get(size)
+            row = measure_cost(size, plan.SCALING_BASE, args.rounds)
+            print(
+                f"{problem}: {row['picoseconds']:.0f} ps in {row['passes']} passes, "
+                f"{row['ratio']:.2f}x the cost at {Problem(*plan.SCALING_BASE)}  "
+                f"{results.verdict(row['ratio'], target, at_most=True)}",
+                flush=True,
+            )
+            yield problem, row | {"target": target}
     elif section == "memory":
         for qubits, layers, batch in args.shapes or MEMORY_SHAPES:
             problem = Problem(qubits, layers, batch, ANGLES)
             yield problem, footprint.memory(problem)
+        if not args.shapes:
+            problem = Problem(*LARGEST_SHAPE, EVERY_WIRE)
+            yield problem, footprint.memory_in_states(problem)
     elif section == "startup":
         for size in args.shapes or [plan.MAIN_SHAPE]:
             yield Problem(*size), footprint.startup(Problem(*size))

@@ -99,9 +99,12 @@ def small_blocks(device, monkeypatch):
     """Blocks of 32 amplitudes, so that small states take many passes."""
     writer = backend_for(device).Writer
     usual = writer.geometry
-    monkeypatch.setattr(
-        writer, "geometry", lambda *a: usual(*a)._replace(whole_bits=5, block_bits=5, line_bits=3)
-    )
+
+    def geometry(*args):
+        found = usual(*args)
+        return found._replace(whole_bits=5, block_bits=5, line_bits=min(found.line_bits, 3))
+
+    monkeypatch.setattr(writer, "geometry", geometry)
 
 
 @pytest.fixture

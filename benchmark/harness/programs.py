@@ -19,8 +19,8 @@ from qdp.engine.tables import Wanted
 from qdp.frameworks.torch import Torch
 
 
-def stock_program(qubits: int, layers: int) -> Program:
-    """AmplitudeEmbedding, StronglyEntanglingLayers and ⟨Z₀⟩."""
+def stock_program(qubits: int, layers: int, measured: int = 1) -> Program:
+    """AmplitudeEmbedding, StronglyEntanglingLayers, and ⟨Z⟩ on the first `measured` wires."""
     builder = Builder(qubits, range(qubits))
     for layer in range(layers):
         for slot in range(3 * qubits):
@@ -28,7 +28,7 @@ def stock_program(qubits: int, layers: int) -> Program:
             builder.pauli_rotation(angle, {slot // 3: "ZYZ"[slot % 3]})
         for wire in range(qubits if qubits > 1 else 0):
             builder.x((wire + layer % (qubits - 1) + 1) % qubits, ((wire, 1),))
-    return builder.program(Preparation(qubits, 0j, True), [{0: "Z"}])
+    return builder.program(Preparation(qubits, 0j, True), [{wire: "Z"} for wire in range(measured)])
 
 
 class _Listening(Torch):
@@ -47,14 +47,17 @@ class _Listening(Torch):
 class Kernels:
     """The backend's share of a training step on the stock circuit, in complex64."""
 
-    def __init__(self, qubits: int, layers: int, size: int, device: torch.device) -> None:
-        generator, program = torch.Generator().manual_seed(0), stock_program(qubits, layers)
+    def __init__(
+        self, qubits: int, layers: int, size: int, device: torch.device, measured: int = 1
+    ) -> None:
+        generator = torch.Generator().manual_seed(0)
+        program = stock_program(qubits, layers, measured)
         self.rows = torch.rand(size, 1 << qubits, generator=generator).to(device)
         self.weights = 6 * torch.rand(3 * qubits * layers, generator=generator).to(device)
         self._xp = xp = _Listening(self.rows.device)
         arrays, dtype = (self.rows, self.weights), np.dtype(np.complex64)
         operands = tuple(Operand.of(array.shape, (size,), array is self.rows) for array in arrays)
-        self.run = Run(program, dtype, (size,), operands, (size, 1), keeps_states=True)
+        self.run = Run(program, dtype, (size,), operands, (size, measured), keeps_states=True)
         self.values, self.states = self.run.compute(xp, arrays)
         self.run.vjp(xp, arrays, self.states, (torch.ones_like(self.values), None), (False, True))
         self.forward, self.backward = (executable for executable, *_ in xp.calls)

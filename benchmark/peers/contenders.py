@@ -1,5 +1,5 @@
 """Each library's training step. A step returns the loss and the weights' gradient,
-or one of each for every sample.
+or one of each for every sample. Where there is no gradient, the values take its place.
 """
 
 from collections.abc import Callable
@@ -28,6 +28,8 @@ QDP_NUMPY, LIGHTNING_NUMPY = "qdp.qubit (NumPy)", "lightning.qubit (NumPy)"
 QDP_JIT, LIGHTNING_QNODE = "qdp.jit", "lightning.qubit (torch QNode)"
 # Which order of contraction is faster depends on the shape, so both take part.
 TENSORCIRCUIT, TENSORCIRCUIT_PLAIN = "TensorCircuit-NG (greedy)", "TensorCircuit-NG (plain)"
+# By the most wires in a fused gate. Which is fastest depends on the machine.
+QSIM = {f"qsim (fusing {wires} wires)": wires for wires in (2, 3, 4)}
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,8 @@ def torch_step(
         output = torch.func.functional_call(layer, {"weights": weights}, row)
         return (output - target).square()
 
+    if problem.task == VALUE:
+        return torch.no_grad()(lambda: (1.0, layer(inputs)))
     if per_sample:
         mapped = torch.func.vmap(torch.func.grad_and_value(sample_loss), (None, 0, 0))
         return lambda: mapped(weights, inputs, targets)[::-1]
@@ -103,6 +107,38 @@ def qnode_step(problem: Problem, options: Options, simulator: str) -> Step:
         return lambda: (qnode(row, weights), 1.0)
     weights.requires_grad_()
     return lambda: (value := qnode(row, weights), torch.autograd.grad(value, weights)[0])
+
+
+class _EveryZ:
+    """⟨Z⟩ on every wire, worked out only when it is compared."""
+
+    def __init__(self, states: list[np.ndarray]) -> None:
+        self._states = states
+
+    def __array__(self, *_: Any, **__: Any) -> np.ndarray:
+        chances = np.abs(self._states).astype(float) ** 2
+        wires = range(chances.shape[1].bit_length() - 1)
+        halves = (chances.reshape(len(chances), 1 << wire, 2, -1).sum((1, 3)) for wire in wires)
+        return np.stack([half[:, 0] - half[:, 1] for half in halves], 1)
+
+
+def qsim_step(problem: Problem, options: Options, fused_wires: int) -> Step:
+    """Only the gates are timed: not the encoding, the measuring, or translating the circuit."""
+    if (problem.circuit, problem.task) != (EVERY_WIRE, VALUE):
+        raise ValueError("only the stock circuit's values are written for qsim.")
+    import cirq
+    import qsimcirq
+
+    inputs, weights, _ = problem.arrays()
+    starts = (inputs / np.linalg.norm(inputs.astype(float), axis=1)[:, None]).astype(np.complex64)
+    wires, circuit = cirq.LineQubit.range(problem.qubits), cirq.Circuit()
+    for layer, angles in enumerate(weights.astype(float)):
+        for wire, three in zip(wires, angles, strict=True):
+            circuit.append(cirq.MatrixGate(qml.Rot.compute_matrix(*three))(wire))
+        circuit.append(cirq.CNOT(wires[a], wires[b]) for a, b in problem.ring(layer))
+    settings = qsimcirq.QSimOptions(fused_wires, cpu_threads=torch.get_num_threads())
+    simulate = qsimcirq.QSimSimulator(settings, circuit_memoization_size=1).simulate_into_1d_array
+    return lambda: (1.0, _EveryZ([simulate(circuit, initial_state=s)[1] for s in starts]))
 
 
 def _jax() -> Any:
@@ -217,6 +253,10 @@ CONTENDERS = {
     PER_SAMPLE_JAX: Contender("qdp-jax-samples", per_sample_jax_step, _QDP_JAX_IMPORTS),
     QDP_NUMPY: Contender("qdp-numpy", partial(numpy_step, simulator="qdp.qubit"), _QDP_IMPORTS),
     QDP_JIT: Contender("qdp-jit", partial(qnode_step, simulator="qdp.qubit"), _QDP_IMPORTS),
+    **{
+        name: Contender("qsim", partial(qsim_step, fused_wires=wires), ("qsimcirq",))
+        for name, wires in QSIM.items()
+    },
     LIGHTNING_NUMPY: Contender("lightning", partial(numpy_step, simulator=LIGHTNING)),
     LIGHTNING_QNODE: Contender("lightning", partial(qnode_step, simulator=LIGHTNING)),
     DEFAULT: Contender("default-torch", _default),

@@ -21,6 +21,7 @@ from peers.contenders import CONTENDERS, QDP, Options
 from peers.problem import Problem
 
 MEMORY_TARGET_MIB = 512
+MEMORY_TARGET_STATES = 3.5
 COLD_TARGET_SECONDS = 30
 WARM_TARGET_SECONDS = 2
 
@@ -56,12 +57,25 @@ def _in_new_process(problem: Problem, **environment: str) -> dict[str, Any]:
     return json.loads(figures) | {"said_compiling": said}
 
 
-def memory(problem: Problem) -> dict[str, Any]:
+def _peak_mib(problem: Problem) -> float:
     figures = _in_new_process(problem)
     if figures["said_compiling"]:
         # The compiler's memory is not the engine's, and is needed only once.
         figures = _in_new_process(problem)
-    peak = figures["peak_mib"]
+    return figures["peak_mib"]
+
+
+def memory_in_states(problem: Problem) -> dict[str, Any]:
+    """For amplitude inputs, whose float32 rows are half the size of their states."""
+    state_mib = (8 * problem.batch << problem.qubits) / 2**20
+    states = _peak_mib(problem) / state_mib - 0.5
+    verdict = results.verdict(states, MEMORY_TARGET_STATES, " states", at_most=True)
+    print(f"{problem}: peak {states:.2f} states beyond the input  {verdict}", flush=True)
+    return asdict(problem) | {"peak_states": states, "target_states": MEMORY_TARGET_STATES}
+
+
+def memory(problem: Problem) -> dict[str, Any]:
+    peak = _peak_mib(problem)
     verdict = results.verdict(peak, MEMORY_TARGET_MIB, " MiB", at_most=True)
     print(f"{problem}: peak {peak:,.0f} MiB above the imports  {verdict}", flush=True)
     return asdict(problem) | {"peak_mib": peak, "target_mib": MEMORY_TARGET_MIB}

@@ -20,6 +20,7 @@ from peers.contenders import (
     QDP_JAX_VMAP,
     QDP_JIT,
     QDP_NUMPY,
+    QSIM,
     TENSORCIRCUIT,
     TENSORCIRCUIT_PLAIN,
 )
@@ -29,9 +30,12 @@ from peers.problem import (
     EVERY_WIRE,
     GATES,
     GRADIENT,
+    MATRICES,
+    QCNN,
     REUPLOADING,
     SECOND_ORDER,
     STOCK,
+    UNITARIES,
     VALUE,
     Problem,
 )
@@ -61,7 +65,26 @@ FIRST_CALL_TARGET = 3
 SECOND_ORDER_TARGETS: dict[Shape, float] = {(6, 3, 64): 30, MAIN_SHAPE: 30}
 PER_SAMPLE_TARGET = 0.5
 SINGLE_SHAPE = (6, 4, 1)
-FMA_TARGETS: dict[Shape, float] = {(10, 6, 256): 0.5}
+FMA_TARGETS: dict[Shape, float] = {(10, 6, 256): 0.55}
+FORWARD_TARGETS: dict[Shape, float] = {(20, 6, 1): 2, (24, 6, 1): 2}
+MATRIX_TARGETS = {(10, 3, 256): {UNITARIES: 30, MATRICES: 30}, (10, 1, 64): {QCNN: 20}}
+# The most that a rotation may cost an amplitude, against its cost at the first shape.
+SCALING_BASE = (10, 6, 256)
+SCALING_TARGETS: dict[Shape, float] = {
+    (qubits, 6, batch): 1.5 if qubits < 24 else 2.2
+    for qubits, batch in {
+        14: 64,
+        15: 7,
+        16: 16,
+        17: 3,
+        18: 4,
+        19: 5,
+        20: 1,
+        21: 3,
+        22: 1,
+        24: 1,
+    }.items()
+}
 
 _CPU = (QDP, TENSORCIRCUIT, TENSORCIRCUIT_PLAIN, DEFAULT_JAX, DEFAULT, LIGHTNING)
 _GPU = (QDP_GPU, DEFAULT_GPU, LIGHTNING_GPU)
@@ -123,6 +146,27 @@ def single(shapes: Sequence[Shape]) -> list[Heat]:
             problems = (Problem(qubits, layers, 1, circuit, task) for task in (VALUE, GRADIENT))
             heats += [Heat(problem, (*pairs[0], *pairs[1]), targets) for problem in problems]
     return heats
+
+
+def forward(shapes: Sequence[Shape]) -> list[Heat]:
+    return [
+        Heat(
+            Problem(*shape, EVERY_WIRE, VALUE),
+            (QDP, *QSIM),
+            {(QDP, name): FORWARD_TARGETS[shape] for name in QSIM if shape in FORWARD_TARGETS},
+        )
+        for shape in shapes or FORWARD_TARGETS
+    ]
+
+
+def matrices(shapes: Sequence[Shape]) -> list[Heat]:
+    return [
+        Heat(Problem(*shape, circuit), (QDP, DEFAULT), {(QDP, DEFAULT): target} if target else {})
+        for shape in shapes or MATRIX_TARGETS
+        for circuit, target in MATRIX_TARGETS.get(
+            shape, {UNITARIES: 0, MATRICES: 0, QCNN: 0}
+        ).items()
+    ]
 
 
 def gpu_targets(shapes: Sequence[Shape]) -> list[Heat]:

@@ -1,6 +1,7 @@
 """What every library is asked to do: one step of fitting ⟨Z₀⟩ to ±1 by mean squared error."""
 
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -8,8 +9,9 @@ import pennylane as qml
 
 STOCK, GATES, REUPLOADING, ANGLES = "stock", "gate by gate", "re-uploading", "angles"
 EVERY_WIRE, ANGLE_GATES = "every wire measured", "angles, gate by gate"
-# What a step is: a loss and its gradient; the same for a loss on the inputs' gradient; or one
-# sample's value alone.
+UNITARIES, MATRICES, QCNN = "unitary matrices", "other matrices", "QCNN of SpecialUnitary"
+# What a step is: a loss and its gradient; the same for a loss on the inputs' gradient; or the
+# values alone.
 GRADIENT, SECOND_ORDER, VALUE = "gradient", "second order", "value only"
 
 
@@ -36,7 +38,14 @@ class Problem:
         """Inputs, weights and targets in float32. A smaller batch gets the same first rows."""
         generator = np.random.default_rng(0)
         weights = 2 * np.pi * generator.random((self.layers, self.qubits, 3), np.float32)
-        features = 1 << self.qubits if self.circuit in (STOCK, GATES, EVERY_WIRE) else self.qubits
+        if self.circuit in (UNITARIES, MATRICES):
+            real, imag = generator.normal(size=(2, self.layers * self.qubits, 4, 4))
+            matrices = np.linalg.qr(real + 1j * imag)[0] + (self.circuit == MATRICES) * real / 50
+            weights = np.stack([matrices.real, matrices.imag], 1).astype(np.float32)
+        elif self.circuit == QCNN:
+            weights = generator.random((self.layers * 3 * self.qubits, 15), np.float32) - 0.5
+        is_angles = self.circuit in (REUPLOADING, ANGLES, ANGLE_GATES)
+        features = self.qubits if is_angles else 1 << self.qubits
         inputs = generator.random((self.batch, features), np.float32)
         shape = (self.batch, self.qubits) if self.circuit == EVERY_WIRE else self.batch
         return inputs, weights, np.resize(np.array([1, 1, -1], np.float32), shape)
@@ -91,5 +100,24 @@ class Problem:
             qml.StronglyEntanglingLayers(weights, wires)
             return qml.expval(qml.Z(0))
 
+        def matrices(inputs: Any, weights: Any) -> Any:
+            qml.AmplitudeEmbedding(inputs, wires, normalize=True)
+            pairs = [pair for ring in rings for pair in ring]
+            for matrix, pair in zip(weights[:, 0] + 1j * weights[:, 1], pairs, strict=False):
+                qml.QubitUnitary(matrix, pair)
+            return qml.expval(qml.Z(0))
+
+        def qcnn(inputs: Any, weights: Any) -> Any:
+            """At each level, `layers` brick walls; then every second wire is left behind."""
+            qml.AmplitudeEmbedding(inputs, wires, normalize=True)
+            thetas, level = iter(weights), wires
+            while len(level) > 1:
+                neighbours = list(pairwise(level))
+                for pair in (neighbours[1::2] + neighbours[::2]) * layers:
+                    qml.SpecialUnitary(next(thetas), pair)
+                level = level[::2]
+            return qml.expval(qml.Z(0))
+
         circuits = {STOCK: stock, GATES: gates, REUPLOADING: reuploading, ANGLES: angles}
+        circuits |= {UNITARIES: matrices, MATRICES: matrices, QCNN: qcnn}
         return (circuits | {EVERY_WIRE: every_wire, ANGLE_GATES: angle_gates})[self.circuit]

@@ -97,6 +97,9 @@ class Geometry(NamedTuple):
     forward_group: int  # Rotations in one trip through the registers.
     backward_group: int
     lane_bits: int = 0  # This many low index bits are best left out of a block.
+    spread_bits: int = (
+        0  # A state should have 2**spread_bits blocks, even if that makes them small.
+    )
 
 
 @dataclass(eq=False)

@@ -10,6 +10,9 @@ from qdp.engine.program import Angle, Program
 from qdp.engine.schedule import Blocks, schedule, schedule_legs
 from qdp.engine.tables import PassWriter, Places, Wanted
 
+# In smaller blocks, setting a step up takes longer than its work.
+_FEWEST_SPREAD_BITS = 7
+
 
 def plan_for(
     program: Program, geometry: Geometry, sources: Places, wanted: Wanted | None = None
@@ -34,8 +37,10 @@ def _blocks(program: Program, layers: list[Layer], geometry: Geometry) -> Blocks
     if program.state_qubits <= geometry.whole_bits:
         return Blocks(program.num_qubits, 0, 0)
     widest = max((len(gate.flips) for layer in layers for gate in layer.movers), default=1)
+    spread = max(program.num_qubits - geometry.spread_bits, _FEWEST_SPREAD_BITS)
     # The qubits of the derivatives are in every block, and the gates get what is left.
-    bits = min(program.num_qubits, max(geometry.block_bits - program.order, MIN_QUBITS + widest))
+    bits = min(geometry.block_bits - program.order, spread)
+    bits = min(program.num_qubits, max(bits, MIN_QUBITS + widest))
     return Blocks(bits, min(geometry.line_bits, bits - widest), geometry.lane_bits)
 
 

@@ -30,14 +30,15 @@ from qdp.backends.plan import Geometry, Pass, Plan, Preparation
 from qdp.backends.routes import RoutingWriter
 
 # A tile and its cotangent stay in L2, and a chunk's states in L3 from one pass to the next.
-_BLOCK_BITS = 11
-_WHOLE_TILE_BYTES = 1 << 20
+_BLOCK_BITS, _ALWAYS_WHOLE_BITS = 11, 9
+_COST_OF_BLOCKS = 1.6  # Against whole states, with as many lanes at work.
+_WHOLE_TILE_BYTES = 1 << 21
 _CHUNK_BYTES, _LARGEST_CHUNK_BYTES = 1 << 22, 1 << 25
 # Amplitudes × steps in a tile's pass: the least that repays waking a thread.
 _WORK_PER_THREAD = 4096
 # One thread's share of a run, in the same unit, that takes long enough to delay a Ctrl-C.
 _LONG_WORK = 1 << 24
-_TICKETS_PER_THREAD = 8
+_TICKETS_PER_THREAD = _ROUNDS_PER_TICKET = 8
 
 
 def saved_bytes(device: Any, state_bytes: int) -> int:
@@ -67,15 +68,17 @@ class Writer(RoutingWriter):
         return self._floats * 8 // dtype.itemsize
 
     def geometry(self, size: int, dtype: np.dtype) -> Geometry:
-        whole_bits = _BLOCK_BITS
-        if size >= self._lanes(dtype) * self._threads:
-            # Samples fill every lane. Working from L3 then beats moving blocks in and out of L2.
+        lanes = self._lanes(dtype)
+        whole_bits = _BLOCK_BITS if 2 * size >= lanes else _ALWAYS_WHOLE_BITS
+        busy = lanes * self._threads
+        if -(-size // busy) * busy <= size * _COST_OF_BLOCKS:
+            # Samples fill the lanes. Working from L3 then beats moving blocks in and out of L2.
             whole_bits = (_WHOLE_TILE_BYTES // (8 * self._floats)).bit_length() - 1
+        lane_bits = lanes.bit_length() - 1
+        spread_bits = lane_bits + ((self._threads - 1) // size).bit_length()
         # Undoing three rotations at once takes more than AVX2's 16 registers.
         backward_group = 3 if self._unit in ("AVX-512", "NEON") else 2
-        return Geometry(
-            whole_bits, _BLOCK_BITS, 0, 3, backward_group, self._lanes(dtype).bit_length() - 1
-        )
+        return Geometry(whole_bits, _BLOCK_BITS, 0, 3, backward_group, lane_bits, spread_bits)
 
     def chunk_length(self, plan: Plan, dtype: np.dtype) -> int:
         state_bytes, most = dtype.itemsize << plan.num_qubits, _LARGEST_CHUNK_BYTES
@@ -155,9 +158,14 @@ class Writer(RoutingWriter):
         work = -(-chunk.size * blocks // lanes) << plan.block_bits
         work *= 1 + sum(len(current.steps) for current in plan.passes)
         thread_count = threads.threads_for(work / _WORK_PER_THREAD, self._threads)
-        most_tickets = thread_count * _TICKETS_PER_THREAD if thread_count > 1 else 1
+        each = _TICKETS_PER_THREAD
+        if blocks > 1:
+            # Nothing fetches a ticket's first round ahead, so it should have many.
+            rounds = chunk.size * blocks // (lanes * thread_count)
+            each = max(1, min(each, rounds // _ROUNDS_PER_TICKET))
+        most_tickets = thread_count * each if thread_count > 1 else 1
         if blocks > 1 and chunk.size % thread_count == 0:
-            # Cores that work on one state at a time keep taking its lines from each other.
+            # Cores that work on the same state keep taking its lines from each other.
             most_tickets = min(most_tickets, chunk.size)
         slices = min(blocks, lanes << ((most_tickets - 1) // chunk.size).bit_length())
         groups = -(-chunk.size * slices // lanes)

@@ -25,6 +25,9 @@ def _assign_lanes(tile: Any, first: int, round_: int) -> None:
     outside, bases = shifted(pointer(job.walks, 0), job.block_bits + 1), scalars(tile.bases)
     slice_bits, near = trailing_zeros(job.slices), min(width, job.slices) - 1
     rounds = 1 << job.num_qubits - job.block_bits - slice_bits
+    lanes.next_base = lanes.fetched = lanes.wanted = 0
+    for bit in range(job.num_qubits - job.block_bits if round_ + 1 < rounds else 0):
+        lanes.next_base |= outside[bit] * ((round_ ^ (round_ + 1)) * width >> bit & 1)
     for lane in range(width):
         unit = first + (lane if lane < lanes.valid else lane & near)
         row, slice_, base = unit >> slice_bits, unit & job.slices - 1, 0

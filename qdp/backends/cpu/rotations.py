@@ -9,15 +9,25 @@ from qdp.backends.cpu.angles import cos_sin
 from qdp.backends.cpu.butterflies import rotate, unrotate
 from qdp.backends.cpu.jit import inlined, routine
 from qdp.backends.cpu.simd import negated, pointer, scalars, splat, trailing_zeros, where
-from qdp.backends.cpu.tile import add_gradient, amplitude_bytes, angle_of, selector_bits, term_at
+from qdp.backends.cpu.tile import (
+    add_gradient,
+    amplitude_bytes,
+    angle_of,
+    fetch_ahead,
+    selector_bits,
+    term_at,
+)
 
 
 @inlined
 def _sweep(tile: Any, walk: Any, visits: int, offset: int, flips: Any, turns: Any) -> None:
     psi, size = tile.psi, amplitude_bytes(tile)
+    fetched, wanted = tile.lanes.fetched, tile.lanes.wanted
     for visited in range(1, 1 + visits):
+        fetched = fetch_ahead(tile, fetched, wanted, 1 if len(flips) < 3 else 2)
         rotate(psi, offset, flips, turns)
         offset ^= walk[trailing_zeros(visited)] * size
+    tile.lanes.fetched = fetched
 
 
 @inlined
@@ -25,9 +35,12 @@ def _sweep_back(
     tile: Any, walk: Any, visits: int, offset: int, flips: Any, turns: Any, sums: Any
 ) -> Any:
     psi, cotangent, size = tile.psi, tile.cotangent, amplitude_bytes(tile)
+    fetched, wanted = tile.lanes.fetched, tile.lanes.wanted
     for visited in range(1, 1 + visits):
+        fetched = fetch_ahead(tile, fetched, wanted, 1 if len(flips) < 3 else 3)
         sums = unrotate(psi, cotangent, offset, flips, turns, sums)
         offset ^= walk[trailing_zeros(visited)] * size
+    tile.lanes.fetched = fetched
     return sums
 
 

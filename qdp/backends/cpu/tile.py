@@ -46,10 +46,14 @@ _TERM_BYTES = TERM.itemsize
 
 
 class Lanes(ctypes.Structure):
-    """What a thread's lanes are working on. `origins` is (row << num_qubits) | base."""
+    """What a thread's lanes are working on. `origins` is (row << num_qubits) | base.
+
+    In the next round each base differs by `next_base`, which is 0 if there is none. Of the `wanted`
+    lines that it will load, `fetched` have been asked for.
+    """
 
     _fields_ = (
-        *integer_fields("valid step"),
+        *integer_fields("valid step next_base fetched wanted"),
         ("units", ctypes.c_int64 * 16),
         ("rows", ctypes.c_int64 * 16),
         ("origins", ctypes.c_int64 * 16),
@@ -59,6 +63,7 @@ class Lanes(ctypes.Structure):
 # Diagonals are expanded, and projected on their terms, this many amplitudes at a time.
 TABLE_SIZE = 64
 LANES_BYTES = 512
+_SPARE_BYTES = 64  # `fetch_ahead` may read a few addresses too many, which does no harm.
 # Beside the two tiles: the bases, a value and a sum for each term, and four tables.
 WORK_VECTORS = 1 + 2 * MAX_TERMS + 4 * TABLE_SIZE
 _MATRIX_VECTORS = 2 << 2 * MAX_DENSE_WIRES
@@ -81,12 +86,14 @@ class Tile(NamedTuple):
     cos: Any
     sin: Any
     weights: Any
+    ahead: Any  # The addresses of the lines that the next round will load.
     matrix: Any  # Room for the largest, and then for its gradient.
 
 
 def scratch_bytes(block_bits: int, vector_bytes: int) -> int:
     """What one thread needs."""
-    return LANES_BYTES + (WORK_VECTORS + 1 + (4 << block_bits) + 2 * _MATRIX_VECTORS) * vector_bytes
+    vectors = WORK_VECTORS + 1 + (4 << block_bits) + 2 * _MATRIX_VECTORS
+    return LANES_BYTES + vectors * vector_bytes + (16 << block_bits) + _SPARE_BYTES
 
 
 @macro
@@ -98,6 +105,7 @@ def lay_out(address: int, reals: Any, integers: Any) -> Any:
     work = psi + (size * 2 << job.block_bits)
     tables = work + 2 * MAX_TERMS * size
     table, cotangent = TABLE_SIZE * size, work + (WORK_VECTORS + 1) * size
+    matrix = cotangent + (size * 2 << job.block_bits)
     return Tile(
         job=job,
         lanes=simd.record(scratch, _LANES),
@@ -113,7 +121,8 @@ def lay_out(address: int, reals: Any, integers: Any) -> Any:
         cos=pointer(tables + table, reals),
         sin=pointer(tables + 2 * table, reals),
         weights=pointer(tables + 3 * table, reals),
-        matrix=pointer(cotangent + (size * 2 << job.block_bits), reals),
+        ahead=pointer(matrix + 2 * _MATRIX_VECTORS * size, 0),
+        matrix=pointer(matrix, reals),
     )
 
 
@@ -125,6 +134,18 @@ def term_at(job: Any, index: int) -> Any:
 @inlined
 def amplitude_bytes(tile: Any) -> int:
     return int(simd.width_of(tile.psi[0]) * simd.bits_of(tile.psi[0]) // 4)
+
+
+@inlined
+def fetch_ahead(tile: Any, fetched: int, wanted: int, count: int) -> int:
+    """Ask for the next round's lines bit by bit, so that they arrive during the arithmetic."""
+    if fetched >= wanted:
+        return fetched
+    for index in range(count):
+        line = pointer(tile.ahead[fetched + index], tile.psi[0])
+        simd.prefetch(line)
+        simd.prefetch(simd.shifted(line, 1))
+    return fetched + count
 
 
 @inlined

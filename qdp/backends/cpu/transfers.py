@@ -173,6 +173,9 @@ def move_blocks(tile: Any, vectors: Any, address: int, loading: bool) -> None:
     order, bits, lines = tile.angles[0], trailing_zeros(width), pointer(address, vectors[0])
     walk, here = shifted(pointer(tile.job.walks, 0), bits), 0
     groups = 1 << tile.job.block_bits - bits
+    upcoming, next_base = shifted(tile.ahead, tile.lanes.wanted), tile.lanes.next_base
+    if loading and next_base:
+        tile.lanes.wanted += width * groups
     for group in range(groups):
         there = here ^ walk[trailing_zeros(group + 1)] ^ walk[-1] if group + 1 < groups else here
         amplitudes = shifted(vectors, 2 * width * group)
@@ -187,6 +190,8 @@ def move_blocks(tile: Any, vectors: Any, address: int, loading: bool) -> None:
             line, skew = shifted(lines, 2 * (place >> bits)), place & width - 1
             if loading:
                 _read_line(amplitude, line, order ^ skew)
+                later = shifted(lines, 2 * ((place ^ next_base) >> bits))
+                upcoming[width * group + number] = simd.address_of(later)
             else:
                 _write_line(amplitude, line, order ^ scalars(tile.angles)[skew])
         if depth and loading:
