@@ -150,7 +150,10 @@ def measure(
         from harness.scaling import measure_cost
 
         for size in args.shapes or plan.SCALING_TARGETS:
-            problem, target = Problem(size[0], size[1], size[2], EVERY_WIRE), plan.SCALING_TARGETS.get(size)
+            problem, target = (
+                Problem(size[0], size[1], size[2], EVERY_WIRE),
+                plan.SCALING_TARGETS.get(size),
+            )
             row = measure_cost(size, plan.SCALING_BASE, args.rounds)
             print(
                 f"{problem}: {row['picoseconds']:.0f} ps in {row['passes']} passes, "

@@ -29,18 +29,18 @@ def test_wrong_kernels_are_not_timed(monkeypatch):
 
 def test_only_the_multiply_adds_that_are_done_are_counted():
     # On one wire: RZ and RY. The last RZ commutes with the measurement. States have 8 amplitudes.
-    assert Kernels(1, 1, 5, torch.device("cpu")).multiply_adds() == 5 * 8 * 2 * (4 + 10)
+    assert Kernels(1, 1, 5, torch.device("cpu")).multiply_adds() == 5 * 8 * (4 + 4 + 10 + 2)
 
 
 def test_the_share_follows_from_the_counts_and_the_times(monkeypatch):
     times = {"kernels": [1e-6, 2e-6, 9e-6], "peak": [0.01]}
     monkeypatch.setattr(timing, "take_turns", lambda *_: times)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
-    # 1,120 multiply-adds, as above, in 2 µs; and 12 million for each lane in 10 ms.
+    # 800 multiply-adds, as above, in 2 µs; and 12 million for each lane in 10 ms.
     figures, lanes = fma.measure_fma_share(1, 1, 5), host.vector_unit()[1]
-    assert figures["kernel_gfma"] == pytest.approx(0.56)
+    assert figures["kernel_gfma"] == pytest.approx(0.4)
     assert figures["peak_gfma"] == pytest.approx(1.2 * lanes)
-    assert figures["share"] == pytest.approx(0.56 / (1.2 * lanes))
+    assert figures["share"] == pytest.approx(0.4 / (1.2 * lanes))
 
 
 def test_the_peak_kernel_does_every_multiply_add_that_is_counted():

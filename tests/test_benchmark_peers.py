@@ -22,10 +22,20 @@ from peers.contenders import (
     QDP_GPU,
     QDP_JIT,
     QDP_NUMPY,
+    QSIM,
     TENSORCIRCUIT,
     Options,
 )
-from peers.problem import ANGLE_GATES, ANGLES, GATES, GRADIENT, REUPLOADING, VALUE, Problem
+from peers.problem import (
+    ANGLE_GATES,
+    ANGLES,
+    EVERY_WIRE,
+    GATES,
+    GRADIENT,
+    REUPLOADING,
+    VALUE,
+    Problem,
+)
 from peers.worker import Stopped, Worker, _Server
 
 QUICK = ["--rounds", "1", "--device", "cpu", "--timeout", "600"]
@@ -57,7 +67,7 @@ def test_the_sections_beyond_plain_torch_run(capsys):
 
 
 @pytest.mark.parametrize(
-    "name", [n for n in CONTENDERS if "gpu" not in n.lower() and n not in ONE_SAMPLE]
+    "name", [n for n in CONTENDERS if "gpu" not in n.lower() and n not in (*ONE_SAMPLE, *QSIM)]
 )
 def test_each_contender_computes_the_same_step(name):
     for module in CONTENDERS[name].imports:
@@ -66,6 +76,27 @@ def test_each_contender_computes_the_same_step(name):
     # The oracle spells out the gates, so this checks Problem.ring against the template too.
     expected = answer(DEFAULT, Problem(3, 3, 5, GATES))
     assert max(map(relative_gap, answer(name, Problem(3, 3, 5)), expected)) < TOLERANCE / 10
+
+
+def test_qsim_computes_the_same_values():
+    pytest.importorskip("qsimcirq")
+    problem = Problem(5, 3, 2, EVERY_WIRE, VALUE)
+    for name in (QDP, *QSIM):
+        assert relative_gap(answer(name, problem)[1], answer(DEFAULT, problem)[1]) < TOLERANCE / 10
+
+
+def test_matrices_and_scaling_are_timed(capsys):
+    sections = ["--sections", "matrices", "scaling", "--shapes", "3,1,2"]
+    benchmark_peers.main([*QUICK, *sections, "--peers", "default-torch"])
+    output = capsys.readouterr().out
+    assert all(name in output for name in ("unitary matrices", "other matrices", "QCNN", " ps in "))
+    assert "not timed" not in output
+
+
+def test_memory_in_states_leaves_out_the_input(monkeypatch):
+    figures = {"peak_mib": 2048, "said_compiling": False}
+    monkeypatch.setattr(footprint, "_in_new_process", lambda _: figures)
+    assert footprint.memory_in_states(Problem(26, 2, 1))["peak_states"] == 3.5
 
 
 def test_part_of_a_batch_is_its_first_rows():
@@ -178,7 +209,7 @@ def test_the_fma_share_is_printed_beside_its_target(mocker, capsys):
     mocker.patch.dict(sys.modules, {"harness.fma": fma})
     benchmark_peers.main([*QUICK, "--sections", "fma"])
     fma.measure_fma_share.assert_called_once_with(10, 6, 256)
-    assert "40%  target 50%: MISSED" in capsys.readouterr().out
+    assert "40%  target 55%: MISSED" in capsys.readouterr().out
 
 
 def test_the_gpu_overtakes_only_where_it_stays_ahead():

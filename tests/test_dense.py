@@ -152,6 +152,16 @@ def test_higher_derivatives(case, device, small_blocks):
     assert bool(most_legs(program)) == (case == "not unitary")
 
 
+@DTYPES
+@pytest.mark.parametrize("unit", [("NEON", 4), ("AVX2", 8)], ids=lambda unit: unit[0])
+def test_narrower_vectors(unit, dtype, monkeypatch):
+    monkeypatch.setattr("qdp.backends.cpu.host.vector_unit", lambda: unit)
+    for wires, size in [(6, 19), (12, 1)]:
+        program, batch = chain(3, 2, PER_SAMPLE, size, dtype, "cpu", wires, ((wires - 1, 1),))
+        batch.per_sample.data[:, ::3] *= 0.9
+        assert_matches_twin(program, batch._replace(rows=batch.rows.detach().real.contiguous()))
+
+
 def test_the_same_input_gives_the_same_bits(device, small_blocks):
     program, batch = make(7, 19, torch.complex64, device, matrices=2, gates=10)
     first, second = (results_and_gradients(batch, *run(program, batch)) for _ in range(2))

@@ -214,6 +214,29 @@ def test_every_vector_width(unit, dtype, monkeypatch):
 
 
 @DTYPES
+@pytest.mark.parametrize("size", [1, 2, 5])
+@pytest.mark.parametrize("lowest", range(5))
+def test_blocks_with_any_number_of_directions_within_a_line(lowest, size, dtype, monkeypatch):
+    """Rotations on the last wires put that many of a block's directions in the lowest bits."""
+    monkeypatch.setattr("qdp.backends.cpu.circuit._BLOCK_BITS", 6)
+    monkeypatch.setattr("qdp.backends.cpu.circuit._WORK_PER_THREAD", 1)
+    builder = Builder(13, range(13))
+    for wire in range(4):
+        builder.x(12 - wire, ((wire, 1),))
+    for slot, wire in enumerate([*range(13 - lowest, 13), *range(7)]):
+        builder.pauli_rotation(Angle(0.1 * slot, 1, slot % 2, SHARED), {wire: "Y"})
+    program = builder.program(Preparation(13, 0j, True), [{12: "Z"}, {0: "X"}], returns_state=True)
+    assert_matches_twin(program, random_batch(np.random.default_rng(0), program, size, dtype))
+    assert most_passes(program) > 1
+
+
+def test_a_small_batch_is_spread_over_the_lanes():
+    program, batch = make(12, 1, torch.complex64, gates=15)
+    assert_matches_twin(program, batch)
+    assert all(plan.block_bits <= 10 for plan in program.cache.values() if isinstance(plan, Plan))
+
+
+@DTYPES
 def test_a_large_state_is_one_tile_where_samples_fill_the_lanes(dtype, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     program, batch = make(13, 17, dtype, gates=15)

@@ -83,7 +83,7 @@ class Kernels:
 
         An amplitude takes 4 in a rotation or a diagonal, but on a CPU only 2 in a rotation that is
         not the last of its trip. Backward that is done to the state and its cotangent, and each
-        gradient takes 2 more.
+        gradient takes 2 more. A CPU does not undo the circuit's first diagonal.
         """
         saving, total = 2 * (self.rows.device.type == "cpu"), 0
         for plan, states, gradient in ((self.forward_plan, 1, 0), (self.backward_plan, 2, 2)):
@@ -92,4 +92,6 @@ class Kernels:
                     if kind in (layout.ROTATE, layout.PHASE):
                         gates = count if kind == layout.ROTATE else 1
                         total += states * (4 * gates - saving * (gates - 1)) + gradient * gates
+        if saving and self.backward_plan.passes[-1].steps[-1]["kind"] == layout.PHASE:
+            total -= 8
         return total * self.states.numel()

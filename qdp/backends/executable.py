@@ -80,7 +80,9 @@ class Gradients(NamedTuple):
 
 class Launch(NamedTuple):
     kernel: Any  # The backend's own record, which has a `key`.
-    blocks: int  # Pieces of work that may run in any order, or at once.
+    # Pieces of work that may run in any order, or at once. On a CPU, 0 joins the launch to the one
+    # before: it has the same pieces, and each runs straight after its namesake, on the same thread.
+    blocks: int
     threads: int  # On a GPU, in each block. On a CPU, the most that it is worth.
     arguments: Sequence[Any]  # Each an Array, an int, a float, a bool or None.
     shared_bytes: int = 0

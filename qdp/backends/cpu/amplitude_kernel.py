@@ -16,7 +16,7 @@ from typing import Any
 import numpy as np
 
 from qdp.backends.cpu import simd
-from qdp.backends.cpu.jit import compile_kernel, routine
+from qdp.backends.cpu.jit import compile_kernel, inlined, routine
 from qdp.backends.cpu.simd import load, multiply_add, pointer, shifted, store, stream, width_of
 from qdp.backends.cpu.threads import JOB_HEAD, integer_fields, lower_to, take_ticket
 
@@ -44,6 +44,12 @@ ENCODE_JOB = np.dtype(EncodeJob)
 _FIRST_BAD_OFFSET = EncodeJob.first_bad.offset
 
 
+@inlined
+def _with_square(total: Any, row: Any, index: int) -> Any:
+    values = load(row, index, total)
+    return multiply_add(values, values, total)
+
+
 @routine
 def _sum_of_squares(row: Any, stride: int, count: int, boost: float, like: Any) -> float:
     """Short plain sums, joined by Kahan's method: the error does not grow with the width."""
@@ -52,14 +58,18 @@ def _sum_of_squares(row: Any, stride: int, count: int, boost: float, like: Any) 
     index = 0
     while index < count:
         block = 0.0
-        if stride == 1 and boost == 1.0 and count - index >= 2 * width:
-            even = odd = like
-            for _ in range(min(16, (count - index) // (2 * width))):
-                first, second = load(row, index, like), load(row, index + width, like)
-                even = multiply_add(first, first, even)
-                odd = multiply_add(second, second, odd)
-                index += 2 * width
-            block = simd.total(simd.convert(even + odd, 0.0))
+        if stride == 1 and boost == 1.0 and count - index >= width:
+            a = b = c = d = like
+            stop = min(count, index + 64 * width)
+            while index + 4 * width <= stop:
+                a, b = _with_square(a, row, index), _with_square(b, row, index + width)
+                c = _with_square(c, row, index + 2 * width)
+                d = _with_square(d, row, index + 3 * width)
+                index += 4 * width
+            while index + width <= stop:
+                a = _with_square(a, row, index)
+                index += width
+            block = simd.total(simd.convert((a + b) + (c + d), 0.0))
         else:
             for _ in range(min(32, count - index)):
                 value = np.float64(row[index * stride]) * boost

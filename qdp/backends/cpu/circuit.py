@@ -1,7 +1,7 @@
 """Writing the launches of the engine's passes. A launch's arguments are the fields of its job."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from qdp.backends.executable import (
     ALIGNMENT,
     CONTROL,
     NULL,
+    WORKSPACE,
     Array,
     Chunk,
     Executable,
@@ -55,6 +56,28 @@ def _arguments(job: Any, fields: dict[str, Any]) -> list[Any]:
     return words
 
 
+def _transfers(plan: Plan, places: Sequence[Array | None], result: Array | None) -> dict[str, Any]:
+    """The fields that say where a pass loads and stores. More than passes will read `result`."""
+    is_whole = plan.num_qubits == plan.block_bits
+    as_tiles = sum(
+        1 << bit
+        for bit, place in enumerate(places)
+        if is_whole and place and place.buffer == WORKSPACE and place != result
+    )
+    names = "source", "target", "cotangent_source", "cotangent_target"
+    return dict(zip(names, places, strict=False)) | {"as_tiles": as_tiles}
+
+
+class _Shares(NamedTuple):
+    """How a chunk's passes are shared among threads (see tile.py)."""
+
+    slices: int
+    groups_per_ticket: int
+    tickets: int
+    threads: int
+    has_whole_samples: bool  # Then a ticket needs nothing from the others in the pass before.
+
+
 class Writer(RoutingWriter):
     checkpoint_bytes = 1 << 26
 
@@ -63,6 +86,8 @@ class Writer(RoutingWriter):
         self._machine = self._unit, self._floats, self._threads = machine
         self._scratch_bytes = self._work = 0
         self._step_kernels: dict[Pass, np.ndarray] = {}
+        self._legs: tuple[Plan, ...] = ()
+        self._may_join = False
 
     def _lanes(self, dtype: np.dtype) -> int:
         return self._floats * 8 // dtype.itemsize
@@ -93,6 +118,13 @@ class Writer(RoutingWriter):
         if self._threads * state_bytes > most:
             return max(1, most // state_bytes)
         return self._threads * max(1, _CHUNK_BYTES // 2 // state_bytes)
+
+    def states(self, plan: Plan, chunk: Chunk, name: str = "states") -> Array:
+        """With room for the spare lanes of a last tile."""
+        spare = -chunk.size % self._lanes(chunk.dtype) if plan.num_qubits == plan.block_bits else 0
+        return (
+            super().states(plan, chunk._replace(size=chunk.size + spare), name).rows(0, chunk.size)
+        )
 
     def encode(self, rows: Array, out: Array, preparation: Preparation, first_row: int) -> None:
         kernel, count, fields = encoding(rows, out, preparation, self._machine)
@@ -127,8 +159,8 @@ class Writer(RoutingWriter):
                 in_tile = Array.dense(NULL, chunk.dtype, (1, 1 << plan.num_qubits))
                 encoder, _, fields = encoding(chunk.rows, in_tile, plan.preparation, self._machine)
                 job |= {"encoder": encoder.key, "encoder_job": fields | {"rows": chunk.rows}}
-        for current, origin, target in self.forward_route(plan, source, states, is_kept):
-            self._add_pass(launch, plan, current, job | {"source": origin, "target": target})
+        for current, *places in self.forward_route(plan, source, states, is_kept):
+            self._add_pass(launch, plan, current, job | _transfers(plan, places, None))
         self._add_sum(job["unit_sums"], values, False)
 
     def backward(
@@ -141,22 +173,18 @@ class Writer(RoutingWriter):
     ) -> None:
         launch, job = self._job(plan, chunk, width(gradients.per_sample), width(gradients.shared))
         job |= {"backward": True, "grad_values": cotangents[0]}
-        names = "source", "target", "cotangent_source", "cotangent_target"
         for current, state, cotangent in self.backward_route(
             plan, chunk, states, cotangents[1], gradients.start
         ):
-            places = dict(zip(names, state + cotangent, strict=True))
+            places = _transfers(plan, state + cotangent, gradients.start)
             self._add_pass(launch, plan, current, job | places)
         self._add_sum(job["unit_sums"], gradients.per_sample, False)
         self._add_sum(job["ticket_sums"], gradients.shared, chunk.first_row > 0)
 
-    def _job(
-        self, plan: Plan, chunk: Chunk, unit_width: int, ticket_width: int
-    ) -> tuple[Launch, dict[str, Any]]:
-        """What the passes of a plan share."""
+    def _share(self, plan: Plan, chunk: Chunk) -> _Shares:
         lanes, blocks = self._lanes(chunk.dtype), 1 << (plan.num_qubits - plan.block_bits)
         work = -(-chunk.size * blocks // lanes) << plan.block_bits
-        work *= 1 + sum(len(current.steps) for current in plan.passes)
+        work *= 1 + sum(len(each.steps) for part in (plan, *plan.legs) for each in part.passes)
         thread_count = threads.threads_for(work / _WORK_PER_THREAD, self._threads)
         each = _TICKETS_PER_THREAD
         if blocks > 1:
@@ -173,6 +201,16 @@ class Writer(RoutingWriter):
         tickets = -(-groups // groups_per_ticket)
         thread_count = min(thread_count, tickets)
         self._work += work // thread_count
+        has_whole_samples = tickets == 1 or groups_per_ticket * lanes % slices == 0
+        return _Shares(slices, groups_per_ticket, tickets, thread_count, has_whole_samples)
+
+    def _job(
+        self, plan: Plan, chunk: Chunk, unit_width: int, ticket_width: int
+    ) -> tuple[Launch, dict[str, Any]]:
+        """What the passes of a plan share. Its legs are shared out as it is."""
+        if plan not in self._legs:
+            self._shares, self._legs, self._may_join = self._share(plan, chunk), plan.legs, False
+        slices, groups_per_ticket, tickets, thread_count, _ = self._shares
         self._scratch_bytes = scratch_bytes(plan.block_bits, 4 * self._floats)
         job = {
             "cancelled": Array.dense(CONTROL, np.int64, (1, 1), CANCELLED_OFFSET),
@@ -190,8 +228,8 @@ class Writer(RoutingWriter):
             "ticket_sums": self.work("ticket sums", float, (tickets, ticket_width)),
             "ticket_width": ticket_width,
         }
-        self._variant = real_of(chunk.dtype).name, lanes
-        kernel = pass_kernel(blocks == 1, *self._variant)
+        self._variant = real_of(chunk.dtype).name, self._lanes(chunk.dtype)
+        kernel = pass_kernel(plan.num_qubits == plan.block_bits, *self._variant)
         return Launch(kernel, tickets, thread_count, (), first_row=chunk.first_row), job
 
     def _add_pass(self, launch: Launch, plan: Plan, current: Pass, job: dict[str, Any]) -> None:
@@ -202,7 +240,11 @@ class Writer(RoutingWriter):
         job["step_kernels"] = self.table(self._step_kernels[current])
         job |= {name: self.table(getattr(current, name)) for name in ("steps", "terms", "walks")}
         job |= {"step_count": len(current.steps), "is_first": current is plan.passes[0]}
-        self.launches.append(launch._replace(arguments=_arguments(PassJob, job)))
+        blocks = (
+            0 if self._may_join and self.launches[-1].kernel is launch.kernel else launch.blocks
+        )
+        self.launches.append(launch._replace(blocks=blocks, arguments=_arguments(PassJob, job)))
+        self._may_join = self._shares.has_whole_samples
 
     def _add_sum(self, sums: Array, results: Array | None, adds: bool) -> None:
         parts, count = sums.shape

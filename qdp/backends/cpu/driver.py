@@ -94,6 +94,17 @@ def next_launch(launch: int) -> int:
     return int(launch + _LAUNCH_BYTES + 16 * record(launch, LAUNCH).arguments)
 
 
+@routine
+def _run_ticket(control: int, launch: Any, scratch: int, ticket: int) -> None:
+    kernel, job = find(launch.kernel), pointer(scratch, 0)
+    job[0] = job[1] = ticket
+    job[2] = NO_BAD_ROW if kernel else UNKNOWN_WORK
+    if kernel:
+        call(kernel, scratch)
+    if job[2] != NO_BAD_ROW:
+        lower_to(control + _FIRST_BAD, job[2] + launch.first_row * (job[2] >= 0))
+
+
 def _work(address: int) -> None:
     control = record(address, CONTROL_RECORD)
     ticket = take_ticket(address)
@@ -104,23 +115,20 @@ def _work(address: int) -> None:
     scratch = aligned(buffers[WORKSPACE])
     workspace = scratch + header.threads * header.scratch_bytes
     scratch += take_ticket(address + _STARTED) * header.scratch_bytes
-    job, launch, first, kernel = pointer(scratch, 0), control.words + _HEADER_BYTES, 0, 0
+    launch, first, left = control.words + _HEADER_BYTES, 0, header.launches
     while ticket < control.tickets:
         while ticket >= first + record(launch, LAUNCH).blocks:
-            launch, first, kernel = next_launch(launch), first + record(launch, LAUNCH).blocks, 0
+            first += record(launch, LAUNCH).blocks
+            launch, left = next_launch(launch), left - 1
         if not wait_for(address, first):
             return
-        if not kernel:
-            kernel = find(record(launch, LAUNCH).kernel)
-            write_arguments(launch, buffers, workspace, job)
-        job[0] = job[1] = ticket - first
-        job[2] = NO_BAD_ROW if kernel else UNKNOWN_WORK
-        if kernel:
-            call(kernel, scratch)
-        if job[2] != NO_BAD_ROW:
-            lower_to(
-                address + _FIRST_BAD, job[2] + record(launch, LAUNCH).first_row * (job[2] >= 0)
-            )
+        joined = launch
+        for _ in range(left):
+            if joined != launch and record(joined, LAUNCH).blocks:
+                break
+            write_arguments(joined, buffers, workspace, pointer(scratch, 0))
+            _run_ticket(address, record(joined, LAUNCH), scratch, ticket - first)
+            joined = next_launch(joined)
         take_ticket(address + _DONE)
         ticket = take_ticket(address)
 

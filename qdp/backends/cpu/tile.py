@@ -27,7 +27,8 @@ class PassJob(ctypes.Structure):
 
     The passes of a plan add to two tables of doubles, which the first clears: `unit_sums` is
     (slices, rows, unit_width), for values or per-sample gradients, and `ticket_sums` is (tickets,
-    ticket_width), for shared gradients.
+    ticket_width), for shared gradients. `as_tiles` has a bit for each of the four sources and
+    targets, which is set where that holds whole tiles and not states.
     """
 
     _fields_ = (
@@ -35,7 +36,7 @@ class PassJob(ctypes.Structure):
         *integer_fields("steps step_kernels step_count terms walks"),
         *integer_fields("num_qubits block_bits rows slices groups_per_ticket"),
         *integer_fields("shared per_sample columns outputs grad_values"),
-        *integer_fields("source target cotangent_source cotangent_target"),
+        *integer_fields("source target cotangent_source cotangent_target as_tiles"),
         *integer_fields("unit_sums unit_width ticket_sums ticket_width encoder"),
         ("encoder_job", EncodeJob),
     )

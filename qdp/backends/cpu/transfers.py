@@ -1,10 +1,12 @@
 """Moving amplitudes between the states in memory and a tile.
 
 Where a block is a whole state, each lane reads its own run of neighbours, and a transposition turns
-the runs into vectors. Other blocks may be any subspace, so that no two of their amplitudes need be
-neighbours. But a *line*, as many neighbours as there are lanes, always belongs to one tile: the
-lanes take the blocks that differ in the lowest bits. So a line is shuffled into one vector. If
-`depth` of the block's directions lie within a line, that many stages of a transposition follow.
+the runs into vectors; what only passes will read is kept as tiles.
+
+Other blocks may be any subspace, so that no two of their amplitudes need be neighbours. But a
+*line*, as many neighbours as there are lanes, always belongs to one tile: the lanes take the blocks
+that differ in the lowest bits. So a line is shuffled into one vector. If `depth` of the block's
+directions lie within a line, that many stages of a transposition follow.
 """
 
 from typing import Any
@@ -79,6 +81,13 @@ def move_states(tile: Any, vectors: Any, address: int, loading: bool) -> None:
     if _is_missing(tile, vectors, address, loading):
         return
     width, states = width_of(vectors[0]), pointer(address, scalars(vectors)[0])
+    is_cotangent = simd.address_of(vectors) == simd.address_of(tile.cotangent)
+    if tile.job.as_tiles >> (2 * is_cotangent + (not loading)) & 1:
+        kept = pointer(simd.address_of(shifted(states, 2 * tile.origins[0])), vectors[0])
+        source, target = (kept, vectors) if loading else (vectors, kept)
+        for index in range(2 << tile.job.block_bits):
+            target[index] = source[index]
+        return
     for first in range(0, 2 << tile.job.block_bits, width):
         if loading:
             _gather(shifted(vectors, first), states, tile.origins, first // 2)
