@@ -1,4 +1,7 @@
-"""Make `.venv` and keep it installed. Usage: environment.py GROUP...
+"""Make `.venv` and keep it installed. Usage: environment.py [--oldest | --newest] GROUP...
+
+--oldest makes `.venv-oldest`, with the oldest Python and packages that pyproject.toml allows.
+--newest makes `.venv-newest`, with the newest Python that PennyLane supports. Both are for the CPU.
 
 Any Python 3.8 or later can run this; it looks for a newer one where it has to.
 """
@@ -18,8 +21,10 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-# The oldest Linux driver for each CUDA major version, newest first. An extra brings its torch.
-DRIVERS = ((580, "cuda13"), (525, "cuda12"))
+# For each major version of CUDA, newest first: the oldest Linux driver, the lowest compute
+# capability, and the releases of torch on PyPI that are built for it.
+CUDAS = {"cuda13": (580, 7.5, "torch>=2.11"), "cuda12": (525, 5.0, "torch<2.11")}
+OLDEST_PYTHON, NEWEST_PYTHON = 11, 14
 REPORT_SECONDS = 20
 
 
@@ -66,24 +71,51 @@ def report_progress(log: Path, is_done: threading.Event) -> None:
 def cuda_extra() -> str | None:
     if not shutil.which("nvidia-smi"):
         return None
-    query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
+    query = ["nvidia-smi", "--query-gpu=driver_version,compute_cap", "--format=csv,noheader"]
     answer = subprocess.run(query, capture_output=True, text=True)
-    version = re.match(r"\s*(\d+)\.", answer.stdout)
-    if answer.returncode or not version:
-        say("nvidia-smi reports no working driver, so this install is for the CPU")
+    gpus = re.findall(r"^\s*(\d+)\.[\d.]+, *(\d+\.\d+)", answer.stdout, re.MULTILINE)
+    if answer.returncode or not gpus:
+        say("nvidia-smi reports no working driver from 525 on, so this install is for the CPU")
         return None
-    for oldest, extra in DRIVERS:
-        if int(version[1]) >= oldest:
+    driver, capability = int(gpus[0][0]), min(float(gpu[1]) for gpu in gpus)
+    for extra, (oldest, lowest, _) in CUDAS.items():
+        if driver >= oldest and capability >= lowest:
             return extra
-    say(f"NVIDIA driver {version[1]} is older than {DRIVERS[-1][0]}; this install is for the CPU")
+    say(
+        f"NVIDIA driver {driver} is older than {oldest}, or compute capability {capability} lower "
+        f"than {lowest}; this install is for the CPU"
+    )
     return None
 
 
-def find_python() -> str:
-    for python in (sys.executable, *(f"python3.{minor}" for minor in range(14, 10, -1))):
-        if works(python, "-c", "import sys; sys.exit(sys.version_info < (3, 11))"):
+def find_python(variant: str) -> str:
+    low = NEWEST_PYTHON if variant == "newest" else OLDEST_PYTHON
+    high = low if variant else 99
+    test = f"import sys; sys.exit(not (3, {low}) <= sys.version_info[:2] <= (3, {high}))"
+    names = (f"python3.{minor}" for minor in range(NEWEST_PYTHON, OLDEST_PYTHON - 1, -1))
+    for python in (sys.executable, *names):
+        if works(python, "-c", test):
             return python
-    sys.exit("set-up: qdp needs Python 3.11 or later. Install it and put it on the PATH.")
+    wanted = f"--{variant} needs Python 3.{low}" if variant else f"qdp needs Python 3.{low} or later"
+    sys.exit(f"set-up: {wanted}. Install it and put it on the PATH.")
+
+
+def oldest_versions() -> list[str]:
+    """Of the dependencies and of JAX."""
+    lists = re.findall(
+        r"^(?:dependencies|jax) = \[(.*?)\]$",
+        (ROOT / "pyproject.toml").read_text(),
+        re.MULTILINE | re.DOTALL,
+    )
+    return ["==".join(pair) for pair in re.findall(r'"([\w-]+)>=([\d.]+)', "".join(lists))]
+
+
+def torch_for(python: Path, extra: str | None) -> list[str]:
+    """A torch that is built for this CUDA stays, wherever it came from."""
+    if extra is None:
+        return []
+    test = f"import sys, torch; sys.exit(not torch.version.cuda.startswith('{extra[4:]}.'))"
+    return [] if works(python, "-c", test) else [CUDAS[extra][2]]
 
 
 def read_record(path: Path) -> dict:
@@ -93,10 +125,10 @@ def read_record(path: Path) -> dict:
         return {}
 
 
-def install(groups: list[str]) -> None:
-    venv = ROOT / ".venv"
+def install(groups: list[str], variant: str = "") -> None:
+    venv = ROOT / (f".venv-{variant}" if variant else ".venv")
     python, record_file = venv / "bin" / "python", venv / "qdp-installed.json"
-    record, extra = read_record(record_file), cuda_extra()
+    record, extra = read_record(record_file), None if variant else cuda_extra()
     wanted = {
         "pyproject": hashlib.sha256((ROOT / "pyproject.toml").read_bytes()).hexdigest(),
         # An editable install points at the checkout, so a moved one needs another.
@@ -113,16 +145,17 @@ def install(groups: list[str]) -> None:
     record_file.unlink(missing_ok=True)
     # The two CuPy packages own the same files, so one cannot be installed over the other.
     if not usable or record.get("extra") not in (None, extra):
-        say("making .venv")
+        say(f"making {venv.name}")
         remedy = "On Debian or Ubuntu, install python3-venv."
-        must(find_python(), "-m", "venv", "--clear", venv, remedy=remedy)
+        must(find_python(variant), "-m", "venv", "--clear", venv, remedy=remedy)
     if not works(python, "-m", "pip", "--version"):  # uv makes environments without it.
-        must(python, "-m", "ensurepip", remedy="Delete .venv and run this again.")
+        must(python, "-m", "ensurepip", remedy=f"Delete {venv.name} and run this again.")
     say(f"installing qdp for {extra or 'the CPU'}, with: {', '.join(wanted['groups'])}")
     say("the first time, this fetches torch and takes a few minutes")
     pip, remedy = (python, "-m", "pip", "install"), "Put right what pip says and run this again."
     must(*pip, "pip>=25.1", remedy=remedy)  # The first with --group.
-    project = ("-e", f".[{extra}]" if extra else ".")
+    pins = oldest_versions() if variant == "oldest" else torch_for(python, extra)
+    project = ("-e", f".[{extra}]" if extra else ".", *pins)
     must(*pip, *project, *(f"--group={group}" for group in wanted["groups"]), remedy=remedy)
     temporary = record_file.with_suffix(".tmp")
     temporary.write_text(json.dumps(wanted))
@@ -134,4 +167,5 @@ if __name__ == "__main__":
     with open(__file__) as lock:
         # Two scripts started together must not run pip in one environment.
         fcntl.flock(lock, fcntl.LOCK_EX)
-        install(sys.argv[1:])
+        variant = sys.argv.pop(1)[2:] if sys.argv[1].startswith("--") else ""
+        install(sys.argv[1:], variant)

@@ -2,9 +2,12 @@
 
 import contextlib
 import importlib.util
+import re
 import shutil
 import subprocess
 import threading
+import tomllib
+from importlib import metadata
 from pathlib import Path
 
 import pytest
@@ -113,9 +116,10 @@ def test_an_environment_without_pip_gets_it(machine):
 @pytest.mark.parametrize(
     ("driver", "project", "says"),
     [
-        ("580.65.06\n580.65.06\n", ".[cuda13]", "for cuda13"),
-        ("575.57.08\n", ".[cuda12]", "for cuda12"),
-        ("470.256.02\n", ".", "older than 525"),
+        ("580.65.06, 7.5\n580.65.06, 12.0\n", ".[cuda13]", "for cuda13"),
+        ("580.65.06, 9.0\n580.65.06, 7.0\n", ".[cuda12]", "for cuda12"),
+        ("575.57.08, 9.0\n", ".[cuda12]", "for cuda12"),
+        ("515.43.04, 8.0\n", ".", "older than 525"),
         ("NVIDIA-SMI has failed\n", ".", "no working driver"),
     ],
 )
@@ -126,11 +130,32 @@ def test_the_driver_decides_the_extra(machine, capsys, driver, project, says):
 
 
 def test_one_cupy_is_not_installed_over_the_other(machine):
-    machine.driver = "550.1\n"
+    machine.driver = "550.1, 8.0\n"
     machine.install("test")
-    machine.driver = "590.1\n"
+    machine.driver = "590.1, 8.0\n"
     assert machine.install("test") == "-e .[cuda13] --group=test"
     assert machine.ran("venv --clear")
+
+
+@pytest.mark.parametrize(("driver", "torch"), [("550.1", "torch<2.11"), ("590.1", "torch>=2.11")])
+def test_torch_is_chosen_only_if_the_one_there_does_not_fit(machine, driver, torch):
+    machine.driver, machine.failing = f"{driver}, 8.0\n", "torch.version.cuda"
+    assert torch in machine.install("test").split()
+    machine.failing = None
+    assert "torch" not in machine.install("benchmark")
+
+
+def test_the_oldest_versions_are_the_projects_lower_bounds(machine):
+    machine.script.ROOT = ROOT
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    bounds = [*project["dependencies"], *project["optional-dependencies"]["jax"]]
+    assert machine.script.oldest_versions() == [b.split(",")[0].replace(">=", "==") for b in bounds]
+    assert project["requires-python"] == f">=3.{machine.script.OLDEST_PYTHON}"
+
+
+def test_the_newest_python_is_pennylanes(machine):
+    classifiers = " ".join(metadata.metadata("pennylane").get_all("Classifier"))
+    assert max(map(int, re.findall(r":: 3\.(\d+)", classifiers))) == machine.script.NEWEST_PYTHON
 
 
 def test_without_a_recent_python(machine):
@@ -173,3 +198,11 @@ def test_test_runs_every_check_and_stops_at_a_failure(checkout, tmp_path):
     child = subprocess.run(command, capture_output=True, text=True)
     assert child.returncode == 1
     assert "pytest" not in child.stdout
+
+
+@pytest.mark.parametrize("variant", ["oldest", "newest"])
+def test_other_versions_are_tested_in_an_environment_of_their_own(checkout, variant):
+    (checkout / ".venv").rename(checkout / f".venv-{variant}")
+    command = [checkout / "scripts" / "test", f"--{variant}", "-x"]
+    lines = subprocess.check_output(command, text=True).splitlines()
+    assert lines == [f"--{variant} test", "-m|pytest|-n|2|-x|"]
