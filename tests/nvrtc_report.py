@@ -16,7 +16,7 @@ from cuda.bindings import nvrtc
 import qdp.backends.cuda
 from qdp.backends.cuda.kernel import NVRTC_OPTIONS, Kernel, source_text
 
-ARCHITECTURES = ("sm_80", "sm_90")
+ARCHITECTURES = ("sm_75", "sm_80", "sm_89", "sm_90", "sm_120")
 # What CuPy adds to every compilation.
 _CUPY_OPTIONS = ("-ftz=true", "--device-as-default-execution-space")
 

@@ -5,6 +5,7 @@ import sys
 import numpy as np
 import pytest
 import torch
+from cuda_host.gpu import CARDS
 from programs import (
     SHARED,
     Batch,
@@ -16,7 +17,12 @@ from programs import (
 )
 
 from harness.programs import stock_program
-from qdp.backends.cuda import circuit
+from qdp.backends.cuda import banks, circuit
+from qdp.backends.executable import INPUTS, Array, Chunk, Result
+from qdp.backends.plan import NO_TABLE
+from qdp.backends.plan import SHARED as SHARED_TABLE
+from qdp.engine import compiler
+from qdp.engine.tables import Wanted
 from qdp.engine.builder import Builder
 from qdp.engine.program import Angle
 
@@ -26,6 +32,21 @@ def stock_batch(qubits, layers, size, device="cpu"):
     rows = torch.rand(size, 1 << qubits, generator=generator).to(device)
     weights = (6 * torch.rand(3 * qubits * layers, generator=generator)).to(device)
     return Batch(size, torch.complex64, rows.device, rows, weights.requires_grad_(), None)
+
+
+def passes_on(limits, qubits, layers, size):
+    """The launches of a step's passes, which are only written."""
+    real, count = np.dtype(np.float32), 3 * qubits * layers
+    rows, shared = Array.dense(INPUTS[0], real, (size, 1 << qubits)), Array.dense(INPUTS[1], real, (1, count))
+    batch = Chunk(0, size, np.dtype(np.complex64), rows, shared, None)
+    writer, places = circuit.Writer(circuit.Machine(limits, 1 << 30)), ((NO_TABLE, 0), (SHARED_TABLE, 0))
+    program, results = stock_program(qubits, layers), [None, Result((count,), real), None]
+    executable = compiler.backward(
+        writer, program, batch, places, Wanted(places, False), (count, 0), (False, False), results
+    )
+    launches = [launch for launch in executable.launches if launch.kernel in circuit.KERNELS]
+    assert len({launch.kernel for launch in launches}) == 2
+    return launches
 
 
 def names(gpu):
@@ -74,14 +95,46 @@ def test_a_batch_that_does_not_fit_runs_in_chunks(cuda_host, monkeypatch):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only torch's Linux wheel brings NVRTC")
-@pytest.mark.parametrize("architecture", ["sm_80", "sm_90"])
-def test_registers_and_shared_memory_fit_the_largest_launch(architecture):
+@pytest.mark.parametrize("card", CARDS)
+def test_every_card_is_a_quarter_full_by_the_compilers_registers(card):
     from nvrtc_report import ptxas_reports
 
-    for kernel, report in ptxas_reports(circuit.KERNELS, architecture).items():
+    architecture, limits = CARDS[card]
+    reports = ptxas_reports(circuit.KERNELS, architecture)
+    for kernel, report in reports.items():
         assert report.registers * circuit._MAX_THREADS <= 65536, kernel
         assert report.shared_bytes <= circuit.STATIC_SHARED_BYTES, kernel
         assert "double" in kernel.name or report.stack_bytes == 0, kernel
+    for qubits in (4, *range(7, 16), 20):
+        for launch in passes_on(limits, qubits, 6, 64):
+            shape = launch.threads, launch.shared_bytes, reports[launch.kernel].registers
+            assert circuit.occupancy(limits, *shape) >= 0.25, (qubits, launch.kernel)
+
+
+def test_occupancy_is_limited_by_memory_registers_or_threads():
+    t4 = CARDS["T4"][1]
+    assert circuit.occupancy(t4, 128, 33 << 10, 32) == 4 / 32
+    assert circuit.occupancy(t4, 128, 0, 97) == 16 / 32
+    assert circuit.occupancy(t4, 384, 0, 32) == 24 / 32
+
+
+@pytest.mark.parametrize(
+    ("card", "qubits", "layers"),
+    [("A100", 8, 4), ("T4", 10, 2), ("H100", 10, 6), ("L4", 12, 3), ("T4", 13, 4), ("H100", 14, 4)],
+)
+def test_the_stock_circuit_has_no_bank_conflicts(card, qubits, layers, cuda_host):
+    cuda_host.become(card)
+    cuda_host.counts_conflicts = True
+    assert_matches_twin(stock_program(qubits, layers, qubits), stock_batch(qubits, layers, 1))
+    _, requests, conflicts = map(sum, zip(*cuda_host.counts, strict=True))
+    assert requests > layers << qubits - 4 and conflicts == 0
+
+
+def test_the_plans_own_walks_would_have_bank_conflicts(cuda_host, monkeypatch):
+    monkeypatch.setattr(banks, "spread_walks", lambda current, *_: current.walks)
+    cuda_host.counts_conflicts = True
+    assert_matches_twin(stock_program(10, 6), stock_batch(10, 6, 1))
+    assert sum(counts.bank_conflicts for counts in cuda_host.counts) > 1000
 
 
 def step(program, batch):

@@ -62,6 +62,15 @@ def test_a_missing_driver_is_named(cupy, monkeypatch):
         require_device(FIRST)
 
 
+def test_a_gpu_that_cuda_13_has_dropped_is_named(cupy, monkeypatch):
+    monkeypatch.setattr(torch.cuda, "get_device_capability", lambda device: (7, 5 * device.index))
+    require_device(FIRST)
+    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    require_device(SECOND)
+    with pytest.raises(RuntimeError, match=r"capability 7\.0.*\[cuda12\]"):
+        require_device(FIRST)
+
+
 def test_a_missing_cupy_names_the_extra_that_matches_torch(cupy, monkeypatch):
     monkeypatch.setitem(sys.modules, "cupy", None)
     with pytest.raises(RuntimeError, match=r"needs a working CuPy .*\[cuda12\]"):
@@ -69,8 +78,8 @@ def test_a_missing_cupy_names_the_extra_that_matches_torch(cupy, monkeypatch):
 
 
 def test_a_broken_or_old_cupy_is_named(cupy):
-    cupy.__version__ = "13.6.0"
-    with pytest.raises(RuntimeError, match=r"CuPy 14 or later, not 13\.6\.0"):
+    cupy.__version__ = "14.1.1"
+    with pytest.raises(RuntimeError, match=r"CuPy 14\.2 or later, not 14\.1\.1"):
         require_device(FIRST)
     cupy.cuda.nvrtc.getVersion.side_effect = RuntimeError("no libnvrtc.so.13")
     with pytest.raises(RuntimeError, match=r"no libnvrtc\.so\.13.*\[cuda12\]"):

@@ -47,7 +47,7 @@ extern "C" int describe_kernel(host::Parameter* out) {{
 
 
 def _host_declarations(text: str) -> str:
-    """Rewrite, line for line, the three declarations that no macro can express.
+    """Rewrite, line for line, the four declarations that no macro can express.
 
     Shared memory must be declared inside a function, one variable to a declaration.
     """
@@ -62,6 +62,7 @@ def _host_declarations(text: str) -> str:
 
     text = re.sub(r"//.*", "", text)
     text = _DYNAMIC_SHARED.sub(r"\1* const \2 = static_cast<\1*>(host::dynamic_shared());", text)
+    text = text.replace("template <class T> using InShared = T*;", "")
     text = _STATIC_SHARED.sub(static, text)
     return _LAUNCH_BOUNDS.sub(r"\2 host::check_launch_bounds\1;", text)
 

@@ -10,6 +10,7 @@
 #define __align__(bytes) __attribute__((aligned(bytes)))
 #define __trap() __builtin_trap()
 #define __syncthreads() host::block_barrier(__FILE__, __LINE__)
+#define __syncthreads_or(value) host::block_barrier(__FILE__, __LINE__, value)
 constexpr int warpSize = 32;
 
 extern "C" int printf(const char*, ...);
@@ -46,10 +47,13 @@ BINARY(fmin) BINARY(fmax) BINARY(fmod) BINARY(copysign) BINARY(hypot) BINARY(ata
 inline double fma(double x, double y, double z) { return __builtin_fma(x, y, z); }
 inline float fma(float x, float y, float z) { return __builtin_fmaf(x, y, z); }
 inline float fmaf(float x, float y, float z) { return __builtin_fmaf(x, y, z); }
+inline float __fadd_rn(float x, float y) { return x + y; }
+inline float __fmul_rn(float x, float y) { return x * y; }
 inline double ldexp(double x, int exponent) { return __builtin_ldexp(x, exponent); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
 inline float rsqrt(float x) { return 1 / sqrt(x); }
-inline float rsqrtf(float x) { return 1 / sqrt(x); }
+// CUDA allows it an error of 2 in the last place.
+inline float rsqrtf(float x) { return (1 + 0x1.8p-23) / sqrt(double(x)); }
 template <class T> bool isfinite(T x) { return __builtin_isfinite(x); }
 template <class T> bool isnan(T x) { return __builtin_isnan(x); }
 template <class T> bool isinf(T x) { return __builtin_isinf(x); }
@@ -90,9 +94,21 @@ inline long long __double_as_longlong(double x) { return __builtin_bit_cast(long
 inline double __longlong_as_double(long long x) { return __builtin_bit_cast(double, x); }
 inline int __double2hiint(double x) { return int(__double_as_longlong(x) >> 32); }
 inline double __hiloint2double(int high, int low) {
+    ++host::counts.doubles_made;
     return __builtin_bit_cast(double, uint64_t(unsigned(high)) << 32 | unsigned(low));
 }
 template <class T> T __ldg(const T* address) { return *address; }
+
+// tile.cuh's pointer into shared memory. A call's return address tells the accesses apart.
+template <class T>
+struct InShared {
+    T* base;
+    InShared(T* base = nullptr) : base(base) {}
+    __attribute__((noinline)) T& operator[](long index) const {
+        host::note_access(__builtin_return_address(0), base + index, sizeof(T));
+        return base[index];
+    }
+};
 
 // Warps. A source beyond the segment of `width` lanes is the lane itself, as in CUDA.
 namespace host {

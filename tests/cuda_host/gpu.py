@@ -8,13 +8,21 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from cuda_host.worker import KernelFault, Parameter, Worker
+from cuda_host.worker import Counts, KernelFault, Parameter, Worker
 from qdp.backends.cuda.kernel import Kernel
 from qdp.backends.cuda.runtime import Limits, Pointer
 
 _MOST_BLOCKS = (2**31 - 1, 65535, 65535)
 _MOST_THREADS = (1024, 1024, 64)
 _AS_CUPY_PASSES = {bool: np.bool_, int: np.int64, float: np.float64}
+# From the table of compute capabilities in NVIDIA's programming guide, and the cards' data sheets.
+CARDS = {
+    "T4": ("sm_75", Limits(40, 64 << 10, 64 << 10, 1024)),
+    "A100": ("sm_80", Limits(108, 163 << 10, 164 << 10, 2048)),
+    "L4": ("sm_89", Limits(58, 99 << 10, 100 << 10, 1536)),
+    "H100": ("sm_90", Limits(132, 227 << 10, 228 << 10, 2048)),
+    "RTX 5090": ("sm_120", Limits(170, 99 << 10, 100 << 10, 1536)),
+}
 
 
 class Launch(NamedTuple):
@@ -25,18 +33,22 @@ class Launch(NamedTuple):
 
 
 class HostGpu:
-    """An A100 by default. A test may change the limits, and read `launches`."""
+    """An A100 by default. A test may change the limits, and read `launches` and `counts`."""
 
     def __init__(self, worker: Worker, seed: int) -> None:
-        self.multiprocessors = 108
-        self.shared_bytes = 163 * 1024
+        self.become("A100")
+        self.counts_conflicts = False
+        self.counts: list[Counts] = []
         self.free_bytes = 4 << 30
         self.launches: list[Launch] = []
         self._worker = worker
         self._seeds = random.Random(seed)
 
+    def become(self, card):
+        self.multiprocessors, self.shared_bytes, *self._resident = CARDS[card][1]
+
     def limits(self, device):
-        return Limits(self.multiprocessors, self.shared_bytes)
+        return Limits(self.multiprocessors, self.shared_bytes, *self._resident)
 
     def available_bytes(self, device):
         return self.free_bytes
@@ -60,7 +72,7 @@ class HostGpu:
         ]
         self.launches.append(Launch(kernel, grid, block, shared_bytes))
         settings = [*grid, *block, shared_bytes, self.shared_bytes, self._seeds.getrandbits(31)]
-        self._worker.run(kernel, settings, values)
+        self.counts.append(self._worker.run(kernel, [*settings, self.counts_conflicts], values))
 
 
 def _shape(what, shape, most):

@@ -15,14 +15,17 @@
 #include <cstdio>
 #include <cstdlib>
 #include <cstring>
+#include <map>
 #include <numeric>
 #include <random>
+#include <set>
 #include <string>
 #include <vector>
 
 #include "scheduler.h"
 
 uint3 threadIdx, blockIdx, blockDim, gridDim;
+host::Counts host::counts;
 
 namespace {
 
@@ -90,6 +93,15 @@ Context scheduler;
 int current, thread_count, fiber_count;
 const char* barrier_file;
 int barrier_line;
+bool votes, outcome;
+
+// The accesses of the running warp since its last barrier, by instruction and then by lane.
+struct Accesses {
+    size_t bytes;
+    std::vector<uintptr_t> of_lane[32];
+};
+std::map<const void*, Accesses> accesses;
+bool counts_conflicts;
 
 void (*kernel)(const uint64_t*);
 std::vector<uint64_t> slots;
@@ -152,6 +164,30 @@ void finish_exchanges(Warp& warp, Fiber* lanes) {
     }
 }
 
+// The n-th accesses of one instruction form a request, which is served 128 bytes' worth of lanes at
+// a time. Among those, each further word that is wanted from one bank is a conflict.
+void count_conflicts() {
+    for (const auto& [instruction, made] : accesses) {
+        const int together = std::min<int>(32, 128 / made.bytes);
+        for (int first = 0; first < 32; first += together) {
+            for (size_t n = 0;; ++n) {
+                std::set<uintptr_t> words[32];
+                size_t most = 0;
+                for (int lane = first; lane < first + together; ++lane) {
+                    if (n >= made.of_lane[lane].size()) continue;
+                    const uintptr_t word = made.of_lane[lane][n] / 4;
+                    words[word % 32].insert(word);
+                    most = std::max(most, words[word % 32].size());
+                }
+                if (!most) break;
+                host::counts.shared_requests += 1;
+                host::counts.bank_conflicts += most - 1;
+            }
+        }
+    }
+    accesses.clear();
+}
+
 void run_warp(int number) {
     Warp& warp = warps[number];
     int order[32];
@@ -172,6 +208,7 @@ void run_warp(int number) {
         host::fail("deadlock: lanes %08x wait in a shuffle or __syncwarp for lanes that never come",
                    warp.in_exchange);
     }
+    count_conflicts();
 }
 
 void run_block() {
@@ -185,6 +222,7 @@ void run_block() {
     }
     do {
         barrier_file = nullptr;
+        outcome = votes, votes = false;
         std::shuffle(order, order + count, generator);
         for (int step = 0; step < count; ++step) {
             warps[order[step]].at_barrier = 0;
@@ -250,7 +288,7 @@ void serve_load() {
 }
 
 // Request: the settings, the buffers with their contents, then the arguments.
-// Reply: the contents of the writable buffers, then a zero byte.
+// Reply: the contents of the writable buffers, then the counts.
 void serve_launch() {
     kernel = reinterpret_cast<void (*)(const uint64_t*)>(receive_word());
     gridDim = receive_shape();
@@ -258,6 +296,8 @@ void serve_launch() {
     dynamic_bytes = receive_word();
     shared_limit = receive_word();
     generator.seed(receive_word());
+    counts_conflicts = receive_word();
+    host::counts = {};
 
     std::vector<char*> allocations, buffers;
     std::vector<std::pair<char*, size_t>> results;
@@ -286,7 +326,7 @@ void serve_launch() {
     alarm(0);
     fflush(stdout);
     for (const auto& [start, length] : results) fwrite(start, 1, length, replies);
-    fputc(0, replies);
+    fwrite(&host::counts, sizeof(host::counts), 1, replies);
     for (char* allocation : allocations) free(allocation);
 }
 
@@ -303,7 +343,13 @@ void fail(const char* format, ...) {
     _exit(1);
 }
 
-void block_barrier(const char* file, int line) {
+void note_access(const void* instruction, const void* address, size_t bytes) {
+    if (!counts_conflicts) return;
+    accesses[instruction].bytes = bytes;
+    accesses[instruction].of_lane[lane()].push_back(reinterpret_cast<uintptr_t>(address));
+}
+
+bool block_barrier(const char* file, int line, bool vote) {
     if (barrier_file && (line != barrier_line || strcmp(file, barrier_file))) {
         fail("divergent __syncthreads: threads wait at %s:%d and at %s:%d", barrier_file,
              barrier_line, file, line);
@@ -311,7 +357,9 @@ void block_barrier(const char* file, int line) {
     barrier_file = file;
     barrier_line = line;
     warps[current / 32].at_barrier |= 1u << lane();
+    votes |= vote;
     yield();
+    return outcome;
 }
 
 uint64_t warp_exchange(unsigned mask, uint64_t value, int source) {

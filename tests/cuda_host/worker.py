@@ -39,6 +39,14 @@ class Parameter(NamedTuple):
     bytes: int
 
 
+class Counts(NamedTuple):
+    """As in scheduler.h."""
+
+    doubles_made: int
+    shared_requests: int
+    bank_conflicts: int
+
+
 @dataclass
 class _Buffer:
     """A range of addresses that one tensor spans, or several that overlap."""
@@ -93,7 +101,7 @@ class Worker:
         with self._conversation():
             return self._load(kernel)[1]
 
-    def run(self, kernel: Kernel, settings: list[int], arguments: list[torch.Tensor | int]) -> None:
+    def run(self, kernel: Kernel, settings: list[int], arguments: list[torch.Tensor | int]) -> Counts:
         """Each argument is a tensor that is not empty, or the bits of a value."""
         with self._conversation():
             entry, parameters = self._load(kernel)
@@ -120,8 +128,9 @@ class Worker:
             self._process.stdin.flush()
             for address, length in results:
                 self._process.stdout.readinto(_memory(address, length))
-            self._receive(1)
+            counts = Counts(*struct.unpack("3Q", self._receive(24)))
             sys.stdout.write(self._new_output())
+            return counts
 
     def close(self) -> None:
         process, self._process = self._process, None

@@ -5,7 +5,7 @@
 //
 // Threads are numbered along the grid, and each row has `lanes` of them, a power of two. Up to
 // BLOCK lanes, encode_rows is the only launch. Beyond that a row spans lanes / BLOCK blocks, and
-// sum_parts goes first to leave one SquareSum for each block in `parts`.
+// sum_parts goes first to leave one Part for each block in `parts`.
 #include "row_norm.cuh"
 
 constexpr int BLOCK = 256;
@@ -21,30 +21,28 @@ __device__ inline Seat find_seat(int lanes) {
 }
 
 // Neighbouring lanes store neighbouring 16 bytes: one complex128 each, or two complex64.
-template <class Element>
-__device__ inline void store_state(double* state, int size, Row<Element> row, Norm norm, int lane,
-                                   int lanes) {
+template <class Amplitude>
+__device__ inline void store_state(double* state, int size, Amplitude amplitude, int lane, int lanes) {
 #pragma unroll 4
     for (int index = lane; index < size; index += lanes) {
-        reinterpret_cast<double2*>(state)[index] = row.amplitude(index, norm);
+        reinterpret_cast<double2*>(state)[index] = amplitude(index);
     }
 }
 
-template <class Element>
-__device__ inline void store_state(float* state, int size, Row<Element> row, Norm norm, int lane,
-                                   int lanes) {
+template <class Amplitude>
+__device__ inline void store_state(float* state, int size, Amplitude amplitude, int lane, int lanes) {
     // A view into a larger tensor may start at an odd amplitude. The test stays outside the
     // loops: inside one, the compiler merges its branches into scalar stores.
     if (reinterpret_cast<unsigned long long>(state) % sizeof(float4) == 0) {
 #pragma unroll 2
         for (int pair = lane; pair < size / 2; pair += lanes) {
-            const double2 a = row.amplitude(2 * pair, norm), b = row.amplitude(2 * pair + 1, norm);
+            const auto a = amplitude(2 * pair), b = amplitude(2 * pair + 1);
             reinterpret_cast<float4*>(state)[pair] = make_float4(a.x, a.y, b.x, b.y);
         }
     } else {
 #pragma unroll 1
         for (int index = lane; index < size; index += lanes) {
-            const double2 a = row.amplitude(index, norm);
+            const auto a = amplitude(index);
             reinterpret_cast<float2*>(state)[index] = make_float2(a.x, a.y);
         }
     }
@@ -53,18 +51,26 @@ __device__ inline void store_state(float* state, int size, Row<Element> row, Nor
 template <class Element, class Real>
 __global__ void __launch_bounds__(BLOCK)
 sum_parts(const Element* __restrict__ rows, long long row_stride, long long column_stride,
-          long long features, long long lanes, SquareSum* __restrict__ parts) {
+          long long features, long long lanes, Part* __restrict__ parts) {
     const Seat seat = find_seat(lanes);
     const Row<Element> row{rows + seat.row * row_stride, column_stride, int(features), {}};
-    const SquareSum total = merge_over_group(row.template squares<Real>(seat.lane, lanes), BLOCK);
-    if (threadIdx.x == 0) parts[blockIdx.x] = total;
+    Part part{};
+    if constexpr (may_be_quick<Element, Real>) {
+        part.quick = merge_over_group(row.quick_squares(seat.lane, lanes), BLOCK);
+    }
+    if (!may_be_quick<Element, Real> || !(part.quick.high <= MOST_SUM)) {
+        part.squares = merge_over_group(row.template squares<Real>(seat.lane, lanes), BLOCK);
+    } else if (threadIdx.x == 0) {
+        part.squares = {double(part.quick.high) + part.quick.low, part.quick.high ? 0 : LOWEST_EXPONENT};
+    }
+    if (threadIdx.x == 0) parts[blockIdx.x] = part;
 }
 
 // `parts` is null unless a row spans blocks. `first_bad_row` may be null, or starts as all ones.
 template <class Element, class Real>
 __global__ void __launch_bounds__(BLOCK)
 encode_rows(const Element* __restrict__ rows, long long row_stride, long long column_stride,
-            long long features, long long lanes, const SquareSum* __restrict__ parts,
+            long long features, long long lanes, const Part* __restrict__ parts,
             Real* __restrict__ out, long long batch, long long size, double pad_re, double pad_im,
             bool normalize, bool ground_zero_rows, unsigned long long* first_bad_row,
             long long first_row) {
@@ -74,22 +80,13 @@ encode_rows(const Element* __restrict__ rows, long long row_stride, long long co
     const Row<Element> row{rows + (has_row ? seat.row * row_stride : 0), column_stride,
                            has_row ? int(features) : 0, make_double2(pad_re, pad_im)};
 
-    SquareSum squares{0.0, LOWEST_EXPONENT};
-    if (parts) {
-        const int count = lanes / BLOCK;
-        for (int part = threadIdx.x; part < count; part += BLOCK) {
-            squares = merge(squares, parts[seat.row * count + part]);
-        }
-    } else {
-        squares = row.template squares<Real>(seat.lane, lanes);
-    }
-    squares = merge_over_group(squares, min(int(lanes), BLOCK));
+    const Part* own_parts = parts ? parts + seat.row * (lanes / BLOCK) : nullptr;
+    const Norm norm = measure<Real>(row, seat.lane, lanes, size, normalize, ground_zero_rows, own_parts);
     if (!has_row) return;
-
-    Norm norm = row.norm(squares, size, ground_zero_rows);
-    if (!normalize) norm.scale = norm.inverse = 1;
     if (norm.is_bad && first_bad_row && seat.lane == 0) {
         atomicMin(first_bad_row, static_cast<unsigned long long>(first_row + seat.row));
     }
-    store_state(out + 2 * size * seat.row, size, row, norm, seat.lane, lanes);
+    with_amplitudes<Real>(row, norm, [&](auto amplitude) {
+        store_state(out + 2 * size * seat.row, size, amplitude, seat.lane, lanes);
+    });
 }

@@ -47,7 +47,7 @@ def encoding(
     blocks = -(-batch * lanes // _BLOCK)
     source, launches, parts = (rows, *strides, rows.shape[1], lanes), [], None
     if lanes > _BLOCK:
-        parts = new_doubles((blocks, 2))  # A SquareSum is 16 bytes.
+        parts = new_doubles((blocks, 3))  # A Part is 24 bytes.
         launches.append(Launch(_SUM_PARTS[variant], blocks, _BLOCK, (*source, parts)))
     _, pad, normalize, grounds = preparation
     settings = float(pad.real), float(pad.imag), bool(normalize), bool(grounds)

@@ -39,10 +39,11 @@ struct Unit : Tile<Real> {
         this->bits = shape.bits, this->lanes = shape.lanes;
         this->lane = threadIdx.x % shape.lanes;
         const int group = threadIdx.x / shape.lanes;
-        this->psi = reinterpret_cast<Pair<Real>*>(memory + group * shape.tile_bytes);
-        this->cotangent = this->psi + (1 << shape.bits);
-        this->staged = reinterpret_cast<Staged<Real>*>(this->psi + ((1 + backward) << shape.bits));
-        this->partials = reinterpret_cast<Real*>(this->staged + shape.capacity);
+        this->capacity = shape.capacity;
+        const auto psi = reinterpret_cast<Pair<Real>*>(memory + group * shape.tile_bytes);
+        const auto staged = reinterpret_cast<Staged<Real>*>(psi + ((1 + backward) << shape.bits));
+        this->psi = psi, this->cotangent = psi + (1 << shape.bits), this->staged = staged;
+        this->partials = reinterpret_cast<Real*>(staged + shape.capacity);
         number = static_cast<long long>(blockIdx.x) * (blockDim.x / shape.lanes) + group;
         is_spare = number >= shape.rows * shape.slices;
         if (is_spare) number = 0;
@@ -72,14 +73,14 @@ struct Unit : Tile<Real> {
 
     // Rows of `width` amplitudes; the rest are zero, as all are without a source. A spare group
     // reads nothing, for the owner of unit 0 may be overwriting it.
-    __device__ void load(Pair<Real>* tile, const Pair<Real>* source, long long width) const {
+    __device__ void load(InShared<Pair<Real>> tile, const Pair<Real>* source, long long width) const {
         const int filled = source && !is_spare ? width : 0;
         for_amplitudes([&](int place, int index) {
             tile[place] = index < filled ? source[row * width + index] : Pair<Real>{0, 0};
         });
     }
 
-    __device__ void store(const Pair<Real>* tile, Pair<Real>* target, long long width) const {
+    __device__ void store(InShared<Pair<Real>> tile, Pair<Real>* target, long long width) const {
         if (!target || is_spare) return;
         for_amplitudes([&](int place, int index) { target[row * width + index] = tile[place]; });
     }
@@ -98,7 +99,7 @@ struct Unit : Tile<Real> {
             if (term.source) turns += term.scale * (term.source == SHARED ? shared : own_angles)[term.slot];
             if (term.source == PER_SAMPLE && !isfinite(turns)) flag(bad);
             if (step.kind == DENSE) {
-                reinterpret_cast<Real*>(this->staged)[t] = Real(turns * 6.283185307179586);
+                reinterpret_cast<Real*>(&this->staged[0])[t] = Real(turns * 6.283185307179586);
                 continue;
             }
             if (step.kind != SHEAR) turns -= rint(turns);
@@ -171,13 +172,13 @@ __device__ inline bool encode(const Unit<Real>& unit, const void* rows, long lon
                               bool normalize) {
     const Element* first = static_cast<const Element*>(rows) + unit.row * row_stride;
     const Row<Element> row{first, column_stride, features, pad};
-    const SquareSum squares = row.template squares<Real>(unit.lane, unit.lanes);
-    Norm norm = row.norm(merge_over_group(squares, unit.lanes), padded, false);
-    if (!normalize) norm.scale = norm.inverse = 1;
-    for (int j = unit.lane; j < 1 << unit.bits; j += unit.lanes) {
-        const double2 amplitude = j < padded ? row.amplitude(j, norm) : make_double2(0, 0);
-        unit.psi[fold(j)] = {Real(amplitude.x), Real(amplitude.y)};
-    }
+    const Norm norm = measure<Real>(row, unit.lane, unit.lanes, padded, normalize, false);
+    with_amplitudes<Real>(row, norm, [&](auto amplitude) {
+        for (int j = unit.lane; j < 1 << unit.bits; j += unit.lanes) {
+            const auto value = j < padded ? amplitude(j) : decltype(amplitude(j)){0, 0};
+            unit.psi[fold(j)] = {Real(value.x), Real(value.y)};
+        }
+    });
     return norm.is_bad;
 }
 
@@ -226,7 +227,7 @@ forward_pass(const Step* steps, long long step_count, const Term* terms, const l
             const Step step = steps[index];
             if (step.kind == WORDS) {
                 for (int t = unit.lane; t < step.length; t += unit.lanes) {
-                    unit.staged[t].local = terms[step.first + t].local;
+                    unit.staged[t] = {0, 0, 0, terms[step.first + t].local};
                 }
             } else if (step.kind != MARGINAL) {
                 unit.stage_angles(step, false, bad);

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from qdp.backends.cuda import runtime, sums
+from qdp.backends.cuda import banks, runtime, sums
 from qdp.backends.cuda.amplitude import encoding
 from qdp.backends.cuda.elements import REAL_TYPES
 from qdp.backends.cuda.kernel import Kernel
@@ -32,6 +32,10 @@ _STATES, _BYTES, _REALS, _COMPLEXES = range(4)
 _MAX_THREADS = 512
 _SMALL_BLOCK = 128  # Threads in a block that several small states share.
 STATIC_SHARED_BYTES = 512  # row_norm.cuh's.
+# A multiprocessor's registers, and the shared memory that the driver may keep for each block.
+_REGISTERS, _RESERVED_BYTES = 1 << 16, 1024
+# In complex128 the arithmetic is the limit, and twice the memory leaves room for half the threads.
+_LEAST_OCCUPANCY = {"complex64": 1 / 4, "complex128": 1 / 8}
 _LINE_BITS = 4
 _UNITS_PER_MULTIPROCESSOR = 16
 _CHUNK_BYTES = 1 << 30
@@ -42,16 +46,46 @@ _SMALL_BYTES = 1 << 26
 _FLAG = Array.dense(CONTROL, np.int64, (1, 1))
 
 
-def _lanes(bits: int) -> int:
-    """Threads on a tile: 16 amplitudes each."""
-    return min(max((1 << bits) // 16, 4), _MAX_THREADS)
-
-
-def _tile_bytes(bits: int, dtype: np.dtype, capacity: int, is_backward: bool) -> int:
+def _tile_bytes(bits: int, lanes: int, dtype: np.dtype, capacity: int, is_backward: bool) -> int:
     """As circuit.cu lays it out. A staged term is the size of four reals."""
-    warps = -(-_lanes(bits) // 32)
-    reals = (2 << bits) * (1 + is_backward) + capacity * (4 + warps)
+    reals = (2 << bits) * (1 + is_backward) + capacity * (4 + -(-lanes // 32))
     return -(-reals * dtype.itemsize // 32) * 16
+
+
+def occupancy(limits: runtime.Limits, threads: int, shared_bytes: int, registers: int) -> float:
+    """The share of a multiprocessor's threads that blocks like this can keep there."""
+    needed = -(-(shared_bytes + STATIC_SHARED_BYTES + _RESERVED_BYTES) // 256) * 256
+    blocks = min(
+        limits.resident_bytes // needed,
+        limits.resident_threads // threads,
+        # Each quarter of the registers holds whole warps, which take theirs 8 at a time.
+        _REGISTERS // 4 // (32 * -(-registers // 8) * 8) * 4 // (threads // 32),
+    )
+    return blocks * threads / limits.resident_threads
+
+
+class _Block(NamedTuple):
+    groups: int
+    lanes: int
+    tile_bytes: int
+    occupancy: float  # 0 if it does not fit.
+
+
+def _block(
+    limits: runtime.Limits, bits: int, dtype: np.dtype, capacity: int, is_backward: bool
+) -> _Block:
+    """A thread takes 16 amplitudes, or 8 where shared memory would leave too few threads."""
+    room, choices = limits.shared_bytes - STATIC_SHARED_BYTES, []
+    for each in (16, 8):
+        lanes = min(max((1 << bits) // each, 4), _MAX_THREADS)
+        tile_bytes = _tile_bytes(bits, lanes, dtype, capacity, is_backward)
+        groups = max(1, _SMALL_BLOCK // lanes)
+        while groups * tile_bytes > room and groups > 1 and groups << (bits - 1) >= 32:
+            groups //= 2
+            lanes = max(lanes, 32 // groups)  # A block is made of whole warps.
+        share = occupancy(limits, groups * lanes, groups * tile_bytes, _REGISTERS // _MAX_THREADS)
+        choices.append(_Block(groups, lanes, tile_bytes, share * (groups * tile_bytes <= room)))
+    return max(choices, key=lambda choice: choice.occupancy)
 
 
 class Machine(NamedTuple):
@@ -83,14 +117,17 @@ class Writer(RoutingWriter):
     def __init__(self, machine: Machine) -> None:
         super().__init__()
         self._limits, self._chunk_bytes = machine
-        self._room = self._limits.shared_bytes - STATIC_SHARED_BYTES
+        self._walks: dict[Pass, np.ndarray] = {}
         self._uses: list[Array] = []
         self.checkpoint_bytes = self._chunk_bytes
 
     def geometry(self, size: int, dtype: np.dtype) -> Geometry:
-        whole = 15
-        while whole > 4 and _tile_bytes(whole, dtype, MAX_TERMS, True) > self._room:
-            whole -= 1
+        shares = {
+            bits: _block(self._limits, bits, dtype, MAX_TERMS, True).occupancy
+            for bits in range(4, 16)
+        }
+        least = min(_LEAST_OCCUPANCY[dtype.name], max(shares.values()))
+        whole = max(bits for bits, share in shares.items() if share >= least)
         # Half that size lets another block compute while this one waits for global memory.
         block = max(whole - 1, 4)
         return Geometry(whole, block, min(_LINE_BITS, block // 2), 3, 3)
@@ -179,12 +216,10 @@ class Writer(RoutingWriter):
         bits, slices = plan.block_bits, self._slices(plan, chunk)
         lengths, is_dense = current.steps["length"], current.steps["kind"] == DENSE
         capacity = int(np.where(is_dense, lengths // 4, lengths).max(initial=1))
-        lanes, tile_bytes = _lanes(bits), _tile_bytes(bits, chunk.dtype, capacity, is_backward)
-        groups = max(1, _SMALL_BLOCK // lanes)
-        while groups * tile_bytes > self._room and groups > 1 and groups << (bits - 1) >= 32:
-            groups //= 2
-            lanes = max(lanes, 32 // groups)  # A block is made of whole warps.
-        steps, terms, walks = map(self.table, (current.steps, current.terms, current.walks))
+        groups, lanes, tile_bytes, _ = _block(self._limits, bits, chunk.dtype, capacity, is_backward)
+        if current not in self._walks:
+            self._walks[current] = banks.spread_walks(current, bits, chunk.dtype)
+        steps, terms, walks = map(self.table, (current.steps, current.terms, self._walks[current]))
         shape = (plan.num_qubits, bits, lanes, capacity, tile_bytes, slices, chunk.size)
         angles = (chunk.shared, chunk.per_sample, width(chunk.per_sample), plan.outputs)
         self.launches.append(

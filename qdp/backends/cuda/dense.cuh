@@ -14,7 +14,7 @@ struct Dense {
     __device__ Dense(const Tile<Real>& tile, const Step& step, const Term* terms,
                      const long long* walk)
         : tile(tile), step(step), walk(walk), controls(tile.selectors(step, terms)), own(0) {
-        matrix = reinterpret_cast<const Pair<Real>*>(tile.staged);
+        matrix = reinterpret_cast<const Pair<Real>*>(&tile.staged[0]);
         for (int t = 0; t < WIRES; ++t) {
             const Term& wire = terms[step.first + step.length + step.selectors + t];
             own |= (parity(tile.base & wire.sign) ^ wire.inverted) << t;
@@ -39,7 +39,7 @@ struct Dense {
     }
 
     // Multiplies by `factor` times the matrix, or times its adjoint, which also adds the other way.
-    __device__ void multiply(Pair<Real>* values, bool is_adjoint, Real factor) const {
+    __device__ void multiply(InShared<Pair<Real>> values, bool is_adjoint, Real factor) const {
         const int raised = fold(step.raised), across = is_adjoint ? SIZE : 1;
         const Real conjugate = is_adjoint ? -1 : 1;
         for_items(tile.lane, tile.lanes, [&](int origin) {

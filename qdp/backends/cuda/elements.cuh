@@ -1,4 +1,4 @@
-// The element types that kernels read, each widened exactly to a complex double (64-bit
+// The element types that kernels read, each widened exactly to a double (64-bit
 // integers are rounded). elements.py maps torch's dtypes to these names.
 #pragma once
 
@@ -32,6 +32,21 @@ __device__ inline double to_double(float x) { return from_ieee<8>(__float_as_uin
 __device__ inline double to_double(BFloat16 x) { return from_ieee<8>(unsigned(x.bits) << 16); }
 __device__ inline double to_double(Half x) { return from_ieee<5>(unsigned(x.bits) << 16); }
 
+// Only for the types that a float holds exactly.
+template <class Number>
+__device__ inline float to_float(Number x) { return static_cast<float>(x); }
+__device__ inline float to_float(BFloat16 x) { return __uint_as_float(unsigned(x.bits) << 16); }
+__device__ inline float to_float(Half x) {
+    const unsigned magnitude = x.bits & 0x7fffu, bias = magnitude < 0x7c00u ? 112 : 224;
+    const unsigned bits = magnitude < 0x400u ? __float_as_uint(magnitude * 0x1p-24f)
+                                             : (magnitude << 13) + (bias << 23);
+    return __uint_as_float(bits | (x.bits & 0x8000u) << 16);
+}
+
+template <class Element> constexpr bool fits_float = sizeof(Element) <= 2;
+template <> constexpr bool fits_float<float> = true;
+template <class Part> constexpr bool fits_float<Complex<Part>> = fits_float<Part>;
+
 template <class Element>
 struct Traits {
     static constexpr bool is_complex = false;
@@ -53,5 +68,14 @@ __device__ inline double2 widen(Element x) {
         return make_double2(to_double(x.re), to_double(x.im));
     } else {
         return make_double2(to_double(x), 0.0);
+    }
+}
+
+template <class Element>
+__device__ inline float2 narrow(Element x) {
+    if constexpr (Traits<Element>::is_complex) {
+        return make_float2(to_float(x.re), to_float(x.im));
+    } else {
+        return make_float2(to_float(x), 0.0f);
     }
 }

@@ -10,6 +10,9 @@ __device__ inline void turn(Pair<Real>& a, Pair<Real>& b, Real cos, Real sin) {
 }
 
 // COUNT rotations in one trip through the registers. `controls` is 0 for ROTATE.
+//
+// Here the walk may reach either end of a pair (see banks.py), and bit 16 + t of the place says so.
+// Seen from the other end, the angle is negated.
 template <int COUNT, bool BACKWARD, class Real>
 __device__ inline void rotate(const Tile<Real>& tile, const Step& step, const long long* walk,
                               int controls) {
@@ -27,7 +30,7 @@ __device__ inline void rotate(const Tile<Real>& tile, const Step& step, const lo
     for (int first = 0; first + tile.lane < items; first += tile.lanes) {
         const long long place = own ^ place_at(walk, first);
         if (int(place >> 32) != controls) continue;
-        const int origin = fold(int(place));
+        const int origin = fold(int(place) & 0xffff);
         Pair<Real> psi[CORNERS], lambda[CORNERS];
 #pragma unroll
         for (int c = 0; c < CORNERS; ++c) {
@@ -36,19 +39,22 @@ __device__ inline void rotate(const Tile<Real>& tile, const Step& step, const lo
         }
 #pragma unroll
         for (int t = 0; t < COUNT; ++t) {
+            const Real sign = place >> (16 + t) & 1 ? -1 : 1, sine = sign * sin[t];
+            [[maybe_unused]] Real sum = 0;
 #pragma unroll
             for (int low = 0; low < CORNERS; ++low) {
                 const int high = low | 1 << t;
                 if (high == low) continue;
                 if constexpr (BACKWARD) {
-                    gradient[t] += lambda[high].x * psi[low].x;
-                    gradient[t] += lambda[high].y * psi[low].y;
-                    gradient[t] -= lambda[low].x * psi[high].x;
-                    gradient[t] -= lambda[low].y * psi[high].y;
-                    turn<Real>(lambda[low], lambda[high], cos[t], sin[t]);
+                    sum += lambda[high].x * psi[low].x;
+                    sum += lambda[high].y * psi[low].y;
+                    sum -= lambda[low].x * psi[high].x;
+                    sum -= lambda[low].y * psi[high].y;
+                    turn<Real>(lambda[low], lambda[high], cos[t], sine);
                 }
-                turn<Real>(psi[low], psi[high], cos[t], sin[t]);
+                turn<Real>(psi[low], psi[high], cos[t], sine);
             }
+            if constexpr (BACKWARD) gradient[t] += sign * sum;
         }
 #pragma unroll
         for (int c = 0; c < CORNERS; ++c) {

@@ -1,15 +1,13 @@
 // Reading a row of data as the amplitudes of a state: pad(x) / |pad(x)|.
 //
 //     const Row<Element> row{first, column_stride, features, pad};
-//     SquareSum squares = row.template squares<Real>(lane, lanes);
-//     squares = merge_over_group(squares, lanes);
-//     const Norm norm = row.norm(squares, size, ground_zero_rows);
-//     const double2 amplitude = row.amplitude(index, norm);
+//     const Norm norm = measure<Real>(row, lane, lanes, size, normalize, ground_zero_rows);
+//     with_amplitudes<Real>(row, norm, [&](auto amplitude) { ... amplitude(index) ... });
 //
-// The arithmetic is in double precision for every type, and in a fixed order. Columns and sizes
-// are at most 2^30 and fit an int; offsets into memory do not.
+// The arithmetic is in a fixed order, and in double precision unless quick_norm.cuh can do it.
+// Columns and sizes are at most 2^30 and fit an int; offsets into memory do not.
 #pragma once
-#include "elements.cuh"
+#include "quick_norm.cuh"
 
 // A sum of squares, held as sum * 4^exponent so that no magnitude overflows or vanishes. NaN and
 // infinity in the data leave `sum` not finite.
@@ -33,13 +31,18 @@ __device__ inline SquareSum merge(SquareSum a, SquareSum b) {
             exponent};
 }
 
+__device__ inline SquareSum exchanged(SquareSum mine, int distance) {
+    return {__shfl_xor_sync(0xffffffffu, mine.sum, distance),
+            __shfl_xor_sync(0xffffffffu, mine.exponent, distance)};
+}
+
 // Gives every thread the total of its group: `lanes` neighbours, a power of two that divides the
-// block. The whole block must call it, and must be one-dimensional and made of whole warps.
-__device__ inline SquareSum merge_over_group(SquareSum mine, int lanes) {
-    __shared__ SquareSum of_warp[32];
+// block. The whole block must call it, and must be one-dimensional and at most 16 whole warps.
+template <class Sum>
+__device__ inline Sum merge_over_group(Sum mine, int lanes) {
+    __shared__ Sum of_warp[16];
     for (int distance = 1; distance < min(lanes, 32); distance *= 2) {
-        mine = merge(mine, {__shfl_xor_sync(0xffffffffu, mine.sum, distance),
-                            __shfl_xor_sync(0xffffffffu, mine.exponent, distance)});
+        mine = merge(mine, exchanged(mine, distance));
     }
     if (lanes <= 32) return mine;
     const int warp = threadIdx.x / 32, warps = lanes / 32, first = warp & -warps;
@@ -55,7 +58,19 @@ __device__ inline SquareSum merge_over_group(SquareSum mine, int lanes) {
 struct Norm {
     double scale, inverse;  // `inverse` is NaN for a bad row, and zero for a grounded one.
     bool is_bad, is_grounded;
+    bool is_quick;  // Then only what follows is set.
+    TwoFloats factor;
+    float2 pad;  // Scaled.
 };
+
+// What one block has found of a row that spans several.
+struct Part {
+    SquareSum squares;
+    TwoFloats quick;
+};
+
+template <class Element, class Real>
+constexpr bool may_be_quick = fits_float<Element> && sizeof(Real) == sizeof(float);
 
 template <class Element>
 struct Row {
@@ -63,6 +78,39 @@ struct Row {
     long long stride;
     int features;
     double2 pad;
+
+    __device__ TwoFloats quick_squares(int start, int step) const {
+        TwoFloats sum{};
+#pragma unroll 4
+        for (int column = start; column < features; column += step) {
+            const float2 x = narrow(first[column * stride]);
+            sum = merge(sum, square(x.x));
+            if constexpr (Traits<Element>::is_complex) sum = merge(sum, square(x.y));
+        }
+        return sum;
+    }
+
+    __device__ Norm quick_norm(TwoFloats squares, int size, bool normalize) const {
+        const bool is_padded = size > features && !is_zero(pad);
+        if (is_padded) {
+            squares = merge(squares, split((pad.x * pad.x + pad.y * pad.y) * (size - features)));
+        }
+        Norm norm{};
+        norm.is_quick = is_ordinary(squares);
+        norm.factor = normalize ? inverse_root(squares) : TwoFloats{1, 0};
+        if (is_padded) {
+            const double factor = double(norm.factor.high) + norm.factor.low;
+            norm.pad = make_float2(pad.x * factor, pad.y * factor);
+        }
+        return norm;
+    }
+
+    __device__ float2 quick_amplitude(int index, const Norm& norm) const {
+        if (index >= features) return norm.pad;
+        const float2 x = narrow(first[index * stride]);
+        const float imag = Traits<Element>::is_complex ? scaled(x.y, norm.factor) : 0.0f;
+        return make_float2(scaled(x.x, norm.factor), imag);
+    }
 
     // The squares of columns start, start + step, ..., for a result in precision Real.
     template <class Real>
@@ -74,13 +122,14 @@ struct Row {
         for (int column = start; column < features; column += step) {
             double2 x = widen(first[column * stride]);
             if constexpr (needs_scaling) {
-                const int highest = max(exponent, max(exponent_of(x.x), exponent_of(x.y)));
+                int highest = max(exponent, exponent_of(x.x));
+                if constexpr (Traits<Element>::is_complex) highest = max(highest, exponent_of(x.y));
                 const double shrink = power_of_two(2 * (exponent - highest));
                 sum *= shrink;
                 excess *= shrink;
                 exponent = highest;
                 x.x *= power_of_two(-exponent);
-                x.y *= power_of_two(-exponent);
+                if constexpr (Traits<Element>::is_complex) x.y *= power_of_two(-exponent);
             }
             double square = x.x * x.x;
             if constexpr (Traits<Element>::is_complex) square += x.y * x.y;
@@ -112,9 +161,48 @@ struct Row {
         return {scale, rsqrt(squares.sum), false, false};
     }
 
-    __device__ double2 amplitude(int index, Norm norm) const {
+    __device__ double2 amplitude(int index, const Norm& norm) const {
         const double2 x = index < features ? widen(first[index * stride]) : pad;
         const double re = norm.is_grounded && index == 0 ? 1.0 : x.x * norm.scale * norm.inverse;
-        return make_double2(re, x.y * norm.scale * norm.inverse);
+        if constexpr (Traits<Element>::is_complex) {
+            return make_double2(re, x.y * norm.scale * norm.inverse);
+        } else {
+            // Neither depends on the index, so no element pays for them.
+            const double zero = 0 * norm.inverse, pad_im = pad.y * norm.scale * norm.inverse;
+            return make_double2(re, index < features ? zero : pad_im);
+        }
     }
 };
+
+// The whole block must call it, with `lanes` threads on each row. Where those are more than a
+// block's, `parts` holds what each of the row's blocks has found. A row with no features is a spare.
+template <class Real, class Element>
+__device__ inline Norm measure(const Row<Element>& row, int lane, int lanes, int size,
+                               bool normalize, bool ground_zero_rows, const Part* parts = nullptr) {
+    const int group = min(lanes, int(blockDim.x)), count = parts ? lanes / group : 0;
+    Norm norm{};
+    if constexpr (may_be_quick<Element, Real>) {
+        TwoFloats sum = parts ? TwoFloats{} : row.quick_squares(lane, lanes);
+        for (int part = threadIdx.x; part < count; part += group) sum = merge(sum, parts[part].quick);
+        norm = row.quick_norm(merge_over_group(sum, group), size, normalize);
+        if (!__syncthreads_or(row.features && !norm.is_quick)) return norm;
+    }
+    SquareSum sum{0.0, LOWEST_EXPONENT};
+    if (!parts && !norm.is_quick) sum = row.template squares<Real>(lane, lanes);
+    for (int part = threadIdx.x; part < count; part += group) sum = merge(sum, parts[part].squares);
+    sum = merge_over_group(sum, group);
+    // A row's bits must not depend on its neighbours in the block.
+    if (norm.is_quick) return norm;
+    norm = row.norm(sum, size, ground_zero_rows);
+    if (!normalize) norm.scale = norm.inverse = 1;
+    return norm;
+}
+
+// Calls use(amplitude) once, where amplitude(index) has the members x and y.
+template <class Real, class Element, class Use>
+__device__ inline void with_amplitudes(const Row<Element>& row, const Norm& norm, Use use) {
+    if constexpr (may_be_quick<Element, Real>) {
+        if (norm.is_quick) return use([&](int index) { return row.quick_amplitude(index, norm); });
+    }
+    use([&](int index) { return row.amplitude(index, norm); });
+}

@@ -30,6 +30,8 @@ _DEFAULT_SHARED_BYTES = 48 * 1024
 class Limits(NamedTuple):
     multiprocessors: int
     shared_bytes: int  # The most for one block, static and dynamic together.
+    resident_bytes: int  # A multiprocessor's shared memory.
+    resident_threads: int
 
 
 def require_device(device: torch.device) -> None:
@@ -51,6 +53,12 @@ def require_device(device: torch.device) -> None:
         raise RuntimeError(
             f"there is no {device}: torch finds {count} GPU(s). Pass an index below {count}."
         )
+    if int(major) >= 13 and (capability := torch.cuda.get_device_capability(device)) < (7, 5):
+        raise RuntimeError(
+            f"{device} has compute capability {capability[0]}.{capability[1]}, but torch is built "
+            f"for CUDA {major}, which starts at 7.5. Install a torch for CUDA 12, and qdp's cuda12 "
+            "extra: pip install 'torch<2.11' '.[cuda12]' in its checkout."
+        )
     remedy = (
         f"torch is built for CUDA {torch.version.cuda}, so remove any other CuPy and install "
         f"qdp's cuda{major} extra: pip install '.[cuda{major}]' in its checkout."
@@ -67,8 +75,8 @@ def require_cupy(device: object, remedy: str) -> None:
     except (ImportError, OSError, RuntimeError) as error:
         cause = " ".join(str(error).split())
         raise RuntimeError(f"{device} needs a working CuPy ({cause}). {remedy}") from error
-    if int(cupy.__version__.split(".")[0]) < 14:
-        raise RuntimeError(f"{device} needs CuPy 14 or later, not {cupy.__version__}. {remedy}")
+    if tuple(map(int, cupy.__version__.split(".")[:2])) < (14, 2):
+        raise RuntimeError(f"{device} needs CuPy 14.2 or later, not {cupy.__version__}. {remedy}")
 
 
 def available_bytes(device: torch.device) -> int:
@@ -85,6 +93,8 @@ def limits(device: torch.device) -> Limits:
     return Limits(
         attribute(cupy.cuda.runtime.cudaDevAttrMultiProcessorCount, device.index),
         attribute(cupy.cuda.runtime.cudaDevAttrMaxSharedMemoryPerBlockOptin, device.index),
+        attribute(cupy.cuda.runtime.cudaDevAttrMaxSharedMemoryPerMultiprocessor, device.index),
+        attribute(cupy.cuda.runtime.cudaDevAttrMaxThreadsPerMultiProcessor, device.index),
     )
 
 

@@ -35,7 +35,7 @@ template <class Real> using Fixed = typename Precision<Real>::Fixed;
 
 // A term as the present step needs it, with the sign of the block's base already applied.
 template <class Real>
-struct Staged {
+struct alignas(16) Staged {
     Real cos, sin;  // Of a rotation. `cos` is also a phase's 0 or NaN, a word's seed, a shear's angle.
     Fixed<Real> angle;
     int local;
@@ -46,7 +46,7 @@ constexpr unsigned WHOLE_WARP = 0xffffffffu;
 __device__ inline int parity(int bits) { return __popc(bits) & 1; }
 
 // Where amplitude j lies in a tile. Folding the high bits onto the low four spreads power-of-two
-// strides over the banks. It is linear, so XOR masks can be folded on their own.
+// strides over the banks. It is linear, so XOR masks can be folded on their own. banks.py has it too.
 __device__ inline int fold(int j) { return j ^ (((j >> 4) ^ (j >> 8) ^ (j >> 12)) & 15); }
 
 // The place that a walk reaches after `count` moves. It is linear in `count`.
@@ -56,22 +56,25 @@ __device__ inline long long place_at(const long long* walk, int count) {
     return place;
 }
 
+// The host shim puts a type of its own here, which counts bank conflicts.
+template <class T> using InShared = T*;
+
 template <class Real>
 struct Tile {
-    Pair<Real>* psi;
-    Pair<Real>* cotangent;  // Backward only.
-    Staged<Real>* staged;
-    Real* partials;  // [term][warp of the group]
-    int bits, lanes, lane, base;
+    InShared<Pair<Real>> psi;
+    InShared<Pair<Real>> cotangent;  // Backward only.
+    InShared<Staged<Real>> staged;
+    InShared<Real> partials;  // [warp of the group][term]
+    int bits, lanes, lane, base, capacity;
 
     __device__ int warps() const { return (lanes + 31) / 32; }
 
     // For the thread of each warp that holds the warp's share of `term`.
-    __device__ Real& partial(int term) const { return partials[term * warps() + lane / 32]; }
+    __device__ Real& partial(int term) const { return partials[lane / 32 * capacity + term]; }
 
     __device__ Real total(int term) const {
         Real sum = 0;
-        for (int warp = 0; warp < warps(); ++warp) sum += partials[term * warps() + warp];
+        for (int warp = 0; warp < warps(); ++warp) sum += partials[warp * capacity + term];
         return sum;
     }
 
