@@ -14,7 +14,7 @@ import psutil
 from harness import flags, machine, results, simulators
 from harness.flags import BenchmarkError
 from peers import footprint, plan
-from peers.contenders import CONTENDERS, LIGHTNING_GPU, QDP, Options
+from peers.contenders import CONTENDERS, LIGHTNING_GPU, QDP
 from peers.problem import ANGLES, EVERY_WIRE, Problem
 from peers.race import Heat, Limits, Track, print_row
 
@@ -217,8 +217,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     )
 
     limits = Limits(args.rounds, args.budget, args.timeout, args.memory_gib)
-    options = Options(args.device_id)
-    with closing(Track(limits, options, unavailable_peers(with_gpu))) as track:
+    with closing(Track(limits, unavailable_peers(with_gpu))) as track:
         for section in sections:
             print(f">>> {SECTIONS[section]}\n", flush=True)
             measured = []

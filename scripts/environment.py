@@ -96,7 +96,9 @@ def find_python(variant: str) -> str:
     for python in (sys.executable, *names):
         if works(python, "-c", test):
             return python
-    wanted = f"--{variant} needs Python 3.{low}" if variant else f"qdp needs Python 3.{low} or later"
+    wanted = (
+        f"--{variant} needs Python 3.{low}" if variant else f"qdp needs Python 3.{low} or later"
+    )
     sys.exit(f"set-up: {wanted}. Install it and put it on the PATH.")
 
 

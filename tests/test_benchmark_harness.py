@@ -1,5 +1,6 @@
 import argparse
 import math
+import os
 
 import numpy as np
 import pytest
@@ -75,13 +76,25 @@ def test_the_test_split_is_held_out():
     assert data.test_y.tolist() == [0, 0, 1, 1]
 
 
-def test_choosing_a_gpu(mocker):
-    mocker.patch.multiple(torch.cuda, is_available=lambda: True, device_count=lambda: 2)
-    set_device = mocker.patch.object(torch.cuda, "set_device")
+@pytest.mark.parametrize(("before", "after"), [("", "1"), ("5, GPU-7", "GPU-7")])
+def test_the_chosen_gpu_becomes_the_only_one(before, after, mocker, monkeypatch):
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", before)
+    seen = []
+
+    def start_cuda():
+        seen.append(os.environ["CUDA_VISIBLE_DEVICES"])
+        return 1
+
+    mocker.patch.multiple(torch.cuda, is_available=start_cuda, device_count=lambda: 2)
+    monkeypatch.setattr(torch._C, "_cuda_getDeviceCount", start_cuda, raising=False)
     mocker.patch.object(torch.cuda, "get_device_name", return_value="Card")
     backend_for = mocker.patch.object(machine, "backend_for")
-    assert machine.choose_device("auto", 1) == (torch.device("cuda", 1), "cuda:1 (Card)")
-    set_device.assert_called_once_with(1)
+    assert machine.choose_device("auto", 1) == (torch.device("cuda", 0), "GPU 1 (Card)")
+    assert set(seen) == {after}
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", before)
+    monkeypatch.setattr(torch._C, "_cuda_getDeviceCount", lambda: 2)
+    with pytest.raises(BenchmarkError, match="too late"):
+        machine.choose_device("auto", 1)
     with pytest.raises(BenchmarkError, match="--device-id is 2"):
         machine.choose_device("auto", 2)
 

@@ -18,7 +18,7 @@ def test_every_row_with_its_target(tmp_path, capsys):
     benchmark_mnist.main([*TINY, "--json", str(tmp_path / "result.json")])
     rows = json.loads((tmp_path / "result.json").read_text())["rows"]
     targets = {name: row["target"] for name, row in rows.items() if "target" in row}
-    assert targets == {"PennyLane per sample": 500, "PennyLane batched": 80, "plain torch": 2}
+    assert targets == {"PennyLane per sample": 500, "PennyLane batched": 80, "plain torch": 3}
     for name, ours in (("plain torch", "qdp"), ("floor (copy)", "qdp, out=")):
         expected = rows[name]["seconds"] / rows[ours]["seconds"]
         assert rows[name]["qdp_ratio"] == pytest.approx(expected)

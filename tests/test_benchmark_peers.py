@@ -24,7 +24,6 @@ from peers.contenders import (
     QDP_NUMPY,
     QSIM,
     TENSORCIRCUIT,
-    Options,
 )
 from peers.problem import (
     ANGLE_GATES,
@@ -43,7 +42,7 @@ LIMITS = race.Limits(rounds=2, budget_seconds=10, timeout_seconds=10, memory_gib
 
 
 def answer(name, problem):
-    return _Server(name, Options()).answer(problem)
+    return _Server(name).answer(problem)
 
 
 ONE_SAMPLE = (QDP_NUMPY, LIGHTNING_NUMPY, QDP_JIT, LIGHTNING_QNODE)
@@ -146,7 +145,7 @@ def scripted(monkeypatch):
         start = wait_until_loaded = release = stop = lambda self: None
 
     monkeypatch.setattr(race, "Worker", Scripted)
-    return Scripted, race.Track(LIMITS, Options(), {TENSORCIRCUIT: "not installed"})
+    return Scripted, race.Track(LIMITS, {TENSORCIRCUIT: "not installed"})
 
 
 def test_ratios_targets_and_compile_times(scripted, capsys):
@@ -176,7 +175,7 @@ def test_a_stopped_peer_skips_larger_problems_only(scripted):
 
 
 def test_a_worker_is_stopped_at_its_limits(request):
-    worker = Worker(LIGHTNING, Options(), timeout=600, memory_gib=100)
+    worker = Worker(LIGHTNING, timeout=600, memory_gib=100)
     request.addfinalizer(worker.stop)
     worker.call("prepare", Problem(2, 1, 1))
     process, worker._timeout = worker._process, 0.2

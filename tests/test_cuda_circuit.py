@@ -22,9 +22,9 @@ from qdp.backends.executable import INPUTS, Array, Chunk, Result
 from qdp.backends.plan import NO_TABLE
 from qdp.backends.plan import SHARED as SHARED_TABLE
 from qdp.engine import compiler
-from qdp.engine.tables import Wanted
 from qdp.engine.builder import Builder
 from qdp.engine.program import Angle
+from qdp.engine.tables import Wanted
 
 
 def stock_batch(qubits, layers, size, device="cpu"):
@@ -37,9 +37,15 @@ def stock_batch(qubits, layers, size, device="cpu"):
 def passes_on(limits, qubits, layers, size):
     """The launches of a step's passes, which are only written."""
     real, count = np.dtype(np.float32), 3 * qubits * layers
-    rows, shared = Array.dense(INPUTS[0], real, (size, 1 << qubits)), Array.dense(INPUTS[1], real, (1, count))
+    rows, shared = (
+        Array.dense(INPUTS[0], real, (size, 1 << qubits)),
+        Array.dense(INPUTS[1], real, (1, count)),
+    )
     batch = Chunk(0, size, np.dtype(np.complex64), rows, shared, None)
-    writer, places = circuit.Writer(circuit.Machine(limits, 1 << 30)), ((NO_TABLE, 0), (SHARED_TABLE, 0))
+    writer, places = (
+        circuit.Writer(circuit.Machine(limits, 1 << 30)),
+        ((NO_TABLE, 0), (SHARED_TABLE, 0)),
+    )
     program, results = stock_program(qubits, layers), [None, Result((count,), real), None]
     executable = compiler.backward(
         writer, program, batch, places, Wanted(places, False), (count, 0), (False, False), results

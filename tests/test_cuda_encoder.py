@@ -1,4 +1,4 @@
-"""The CUDA encoder keeps ordinary single-precision rows out of double precision, and loses nothing."""
+"""The CUDA encoder keeps ordinary float32 rows out of double precision, and loses nothing."""
 
 import re
 import sys
@@ -44,7 +44,9 @@ def test_ordinary_rows(dtype, shape, pad_with, cuda_host):
 
 @pytest.mark.parametrize("features", [5, 784, 40_000])
 @pytest.mark.parametrize("factor", [1e-41, 1e-20, 1e-15, 1e13, 1e36])
-def test_an_extreme_row_takes_the_long_way_and_leaves_its_neighbours_alone(factor, features, cuda_host):
+def test_an_extreme_row_takes_the_long_way_and_leaves_its_neighbours_alone(
+    factor, features, cuda_host
+):
     rows = rows_of((2, features))
     usual = qdp.encode(rows)
     rows[1] *= factor

@@ -149,7 +149,7 @@ def test_higher_derivatives(case, device, small_blocks):
     order = 2 if case == "widest" else 3
     actual, expected = (derivatives(program, batch, is_twin, order) for is_twin in (False, True))
     torch.testing.assert_close(actual, expected, atol=TOLERANCE[batch.dtype], rtol=1e-9)
-    assert bool(most_legs(program)) == (case == "not unitary")
+    assert bool(most_legs(program)) == (case == "not unitary" or device.type == "cuda")
 
 
 @DTYPES

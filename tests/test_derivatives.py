@@ -242,6 +242,7 @@ def test_a_step_of_an_unknown_kind_is_an_error(device, request, monkeypatch):
 
 
 def test_a_gate_of_an_unknown_kind_is_an_error():
-    gate = type("Damping", (), {"flip": 1, "sign": 1, "controls": (), "is_unitary": False})()
+    parts = {"flips": (1,), "reads": (1,), "angles": (), "controls": (), "is_unitary": False}
+    gate = type("Damping", (), parts)()
     with pytest.raises(TypeError, match="no kernel for Damping"):
         run(Program(3, None, (gate,)), Batch(1, torch.complex64, torch.device("cpu"), *[None] * 3))

@@ -171,7 +171,7 @@ def test_jax_gets_gradients_under_jit():
 def test_clear_errors_for_devices_batches_and_wires():
     circuit = qml.QNode(entangled, qml.device("qdp.qubit"))
     with pytest.raises(ValueError, match="different devices: cpu and meta"):
-        circuit(rand(8), torch.ones(1, 3, 3, device="meta"))
+        circuit(rand(8).requires_grad_(), torch.ones(1, 3, 3, device="meta"))
     with pytest.raises(ValueError, match="batch sizes 2 and 5"):
         circuit(rand(2, 8), rand(5, 1, 3, 3))
     with pytest.raises(ValueError, match="uses 31 wires, but the limit is 30"):

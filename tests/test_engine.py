@@ -239,7 +239,7 @@ def test_a_small_batch_is_spread_over_the_lanes():
 @DTYPES
 def test_a_large_state_is_one_tile_where_samples_fill_the_lanes(dtype, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
-    program, batch = make(13, 17, dtype, gates=15)
+    program, batch = make(13, 31, dtype, gates=15)
     assert_matches_twin(program, batch)
     assert most_passes(program) == 1
 

@@ -291,7 +291,9 @@ def test_under_torchs_wrappers(wrap):
 
 
 def test_inputs_and_weights_on_different_devices():
-    with pytest.raises(ValueError, match="different devices: cpu and meta"):
+    with pytest.raises(
+        ValueError, match="inputs and 'weights' are on different devices: meta and cpu"
+    ):
         plain_layer(classifier, SHAPES)(torch.ones(2, 6, device="meta"))
 
 

@@ -287,3 +287,29 @@ def test_memory_stays_far_below_the_data(tmp_path):
     counts, peaks = np.array(output.stdout.split(), int).reshape(-1, 2).T
     assert counts.tolist() == [100_000] * 5
     assert peaks.max() < 250, peaks
+
+
+def test_on_a_gpu_only_the_reading_thread_waits_for_bad_rows(tmp_path, mocker, monkeypatch):
+    """The streams are mocks, and the rows stay on the host."""
+    for name in ("set_device", "Stream", "stream", "current_stream"):
+        mocker.patch.object(torch.cuda, name)
+    mocker.patch.object(torch.Tensor, "record_stream")
+    monkeypatch.setattr("qdp.data.loader.checked_device", torch.device)
+    monkeypatch.setattr("qdp.data.transfer.Sender._upload", lambda _, array: torch.tensor(array))
+    rows, calls = np.ones((1000, 4), np.float32), set()
+    np.save(tmp_path / "x.npy", rows)
+    loader = StateLoader(tmp_path / "x.npy", device="cuda:0")
+
+    caller = threading.current_thread()
+
+    def encode(*args, validate=True):
+        calls.add((threading.current_thread() is caller, validate))
+        return qdp.encode(*args, validate=validate)
+
+    monkeypatch.setattr("qdp.data.encoder.encode", encode)
+    assert torch.equal(torch.cat(list(loader)), torch.full((1000, 4), 0.5 + 0j))
+    assert calls == {(True, False), (False, True)}
+    rows[777] = 0
+    np.save(tmp_path / "y.npy", rows)
+    with pytest.raises(ValueError, match=r"y\.npy.* 777"):
+        list(StateLoader(tmp_path / "y.npy", device="cuda:0"))

@@ -18,9 +18,8 @@ def test_batches_on_a_busy_stream(tmp_path, monkeypatch, encode):
     rows = np.random.default_rng(0).integers(1, 256, (20_000, 256), np.uint8)
     np.save(tmp_path / "x.npy", rows)
     np.save(tmp_path / "y.npy", np.arange(len(rows)))
-    options = {"validate": False} if encode else {"encode": False}
     loader = StateLoader(
-        tmp_path / "x.npy", label=tmp_path / "y.npy", shuffle=True, device="cuda", **options
+        tmp_path / "x.npy", label=tmp_path / "y.npy", shuffle=True, device="cuda", encode=encode
     )
     batches = []
     with torch.cuda.stream(torch.cuda.Stream()):

@@ -64,23 +64,37 @@ def one_line(machine: dict[str, Any]) -> str:
     return f"{cpu}; {machine['gpu']}" if machine["gpu"] else cpu
 
 
+def _show_only(device_id: int) -> None:
+    """lightning.gpu always takes GPU 0, and makes it torch's current one too. So the chosen GPU
+    becomes the only one, here and in every child process. CUDA reads the choice when it starts."""
+    count = torch.cuda.device_count()  # This asks NVML, and does not start CUDA.
+    if device_id == 0 or count == 0:
+        return
+    if device_id >= count:
+        raise BenchmarkError(f"--device-id is {device_id}; the last GPU is {count - 1}.")
+    visible = os.environ.get("CUDA_VISIBLE_DEVICES")
+    os.environ["CUDA_VISIBLE_DEVICES"] = (
+        visible.split(",")[device_id].strip() if visible else str(device_id)
+    )
+    if torch._C._cuda_getDeviceCount() > 1:
+        raise BenchmarkError(
+            "--device-id came too late: this process has started CUDA. Choose the GPU with "
+            "CUDA_VISIBLE_DEVICES instead."
+        )
+
+
 def choose_device(choice: str, device_id: int) -> tuple[torch.device, str]:
     """Where qdp runs for `choice` ("auto", "cpu" or "cuda"), and a line that says why."""
     if choice == "cpu":
         return torch.device("cpu"), "cpu"
+    _show_only(device_id)
     if choice == "auto" and not torch.cuda.is_available():
         return torch.device("cpu"), "cpu (auto: torch finds no GPU)"
-    if torch.cuda.is_available():
-        if device_id >= torch.cuda.device_count():
-            raise BenchmarkError(
-                f"--device-id is {device_id}; the last GPU is {torch.cuda.device_count() - 1}."
-            )
-        torch.cuda.set_device(device_id)
-    gpu = torch.device("cuda", device_id)
+    gpu = torch.device("cuda", 0)
     try:
         backend_for(gpu)
     except RuntimeError as error:
         if choice == "cuda":
             raise BenchmarkError(f"--device cuda cannot be used: {error}") from None
         return torch.device("cpu"), f"cpu (auto: {error})"
-    return gpu, f"{gpu} ({torch.cuda.get_device_name(gpu)})"
+    return gpu, f"GPU {device_id} ({torch.cuda.get_device_name(gpu)})"

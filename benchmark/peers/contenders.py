@@ -32,14 +32,8 @@ TENSORCIRCUIT, TENSORCIRCUIT_PLAIN = "TensorCircuit-NG (greedy)", "TensorCircuit
 QSIM = {f"qsim (fusing {wires} wires)": wires for wires in (2, 3, 4)}
 
 
-@dataclass(frozen=True)
-class Options:
-    device_id: int = 0
-
-
 def torch_step(
     problem: Problem,
-    options: Options,
     *,
     simulator: str,
     traced: bool = False,
@@ -47,8 +41,6 @@ def torch_step(
     device: str = "cpu",
     **qnode_options: str,
 ) -> Step:
-    if device == "cuda" or simulator == "lightning.gpu":
-        torch.cuda.set_device(options.device_id)
     inputs, weights, targets = (torch.from_numpy(a).to(device) for a in problem.arrays())
     qnode = simulators.qnode(
         problem.pennylane(), simulator, problem.qubits, torch.float32, **qnode_options
@@ -82,7 +74,7 @@ def torch_step(
     return second_order if problem.task == SECOND_ORDER else step
 
 
-def numpy_step(problem: Problem, options: Options, simulator: str) -> Step:
+def numpy_step(problem: Problem, simulator: str) -> Step:
     """One sample, with weights that no call has had before. NumPy works in double precision."""
     (row, *_), weights, _ = (array.astype(float) for array in problem.arrays())
     circuit, calls = problem.pennylane(), count()
@@ -98,7 +90,7 @@ def numpy_step(problem: Problem, options: Options, simulator: str) -> Step:
     return step
 
 
-def qnode_step(problem: Problem, options: Options, simulator: str) -> Step:
+def qnode_step(problem: Problem, simulator: str) -> Step:
     """One sample, through the QNode itself or through qdp.jit."""
     (row, *_), weights, _ = map(torch.from_numpy, problem.arrays())
     qnode = simulators.qnode(problem.pennylane(), simulator, problem.qubits)
@@ -122,7 +114,7 @@ class _EveryZ:
         return np.stack([half[:, 0] - half[:, 1] for half in halves], 1)
 
 
-def qsim_step(problem: Problem, options: Options, fused_wires: int) -> Step:
+def qsim_step(problem: Problem, fused_wires: int) -> Step:
     """Only the gates are timed: not the encoding, the measuring, or translating the circuit."""
     if (problem.circuit, problem.task) != (EVERY_WIRE, VALUE):
         raise ValueError("only the stock circuit's values are written for qsim.")
@@ -168,12 +160,12 @@ def _jax_qnode(problem: Problem, simulator: str) -> Callable[[Any, Any], Any]:
     return (lambda *args: stack(qnode(*args), -1)) if problem.circuit == EVERY_WIRE else qnode
 
 
-def jax_step(problem: Problem, options: Options, simulator: str, mapped: bool = False) -> Step:
+def jax_step(problem: Problem, simulator: str, mapped: bool = False) -> Step:
     predict = _jax_qnode(problem, simulator)
     return _jitted_step(problem, _jax().vmap(predict, (0, None)) if mapped else predict)
 
 
-def per_sample_jax_step(problem: Problem, options: Options) -> Step:
+def per_sample_jax_step(problem: Problem) -> Step:
     jax, predict = _jax(), _jax_qnode(problem, "qdp.qubit")
     inputs, weights, targets = map(jax.numpy.asarray, problem.arrays())
     one = jax.value_and_grad(lambda weights, row, target: (predict(row, weights) - target) ** 2)
@@ -181,7 +173,7 @@ def per_sample_jax_step(problem: Problem, options: Options) -> Step:
     return lambda: jax.block_until_ready(mapped(weights, inputs, targets))
 
 
-def tensorcircuit_step(problem: Problem, options: Options, contractor: str = "greedy") -> Step:
+def tensorcircuit_step(problem: Problem, contractor: str = "greedy") -> Step:
     """Each Rot is one 2×2 tensor, all of them made at once, and the batch is a vmap."""
     if problem.circuit not in (STOCK, EVERY_WIRE):
         raise ValueError(f"only the stock circuit is written for {TENSORCIRCUIT}.")
@@ -223,7 +215,7 @@ def tensorcircuit_step(problem: Problem, options: Options, contractor: str = "gr
 @dataclass(frozen=True)
 class Contender:
     flag: str
-    build: Callable[[Problem, Options], Step]
+    build: Callable[[Problem], Step]
     # Imported before the clock starts, so that compile time holds no import time.
     imports: tuple[str, ...] = ()
     # Lightning runs a batch one sample at a time, so part of a batch gives its throughput.

@@ -17,7 +17,7 @@ import psutil
 
 from harness import results
 from harness.flags import BenchmarkError
-from peers.contenders import CONTENDERS, QDP, Options
+from peers.contenders import CONTENDERS, QDP
 from peers.problem import Problem
 
 MEMORY_TARGET_MIB = 512
@@ -38,7 +38,7 @@ def _first_step(problem: Problem) -> dict[str, float]:
     for module in CONTENDERS[QDP].imports:
         import_module(module)
     imported, start = psutil.Process().memory_info().rss, perf_counter()
-    CONTENDERS[QDP].build(problem, Options())()
+    CONTENDERS[QDP].build(problem)()
     return {"seconds": perf_counter() - start, "peak_mib": (_peak_bytes() - imported) / 2**20}
 
 

@@ -7,7 +7,7 @@ from typing import Any
 from harness import results, timing
 from harness.agreement import TOLERANCE, relative_gap
 from harness.flags import BenchmarkError
-from peers.contenders import CONTENDERS, Options
+from peers.contenders import CONTENDERS
 from peers.problem import Problem
 from peers.worker import Stopped, Worker
 
@@ -39,11 +39,10 @@ def serial_samples(problem: Problem) -> int:
 
 
 class Track:
-    def __init__(self, limits: Limits, options: Options, unavailable: dict[str, str]) -> None:
+    def __init__(self, limits: Limits, unavailable: dict[str, str]) -> None:
         self._limits, self._unavailable = limits, unavailable
         self._workers = {
-            name: Worker(name, options, limits.timeout_seconds, limits.memory_gib)
-            for name in CONTENDERS
+            name: Worker(name, limits.timeout_seconds, limits.memory_gib) for name in CONTENDERS
         }
         self._outgrown: list[tuple[str, Problem, str]] = []
 

@@ -1,6 +1,7 @@
 """`qdp.encode` for the rows of a table: its errors name the file and row."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from qdp.engine.errors import BadRowError
 # batches, and states far wider than their rows do not pile up. malloc would hand larger pieces
 # back to the system, and each new one would be faulted in page by page.
 PIECE_BYTES = 2 << 20
+# torch keeps a GPU's freed memory, and there each call is a launch.
+_GPU_PIECE_BYTES = 64 << 20
 
 
 class Encoder:
@@ -29,17 +32,25 @@ class Encoder:
         # A mapped file needs no decoding; any other keeps up to two threads busy.
         self._reading_cores = 0 if all(reader.is_seekable for reader in table.readers) else 2
 
+    def checked(self, parcel: Parcel) -> Parcel:
+        """Looks for bad rows now, so that `pieces` need not wait for a GPU to report them."""
+        for _ in self.pieces(parcel, 1) if self._options.get("validate", True) else ():
+            pass
+        return replace(parcel, is_checked=True)
+
     def pieces(
         self, parcel: Parcel, batch_size: int
     ) -> Iterator[tuple[torch.Tensor, torch.Tensor | None]]:
         """The parcel's states and labels, cut only between batches."""
-        step = batch_size * max(1, PIECE_BYTES // (batch_size * self.size * self.dtype.itemsize))
+        most = PIECE_BYTES if parcel.rows.is_cpu else _GPU_PIECE_BYTES
+        step = batch_size * max(1, most // (batch_size * self.size * self.dtype.itemsize))
+        options = self._options | {"validate": False} if parcel.is_checked else self._options
         for start in range(0, len(parcel.rows), step):
             piece = slice(start, start + step)
             rows = parcel.rows[piece]
             try:
                 with cores.leaving(self._reading_cores):
-                    states = encode(rows, self._num_qubits, **self._options)
+                    states = encode(rows, self._num_qubits, **options)
             except BadRowError as error:
                 raise self._table.locate(error, parcel.origins[piece]) from None
             yield states, None if parcel.labels is None else parcel.labels[piece]

@@ -119,7 +119,8 @@ class StateLoader:
     def _parcels(
         self, epoch: int, rank: int, world_size: int, batches: int | None, closed: threading.Event
     ) -> Generator[Parcel, None, None]:
-        sender = Sender(self._device, copy=self._encoder is None)
+        check = self._encoder.checked if self._encoder else None
+        sender = Sender(self._device, self._encoder is None, check)
         with ExitStack() as stack:
             blocks = _until(closed, stack.enter_context(closing(self._table.blocks())))
             if self._shuffle:

@@ -1,5 +1,6 @@
 """Moving a block's rows and labels to the device that will use them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,6 +18,7 @@ class Parcel:
     labels: torch.Tensor | None
     origins: range | np.ndarray
     arrived: "torch.cuda.Event | None" = None
+    is_checked: bool = False  # For bad rows.
 
     def receive(self) -> None:
         """Order the calling thread's stream after the copy. The host does not wait."""
@@ -31,10 +33,15 @@ class Parcel:
 
 
 class Sender:
-    """Make and use one on the reading thread. With `copy`, the rows are the caller's to change."""
+    """Make and use one on the reading thread. With `copy`, the rows are the caller's to change.
 
-    def __init__(self, device: torch.device, copy: bool) -> None:
-        self._device, self._copy = device, copy
+    On a GPU, `check` runs on the side stream, where waiting holds up nothing but the reading.
+    """
+
+    def __init__(
+        self, device: torch.device, copy: bool, check: Callable[[Parcel], Parcel] | None = None
+    ) -> None:
+        self._device, self._copy, self._check = device, copy, check
         self._stream = None
         if device.type == "cuda":
             # A new thread starts on GPU 0, and pinning memory there would create a context on it.
@@ -49,7 +56,8 @@ class Sender:
         with torch.cuda.stream(self._stream):
             labels = None if block.labels is None else self._upload(block.labels)
             on_device = self._upload(block.rows)
-        return Parcel(on_device, labels, block.origins, self._stream.record_event())
+            parcel = Parcel(on_device, labels, block.origins, self._stream.record_event())
+            return self._check(parcel) if self._check else parcel
 
     def _upload(self, array: np.ndarray) -> torch.Tensor:
         host = as_tensor(array)

@@ -54,6 +54,7 @@ class Operation(Protocol):
 class Framework(ABC):
     library: Any
     has_exponential = False
+    waits_to_read = False  # Whether `either` makes the host wait for a device.
 
     def __init__(self, device: torch.device, backend: Backend) -> None:
         self.device, self.backend, library = device, backend, self.library

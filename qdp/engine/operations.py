@@ -268,7 +268,10 @@ class Pull:
             None if grad_states is None else xp.dense(grad_states, run.dtype),
         )
         key = xp.machine(run._state_bytes), rows, (states is not None, grad_states is not None)
-        if run.program.doubtful:
+        if run.program.doubtful and run.wording is None and xp.waits_to_read:
+            # A step that checks no rows never waits. Checkpoints are right for any matrix.
+            found = self._launch(xp, inputs, key, False)
+        elif run.program.doubtful:
             are_unitary = self._are_unitary(xp, *inputs[1:3])
             found = xp.either(are_unitary, partial(self._launch, xp, inputs, key))
         else:

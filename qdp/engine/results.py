@@ -17,16 +17,21 @@ _CHECK = Program(3, None, (Phase(0, Angle(0.0, 1.0, 0, 1)),), (Word(0, 0, 1),))
 
 
 def in_wire_order(xp: Framework, readout: Readout, states: Any) -> Any:
+    return wire_ordering(xp, readout)(states)
+
+
+def wire_ordering(xp: Framework, readout: Readout) -> Callable[[Any], Any]:
+    """Its tables go to the device here, so that a call copies nothing from the host."""
     origin, flips = readout
     size, half = 1 << len(flips), len(flips) // 2
     if not origin and all(flip == 1 << bit for bit, flip in enumerate(reversed(flips))):
-        return (
+        return lambda states: (
             states
             if size == states.shape[-1]
             else xp.cast(states[..., :size], xp.dtype_of(states), True)
         )
     high, low = xp.array(_span(origin, flips[:half])), xp.array(_span(0, flips[half:]))
-    return xp.pick(states, (high[:, None] ^ low).reshape(-1))
+    return lambda states: xp.pick(states, (high[:, None] ^ low).reshape(-1))
 
 
 def _span(origin: int, flips: Sequence[int]) -> np.ndarray:

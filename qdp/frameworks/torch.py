@@ -34,6 +34,7 @@ class Torch(Framework):
     def __init__(self, device: torch.device) -> None:
         super().__init__(device, backend_for(device))
         self.concatenate = torch.cat  # The alias has no rule for the older vmap.
+        self.waits_to_read = device.type != "cpu"
 
     def apply(self, operation: Operation, arrays: Arrays) -> Arrays:
         if type(operation) is not Run or operation.program.order or is_watched():

@@ -10,7 +10,6 @@ import torch
 from qdp.engine.errors import BadRowError
 from qdp.nn.trace import Form
 from qdp.nn.tracer import Owner, Tracer
-from qdp.plugin.sources import mixed_devices
 
 _OWNER = Owner("QuantumLayer", "TorchLayer", "Pass trace=False to accept that.")
 
@@ -60,7 +59,10 @@ class QuantumLayer(qml.qnn.TorchLayer):
             weight = self._parameters.get(name)
             weight = getattr(self, name) if weight is None else weight
             if weight.device != device:
-                raise mixed_devices([device, weight.device])
+                raise ValueError(
+                    f"the inputs and {name!r} are on different devices: {device} and "
+                    f"{weight.device}. Move the inputs or the layer with .to(device)."
+                )
             tensors.append(weight if weight.dtype is dtype else weight.to(dtype))
         if 0 in batch_shape:
             return self._empty_output(inputs)

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple
 
+import numpy as np
 import pennylane as qml
 from pennylane.measurements import StateMP
 
@@ -39,11 +40,19 @@ def is_kept_whole(op: Any) -> bool:
     return type(op) in _PREPARATIONS or is_taken_whole(op)
 
 
-def bind(tape: Any, prefers_torch: bool = False, origin: Origin | None = None) -> Binding:
-    """`tape` has been through the device's preprocessing. Only a tracer gives an `origin`."""
+def parameters_of(tape: Any) -> list[Any]:
     parameters = [parameter for op in tape.operations for parameter in op.data]
-    parameters += [p for m in tape.measurements if m.obs is not None for p in m.obs.data]
-    sources = Sources(wire_order(tape), *placement(parameters, prefers_torch), origin is not None)
+    return parameters + [p for m in tape.measurements if m.obs is not None for p in m.obs.data]
+
+
+def bind(
+    tape: Any, prefers_torch: bool = False, origin: Origin | None = None, is_double: bool = False
+) -> Binding:
+    """`tape` has been through the device's preprocessing. Only a tracer gives an `origin`."""
+    xp, dtype = placement(parameters_of(tape), prefers_torch)
+    sources = Sources(
+        wire_order(tape), xp, np.dtype(complex) if is_double else dtype, origin is not None
+    )
     starts: list[Start] = []
     nodes: list[Node | Matrix] = []
     used: set[Hashable] = set()

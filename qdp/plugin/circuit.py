@@ -14,7 +14,7 @@ from qdp.engine.errors import Wording
 from qdp.engine.operands import Operand
 from qdp.engine.operations import Run, run_of
 from qdp.engine.program import Dense
-from qdp.engine.results import in_wire_order, unless_bad
+from qdp.engine.results import unless_bad, wire_ordering
 from qdp.plugin.binding import Binding
 from qdp.plugin.instructions import Matrix
 from qdp.plugin.lowering import Moves, lower
@@ -39,6 +39,7 @@ class Circuit:
         self.xp, self.dtype, self.batch_size = sources.xp, sources.dtype, sources.batch_size
         self.readings, self._starts = binding.measurements.readings, binding.starts
         self._programs, self._matrices = lower(binding.structure, moves)
+        self._orderings = [p.readout and wire_ordering(self.xp, p.readout) for p in self._programs]
         self._is_per_sample = sources.is_per_sample if is_per_sample is None else is_per_sample
         self._validate, self._runs = validate, list[Run]()
         self._size = 1 if self.batch_size is None else self.batch_size
@@ -69,9 +70,9 @@ class Circuit:
                 if chance is not None:
                     survival = chance if survival is None else survival * chance
             values, states = xp.apply(run, (rows, *angles))
-            if (readout := run.program.readout) is None:
+            if (in_order := self._orderings[index]) is None:
                 return values, None, survival
-            rows = in_wire_order(xp, readout, states if run.batch else states[None])
+            rows = in_order(states if run.batch else states[None])
         return values, rows, survival
 
     def _make_runs(self, rows: Any, angles: Sequence[Any]) -> list[Run]:

@@ -15,17 +15,27 @@ from pennylane.math import Interface
 from pennylane.measurements import Shots
 from pennylane.transforms.core import CompilePipeline
 
-from qdp.plugin.binding import bind, wire_order
+from qdp.plugin.binding import bind, parameters_of, wire_order
 from qdp.plugin.circuit import Circuit
 from qdp.plugin.preprocessing import NAME, preprocessing
 from qdp.plugin.queuing import not_recording
+from qdp.plugin.sources import device_of
 
 _OWN_METHODS = ("best", "backprop", "adjoint")
+# With these a result is a tensor, which carries its own gradient if there is to be one.
+_CARRIED = (*_OWN_METHODS, None)
 _JAX = (Interface.JAX, Interface.JAX_JIT)
 
 
 def _unless_single(items: list[Any]) -> Any:
     return items[0] if len(items) == 1 else tuple(items)
+
+
+def _off_the_graph(tape: Any) -> Any:
+    """With NumPy parameters, unless its tensors are on a GPU: there they stay."""
+    if device_of(parameters_of(tape)).type == "cpu":
+        (tape,), _ = qml.transforms.convert_to_numpy_parameters(tape)
+    return tape
 
 
 @simulator_tracking
@@ -71,7 +81,8 @@ class QdpQubit(Device):
         mcm_config = replace(config.mcm_config, mcm_method="deferred")
         config = replace(config, mcm_config=mcm_config, device_options=options)
         if config.gradient_method not in _OWN_METHODS:
-            keeps_arrays = config.gradient_method is None and config.interface is Interface.TORCH
+            # PennyLane would bring the tensors to the host, and with them the whole simulation.
+            keeps_arrays = config.interface is Interface.TORCH
             if config.interface in _JAX and config.derivative_order == 1:
                 # Else PennyLane calls back into Python, where a traced key would have no value.
                 is_exact = circuit is not None and not circuit.shots
@@ -101,6 +112,8 @@ class QdpQubit(Device):
             if tape.shots:
                 key, own_key = jax_random_split(key)
                 results.append(self._sample(tape, config, own_key))
+            elif config.interface is Interface.TORCH and config.gradient_method not in _CARRIED:
+                results.append(_unless_single(self._for_shifts(tape)))
             else:
                 results.append(_unless_single(self._results(tape, config)))
         return tuple(results)
@@ -142,6 +155,13 @@ class QdpQubit(Device):
             return binding.sources.xp.when_differentiated(results, self._track_backward)
         return results
 
+    def _for_shifts(self, tape: Any) -> list[Any]:
+        """PennyLane's gradient transforms take NumPy's doubles; finite differences need them."""
+        binding = bind(_off_the_graph(tape), is_double=True)
+        with torch.no_grad():
+            results = Circuit(binding, self.validate)(binding.sources.arguments())
+        return [r.numpy(force=True)[()] if isinstance(r, torch.Tensor) else r for r in results]
+
     def _track_backward(self, *_: Any) -> None:
         if self.tracker.active:
             self.tracker.update(derivative_batches=1, derivatives=1)
@@ -149,11 +169,15 @@ class QdpQubit(Device):
 
     def _sample(self, tape: Any, config: ExecutionConfig, key: Any) -> Any:
         """The engine finds the state, and PennyLane draws from it."""
-        if key is None or config.convert_to_numpy:
-            (tape,), _ = qml.transforms.convert_to_numpy_parameters(tape)
-        binding = bind(tape.copy(measurements=[qml.measurements.StateMP(wire_order(tape))]))
+        is_plain = key is None or config.convert_to_numpy or config.interface is Interface.TORCH
+        gates = tape.copy(measurements=[qml.measurements.StateMP(wire_order(tape))])
+        binding = bind(_off_the_graph(gates), is_double=True) if is_plain else bind(gates)
         sources = binding.sources
-        _, states, survival = Circuit(binding, self.validate).evolve(sources.arguments())
+        with torch.no_grad():
+            _, states, survival = Circuit(binding, self.validate).evolve(sources.arguments())
+        if is_plain:
+            states = sources.xp.to_numpy(states)
+            (tape,), _ = qml.transforms.convert_to_numpy_parameters(tape.copy(operations=[]))
         is_batched, shots = sources.batch_size is not None, tape.shots
         if survival is not None and config.mcm_config.postselect_mode != "fill-shots":
             if not sources.xp.is_concrete(survival):

@@ -1,6 +1,6 @@
 """PennyLane measurements as things to ask of a Program, and readings of what it returns."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +16,7 @@ from pennylane.measurements import (
 from pennylane.ops.qubit.observables import BasisStateProjector
 
 from qdp.backends.executable import real_of
-from qdp.engine.dense import group_wires
+from qdp.engine.dense import apply_matrix, group_wires
 from qdp.engine.framework import Framework
 from qdp.plugin.instructions import Outputs, PauliWord
 from qdp.plugin.observables import (
@@ -73,24 +73,46 @@ class Measurements:
     def _reading(self, process: Any) -> Reading:
         kind, obs, wires = type(process), process.obs, self._sources.wires(process.wires)
         xp, everything = self._sources.xp, tuple(range(len(self._sources.wire_numbers)))
-        if process.mv is not None:
-            return self._by_pennylane(process)
         if kind in (ExpectationMP, VarianceMP) and obs is not None:
             return self._moment(obs, wires, kind is VarianceMP)
-        if (
-            kind is ProbabilityMP
-            and obs is None
-            and len(wires or everything) <= _MAX_MARGINAL_WIRES
-        ):
-            return self._marginal(wires or everything, 0, 1 << len(wires or everything))
+        if kind in (ExpectationMP, VarianceMP) and wires and not xp.owns(process.eigvals()):
+            return self._moment_of_outcomes(process.eigvals(), wires, kind is VarianceMP)
+        if kind is ProbabilityMP and not (obs is not None and self._sources.holds_arrays(obs)):
+            return self._probabilities(wires or everything, process.diagonalizing_gates())
         self._needs_state = True
-        if kind is ProbabilityMP and obs is None:
-            return lambda _, states, __: _probabilities(xp, states, wires or everything)
         if kind is DensityMatrixMP:
             return lambda _, states, __: _density_matrix(xp, states, wires)
         if kind is StateMP and wires in ((), everything):
             return lambda _, states, __: states
         return self._by_pennylane(process)
+
+    def _probabilities(self, wires: tuple[int, ...], gates: Sequence[Any] = ()) -> Reading:
+        """After the constant `gates`, which change the basis."""
+        if not gates and len(wires) <= _MAX_MARGINAL_WIRES:
+            return self._marginal(wires, 0, 1 << len(wires))
+        self._needs_state, xp = True, self._sources.xp
+        turns = [(xp.array(gate.matrix()), self._sources.wires(gate.wires)) for gate in gates]
+
+        def probabilities(_: Any, states: Any, __: Any) -> Any:
+            for matrix, targets in turns:
+                states = apply_matrix(xp, states, matrix, targets)
+            return group_wires(xp, _squares(xp, states), wires).sum(1)
+
+        return probabilities
+
+    def _moment_of_outcomes(
+        self, numbers: Any, wires: tuple[int, ...], is_variance: bool
+    ) -> Reading:
+        """Each outcome stands for a number, as in a function of mid-circuit measurements."""
+        real, chances = real_of(self._sources.dtype), self._probabilities(wires)
+        numbers = self._sources.xp.array(np.real(numbers).astype(real))
+
+        def moment(*run: Any) -> Any:
+            weights = chances(*run)
+            mean = (weights * numbers).sum(1)
+            return (weights * numbers**2).sum(1) - mean**2 if is_variance else mean
+
+        return moment
 
     def _marginal(self, wires: tuple[int, ...], start: int, count: int | None) -> Selection:
         selection = Selection(start + sum(1 << len(known) for known in self._marginals), count)
@@ -183,10 +205,6 @@ class Measurements:
 
 def _squares(xp: Framework, states: Any) -> Any:
     return xp.real(states) ** 2 + xp.imag(states) ** 2
-
-
-def _probabilities(xp: Framework, states: Any, wires: tuple[int, ...]) -> Any:
-    return group_wires(xp, _squares(xp, states), wires).sum(1)
 
 
 def _density_matrix(xp: Framework, states: Any, wires: tuple[int, ...]) -> Any:

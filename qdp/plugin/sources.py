@@ -58,20 +58,20 @@ def placement(parameters: Sequence[Any], prefers_torch: bool = False) -> tuple[F
         return numpy(), _DOUBLE
     dtypes = {t.dtype for t in tensors if t.dtype.is_floating_point or t.dtype.is_complex}
     is_double = not dtypes or not dtypes.isdisjoint((torch.float64, torch.complex128))
-    # As in torch, a constant scalar on the CPU goes with anything.
-    devices = {t.device for t in tensors if t.ndim or t.requires_grad or t.device.type != "cpu"}
+    return torch_on(device_of(tensors)), _DOUBLE if is_double else _SINGLE
+
+
+def device_of(parameters: Iterable[Any]) -> torch.device:
+    """Where the tensors among them are. Those on the CPU that need no gradient go with any."""
+    tensors = (p for p in parameters if isinstance(p, torch.Tensor))
+    devices = {t.device for t in tensors if t.requires_grad or t.device.type != "cpu"}
     if len(devices) > 1:
-        raise mixed_devices(devices)
-    device = devices.pop() if devices else torch.device("cpu")
-    return torch_on(device), _DOUBLE if is_double else _SINGLE
-
-
-def mixed_devices(devices: Iterable[torch.device]) -> ValueError:
-    names = " and ".join(sorted(map(str, devices)))
-    return ValueError(
-        f"the circuit's tensors are on different devices: {names}. "
-        "Move the inputs and the weights to one of them with .to(device)."
-    )
+        names = " and ".join(sorted(map(str, devices)))
+        raise ValueError(
+            f"the circuit's tensors are on different devices: {names}. Move the inputs, the "
+            "weights and any other tensor that needs a gradient to one of them with .to(device)."
+        )
+    return devices.pop() if devices else torch.device("cpu")
 
 
 def as_angles(xp: Framework, array: Any, real: np.dtype) -> Any:

@@ -101,7 +101,9 @@ class Worker:
         with self._conversation():
             return self._load(kernel)[1]
 
-    def run(self, kernel: Kernel, settings: list[int], arguments: list[torch.Tensor | int]) -> Counts:
+    def run(
+        self, kernel: Kernel, settings: list[int], arguments: list[torch.Tensor | int]
+    ) -> Counts:
         """Each argument is a tensor that is not empty, or the bits of a value."""
         with self._conversation():
             entry, parameters = self._load(kernel)

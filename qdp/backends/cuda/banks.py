@@ -27,7 +27,10 @@ def spread_walks(current: Pass, block_bits: int, dtype: np.dtype) -> np.ndarray:
         end = start + block_bits - int(step["wires"] if is_dense else step["length"])
         basis = [a ^ b for a, b in pairwise([0, *walks[start:end]])]
         # A matrix has no other end to be seen from.
-        flips = [int(step[f"flip{t}"]) | 1 << _FLIPPED + t for t in range(step["length"] * (not is_dense))]
+        flips = [
+            int(step[f"flip{t}"]) | 1 << _FLIPPED + t
+            for t in range(step["length"] * (not is_dense))
+        ]
         walks[start:end] = accumulate(_spread(basis, flips, bank_bits), xor)
     return np.array(walks, np.int64)
 

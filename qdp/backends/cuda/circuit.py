@@ -216,7 +216,9 @@ class Writer(RoutingWriter):
         bits, slices = plan.block_bits, self._slices(plan, chunk)
         lengths, is_dense = current.steps["length"], current.steps["kind"] == DENSE
         capacity = int(np.where(is_dense, lengths // 4, lengths).max(initial=1))
-        groups, lanes, tile_bytes, _ = _block(self._limits, bits, chunk.dtype, capacity, is_backward)
+        groups, lanes, tile_bytes, _ = _block(
+            self._limits, bits, chunk.dtype, capacity, is_backward
+        )
         if current not in self._walks:
             self._walks[current] = banks.spread_walks(current, bits, chunk.dtype)
         steps, terms, walks = map(self.table, (current.steps, current.terms, self._walks[current]))
