@@ -68,17 +68,55 @@ def test_a_benchmarks_report_is_kept(run):
 
 
 @pytest.mark.parametrize(
-    ("code", "seconds", "reason"),
-    [
-        ("raise SystemExit(3)", 60, "exit status 3"),
-        ("pass", 60, "it wrote no report"),
-        ("import time; time.sleep(600)", 0.2, "stopped after 0 s"),
-    ],
+    ("code", "reason"), [("raise SystemExit(3)", "exit status 3"), ("pass", "it wrote no report")]
 )
-def test_a_failure_is_reported_and_later_steps_still_run(run, code, seconds, reason):
-    status, first, second = run(Step("a", seconds, ("-c", code)), Step("b", 60, WRITES_REPORT))
+def test_a_failure_is_reported_and_later_steps_still_run(run, code, reason):
+    status, first, second = run(Step("a", 60, ("-c", code)), Step("b", 60, WRITES_REPORT))
     assert (status, first["status"], first["reason"]) == (1, "failed", reason)
     assert second["status"] == "passed"
+
+
+def test_a_step_that_runs_out_of_time_leaves_the_rest_theirs(run):
+    sleeps = Step("a", 1, ("-c", "import time; time.sleep(600)"))
+    status, first, second = run(sleeps, Step("b", 999, WRITES_REPORT), options=("--seconds", "300"))
+    assert (status, first["status"], second["status"]) == (2, "unfinished", "passed")
+
+
+@pytest.mark.parametrize("seconds", [100, 10_000])
+def test_the_steps_share_all_the_seconds(run, monkeypatch, seconds):
+    limits = []
+    monkeypatch.setattr(gpu_check.time, "monotonic", lambda: sum(limits) / 2)
+    monkeypatch.setattr(gpu_check, "describe_machine", lambda _: {})
+    monkeypatch.setattr(gpu_check, "execute", lambda *a: (limits.append(a[2]), ""))
+    absent = Step("c", 5, (), needs=("absent_library",))
+    run(Step("a", 1, ()), Step("b", 3, ()), absent, options=("--seconds", str(seconds)))
+    assert limits == [seconds / 4, seconds * 7 / 8]
+
+
+def test_results_are_in_the_file_while_a_step_still_runs(run, suite, tmp_path, monkeypatch):
+    """The last test never ends. The run is interrupted once the two before it are on record."""
+    hangs, write = PASSES.replace("pass\n", "__import__('time').sleep(600)\n"), gpu_check.write_json
+
+    def write_and_interrupt(path, content):
+        write(path, content)
+        if content["steps"]["tests"]["tests"]["failed"]:
+            raise KeyboardInterrupt
+
+    monkeypatch.setattr(gpu_check, "REPORT_SECONDS", 0.1)
+    monkeypatch.setattr(gpu_check, "write_json", write_and_interrupt)
+    with pytest.raises(KeyboardInterrupt):
+        run(Step("tests", 1, suite(PASSES, FAILS, hangs)))
+    step = json.loads((tmp_path / "result.json").read_text())["steps"]["tests"]
+    assert (step["status"], step["tests"]["passed"]) == ("failed", 1)
+    assert step["tests"]["failed"][0].endswith("test_1.py::test_it")
+
+
+def test_the_first_step_has_a_few_tests_to_run():
+    arguments = [a for a in gpu_check.STEPS[0].arguments if "junit" not in a]
+    command = [sys.executable, *arguments, "--collect-only", "-qq"]
+    listed = subprocess.check_output(command, cwd=gpu_check.ROOT, text=True)
+    assert "test_engine.py::" in listed and "test_cuda_circuit.py::" in listed
+    assert listed.count("::") < 40
 
 
 def test_steps_that_cannot_run_are_not_passed(run, monkeypatch):
