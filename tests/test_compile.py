@@ -57,7 +57,9 @@ def models(circuit, device="cpu"):
 
 def results(model, inputs):
     inputs = inputs.clone().requires_grad_()
-    return with_gradients(model(inputs), [inputs, *model.parameters()])
+    # An exported model may list its parameters in another order.
+    parameters = [parameter for _, parameter in sorted(model.named_parameters())]
+    return with_gradients(model(inputs), [inputs, *parameters])
 
 
 def recording(graphs):
@@ -91,6 +93,8 @@ def test_a_whole_graph_holds_the_kernels_forward_and_backward(circuit, device, k
 
 @CIRCUITS
 def test_with_inductor_and_new_batch_sizes(circuit, kernel_runs):
+    if circuit is through_states and torch.__version__ < "2.10":
+        pytest.skip("this Inductor cannot add complex tensors that are not contiguous")
     ours, theirs = models(circuit)
     compiled = torch.compile(ours, fullgraph=True)
     for shape in [(7, 4), (2, 3, 4)] if circuit is stock else [(7, 4)]:

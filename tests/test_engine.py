@@ -219,6 +219,7 @@ def test_every_vector_width(unit, dtype, monkeypatch):
 def test_blocks_with_any_number_of_directions_within_a_line(lowest, size, dtype, monkeypatch):
     """Rotations on the last wires put that many of a block's directions in the lowest bits."""
     monkeypatch.setattr("qdp.backends.cpu.circuit._BLOCK_BITS", 6)
+    monkeypatch.setattr("qdp.backends.cpu.circuit._WHOLE_TILE_BYTES", 1 << 12)
     monkeypatch.setattr("qdp.backends.cpu.circuit._WORK_PER_THREAD", 1)
     builder = Builder(13, range(13))
     for wire in range(4):
