@@ -21,7 +21,7 @@ def saving_copies(is_wanted: bool = True) -> AbstractContextManager[Any]:
     if (
         not is_wanted
         or torch._C._are_functorch_transforms_active()
-        or not torch._C._autograd._saved_tensors_hooks_is_enabled()
+        or not torch._C._autograd._saved_tensors_hooks_is_enabled()  # type: ignore[attr-defined]
         or torch.compiler.is_compiling()
     ):
         return nullcontext()
