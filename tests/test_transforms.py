@@ -37,7 +37,7 @@ def noise_after(gate, noise=qml.RY, strength=1.0):
 )
 def test_noise_on_the_device_is_traced(noisy, name):
     layer = QuantumLayer(qml.QNode(turn, noisy(qml.device(name, wires=1))), {})
-    for _ in range(4):
+    for _ in range(6):  # Up to two recordings, as the first may fill a cache, and two audits.
         assert layer(torch.zeros(2, 1)).tolist() == pytest.approx([0.5403] * 2, abs=1e-4)
     assert layer._tracer._replays >= 1
 
