@@ -41,6 +41,8 @@ def test_the_encoder_stores_vectors_and_keeps_denormal_input(real):
     code = ptx(Kernel("amplitude.cu", f"encode_rows<float, {real}>"), "sm_90")
     stores = set(re.findall(r"st\.global\.(v\d|)", code))
     assert stores == ({"v4", "v2"} if real == "float" else {"v2"})
+    if real == "double":
+        assert set(re.findall(r"\S*\.ftz\S*", code)) <= {"cvt.rn.ftz.f32.f64"}
     # Only the padding's factor and the quick way's sums are widened by a cast, which would flush.
     assert code.count("cvt.ftz.f64.f32") <= (3 if real == "float" else 0)
 
