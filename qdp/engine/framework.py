@@ -140,10 +140,6 @@ class Framework(ABC):
         """Along the last axis."""
         return self.library.split(array, np.cumsum(widths[:-1]).tolist(), axis=-1)
 
-    def real_pairs(self, array: Any) -> Any:
-        """The real and imaginary parts of a complex array, along a new last axis."""
-        return self.stack([self.real(array), self.imag(array)], -1)
-
     def exponential(self, matrices: Any) -> Any:
         """Of each matrix in a stack, with its derivatives. Only where it `has_exponential`."""
         raise NotImplementedError

@@ -165,9 +165,13 @@ class Program:
         return is_whole and self.readout is not None and not (self.gates or self.outputs)
 
     @cached_property
+    def matrices(self) -> tuple[Dense, ...]:
+        return tuple(gate for gate in self.gates if isinstance(gate, Dense))
+
+    @cached_property
     def doubtful(self) -> tuple[Dense, ...]:
         """The matrices that may not be unitary."""
-        return tuple(g for g in self.gates if isinstance(g, Dense) and not g.is_unitary)
+        return tuple(gate for gate in self.matrices if not gate.is_unitary)
 
     def derivative(self, directions: dict[int, int], preparation: Preparation | None) -> "Program":
         """`directions` maps each operand that changes to a new one, which says how fast."""

@@ -55,7 +55,8 @@ class PassWriter:
         for layer in self._stretch.layers:
             self._add_phases([gate for gate in layer.phases if not gate.controls])
             for phase in layer.phases:
-                self._add_phases([phase] if phase.controls else [])
+                if phase.controls:
+                    self._add_phases([phase])
             plain = [g for g in layer.movers if isinstance(g, Rotation) and not g.controls]
             for rotations in _pieces(plain, self._group):
                 self._add_rotations(layout.ROTATE, rotations)

@@ -13,7 +13,6 @@ from qdp.engine.dense import apply_matrix
 from qdp.engine.errors import Wording
 from qdp.engine.operands import Operand
 from qdp.engine.operations import Run, run_of
-from qdp.engine.program import Dense
 from qdp.engine.results import unless_bad, wire_ordering
 from qdp.plugin.binding import Binding
 from qdp.plugin.instructions import Matrix
@@ -80,8 +79,8 @@ class Circuit:
         pairs = zip(angles, self._is_per_sample, strict=True)
         operands = [Operand.of(array.shape, batch, flag) for array, flag in pairs]
         first = None if rows is None else Operand.of(rows.shape, batch, rows.ndim == 2)
-        has_matrices = any(isinstance(gate, Dense) for gate in self._programs[0].gates)
-        wording = (_WITH_MATRICES if has_matrices else Wording()) if self._validate else None
+        checked = _WITH_MATRICES if self._programs[0].matrices else Wording()
+        wording = checked if self._validate else None
         for program in self._programs:
             shape = self.values_shape if program is self._programs[-1] else (self._size, 0)
             runs.append(run_of(program, self.dtype, batch, (first, *operands), shape, wording))

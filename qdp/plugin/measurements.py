@@ -73,10 +73,11 @@ class Measurements:
     def _reading(self, process: Any) -> Reading:
         kind, obs, wires = type(process), process.obs, self._sources.wires(process.wires)
         xp, everything = self._sources.xp, tuple(range(len(self._sources.wire_numbers)))
-        if kind in (ExpectationMP, VarianceMP) and obs is not None:
+        is_moment = kind in (ExpectationMP, VarianceMP)
+        if is_moment and obs is not None:
             return self._moment(obs, wires, kind is VarianceMP)
-        if kind in (ExpectationMP, VarianceMP) and wires and not xp.owns(process.eigvals()):
-            return self._moment_of_outcomes(process.eigvals(), wires, kind is VarianceMP)
+        if is_moment and wires and not xp.owns(numbers := process.eigvals()):
+            return self._moment_of_outcomes(numbers, wires, kind is VarianceMP)
         if kind is ProbabilityMP and not (obs is not None and self._sources.holds_arrays(obs)):
             return self._probabilities(wires or everything, process.diagonalizing_gates())
         self._needs_state = True

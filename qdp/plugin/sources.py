@@ -159,7 +159,8 @@ class Sources:
         xp = self.xp
         for (make, _, is_batched, _), stack in self._stacks.items():
             matrices = make(xp, xp.stack(list(map(xp.array, stack)), int(is_batched)))
-            parts = xp.real_pairs(xp.cast(matrices, self.dtype))
+            matrices = xp.cast(matrices, self.dtype)
+            parts = xp.stack([xp.real(matrices), xp.imag(matrices)], -1)
             self.operands[self._operand(stack, is_batched) - 1] = parts
 
     def _operand(self, array: Any, is_per_sample: bool) -> int:
