@@ -38,9 +38,23 @@ MAX_DENSE_WIRES = 4
 #             `raised`, the product is added to ψ[j ^ raised], and ψ[j] stays.
 #             Backward, the adjoint undoes it on the state, unless that `is_restored` already.
 #
+# The last three take a block for real numbers, of which 2j and 2j + 1 are the parts of amplitude j.
+#
+# SPARSE      A real matrix on items of 2**run_bits reals. At `walk` lie a walk over the items, the
+#             place of each real within an item, and the number of terms before each row and after
+#             the last. A term adds its angle, in radians, to column `local` of its row; those of
+#             one entry are neighbours. Backward it holds the transpose, for the cotangent, and the
+#             state that it met is in spare tile number `kept`, or in the state's own if that is 0.
+# TWIST       Real r of the state is negated where (r >> run_bits) & ~r has, among its low
+#             `run_bits` bits, 2 or 3 set modulo 4.
+# PICK        values[term.output] += real number term.local, in the block whose base is term.sign.
+#
+# A backward pass that has spare tiles begins with steps marked `is_replay`. They act forward on the
+# state, and put what they met in tile `kept`, unless that is 0.
+#
 # PHASE, SHEAR, WORDS and CHECK have at most MAX_TERMS terms, in order of `local`. A walk carries
 # its step's selectors' parity(j & term.local) above bit 32; those of PHASE and SHEAR visit every j.
-ROTATE, CONTROLLED, PHASE, SHEAR, WORDS, MARGINAL, CHECK, DENSE = range(8)
+ROTATE, CONTROLLED, PHASE, SHEAR, WORDS, MARGINAL, CHECK, DENSE, SPARSE, TWIST, PICK = range(11)
 
 
 class Step(NamedTuple):
@@ -61,6 +75,8 @@ class Step(NamedTuple):
     has_sinks: int = 0
     wires: int = 0
     is_restored: int = 0
+    is_replay: int = 0
+    kept: int = 0
 
 
 # Where a parameter is read, or its gradient is summed: a table of one row, or of one a sample.
@@ -97,9 +113,9 @@ class Geometry(NamedTuple):
     forward_group: int  # Rotations in one trip through the registers.
     backward_group: int
     lane_bits: int = 0  # This many low index bits are best left out of a block.
-    spread_bits: int = (
-        0  # A state should have 2**spread_bits blocks, even if that makes them small.
-    )
+    # A state should have 2**spread_bits blocks, even if that makes them small.
+    spread_bits: int = 0
+    spare_tiles: int = 0  # For the states within a backward pass over real states.
 
 
 @dataclass(eq=False)
@@ -111,6 +127,7 @@ class Pass:
     walks: np.ndarray
     changes_state: bool
     leg: int = 0
+    reads_state: bool = True
 
 
 class Preparation(NamedTuple):
@@ -127,7 +144,8 @@ class Plan:
     """Passes in the order in which they run; backward passes list their steps in reverse.
 
     Matrices that cannot be undone cut a backward plan into *legs*. The passes of each begin from
-    the state just before its matrix, which `legs` holds the forward plans to compute.
+    the state just before its matrix, which `legs` holds the forward plans to compute. Over real
+    states nothing is undone, and one pass of each leg reads the state from before that pass.
     """
 
     num_qubits: int

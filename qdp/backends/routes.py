@@ -54,13 +54,14 @@ class RoutingWriter(BaseWriter, ABC):
         missing = plan.legs[: plan.passes[0].leg + (states is None)]
         checkpoints = self._checkpoints(missing, chunk, None, slots)
         for current, following in zip(plan.passes, [*plan.passes[1:], None], strict=True):
-            states = states or next(checkpoints)
+            states = states or (next(checkpoints) if current.reads_state else None)
             goes_on = following is not None and following.leg == current.leg
             state_target = self.states(plan, chunk) if goes_on and current.changes_state else None
             cotangent_target = start
             if following and not start:
                 cotangent_target = self.states(plan, chunk, "cotangent")
-            yield current, (states, state_target), (cotangent, cotangent_target)
+            source = states if current.reads_state else None
+            yield current, (source, state_target), (cotangent, cotangent_target)
             states, cotangent = state_target or states if goes_on else None, cotangent_target
 
     def _checkpoints(

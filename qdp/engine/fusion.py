@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from qdp.engine.footprints import Footprint, independent
 from qdp.engine.merging import merged_into_matrices
-from qdp.engine.program import Angle, Dense, Gate, Phase, Program, Rotation
+from qdp.engine.program import Angle, Dense, Gate, Phase, Program, Rotation, Sparse, Twist
 
 # How many layers a gate may sink through. The bound keeps fusion linear in the circuit's length.
 _REACH = 16
@@ -16,7 +16,7 @@ class Layer:
     """A diagonal, the product of `phases`, then `movers`, which are all independent."""
 
     phases: list[Phase] = field(default_factory=list)
-    movers: list[Rotation | Dense] = field(default_factory=list)
+    movers: list[Rotation | Dense | Sparse | Twist] = field(default_factory=list)
 
 
 def fuse(program: Program) -> list[Layer]:
@@ -27,7 +27,7 @@ def fuse(program: Program) -> list[Layer]:
             layers.append(Layer())
         if isinstance(gate, Phase):
             layers[level].phases.append(gate)
-        elif isinstance(gate, Rotation | Dense):
+        elif isinstance(gate, Rotation | Dense | Sparse | Twist):
             layers[level].movers.append(gate)
         else:
             raise TypeError(f"the engine has no kernel for {type(gate).__name__}.")

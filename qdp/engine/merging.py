@@ -11,7 +11,7 @@ import numpy as np
 from qdp.backends.plan import MAX_DENSE_WIRES
 from qdp.engine.bits import dual_basis, parities, parity
 from qdp.engine.footprints import Footprint
-from qdp.engine.program import Bit, Dense, Gate, Phase, constant_entries
+from qdp.engine.program import Bit, Dense, Gate, Phase, Rotation, constant_entries
 
 # Roughly the time of each on a CPU, in multiply-adds an amplitude. A plain phase or rotation shares
 # its sweep over the block with others; every other gate pays for a whole one.
@@ -21,7 +21,9 @@ _PHASE, _ROTATION, _SWEEP = 1, 4, 11
 def _cost(gate: Gate) -> int:
     if isinstance(gate, Dense):
         return _dense_cost(len(gate.wires))
-    return _SWEEP if gate.controls else _PHASE if isinstance(gate, Phase) else _ROTATION
+    if isinstance(gate, Phase | Rotation) and not gate.controls:
+        return _PHASE if isinstance(gate, Phase) else _ROTATION
+    return _SWEEP
 
 
 def _dense_cost(wires: int) -> int:
@@ -105,6 +107,7 @@ def _matrix(gate: Gate, places: list[int]) -> np.ndarray:
     """On the amplitudes with these indices."""
     matrix, numbers = np.eye(len(places), dtype=complex), {p: n for n, p in enumerate(places)}
     values = np.array([angle.offset for angle in gate.angles])
+    assert isinstance(gate, Phase | Rotation | Dense)
     for column, place in enumerate(places):
         if any(parity(place & mask) ^ inverted for mask, inverted in gate.controls):
             continue

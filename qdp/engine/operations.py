@@ -95,6 +95,10 @@ class Run:
         inputs[0], dtype, strides = xp.strided(rows)
         return inputs, (dtype, strides)
 
+    def needs_rows(self, states: Any) -> bool:
+        """Backward, the final states tell all that rows could, if every gate can be undone."""
+        return states is None or bool(self.program.doubtful)
+
     def _chunk(self, rows: Any) -> Chunk:
         (shared, per_sample, _), size = self._tables, math.prod(self.batch)
         operand, real = self.operands[0], real_of(self.dtype)
@@ -125,6 +129,7 @@ class Run:
 
     def _named(self, executable: Executable) -> Executable:
         qubits, size = self.program.num_qubits, math.prod(self.batch)
+        qubits = (qubits + 1) // 2 if self.program.is_real else qubits
         executable.title = f"A circuit of {qubits} qubits on {size} sample(s)"
         return executable
 
@@ -138,14 +143,16 @@ class Run:
         return self.wording.of_features(xp.to_numpy(rows[row % len(rows)]))
 
     def for_derivatives(self, xp: Framework) -> "Run":
-        return self._keeping if self._state_bytes <= xp.saved_bytes(self._state_bytes) else self
+        if self.program.is_real or self._state_bytes > xp.saved_bytes(self._state_bytes):
+            return self
+        return self._keeping
 
     @cached_property
     def _keeping(self) -> "Run":
         return self.but(keeps_states=True)
 
     def residual(self, results: Arrays) -> Any:
-        return results[1]
+        return None if self.program.is_real else results[1]
 
     def mapped(
         self, xp: Framework, size: int, arrays: Arrays, is_mapped: tuple[bool, ...]
@@ -252,8 +259,9 @@ class Pull:
         return UnitarityTest(run.program.doubtful, run._tables[2], run.batch, real_of(run.dtype))
 
     def compute(self, xp: Framework, arrays: Arrays) -> Arrays:
-        has_rows = arrays[-3] is None or bool(self.run.program.doubtful)
-        return self.execute(xp, *self.run.inputs(xp, arrays, has_rows), *arrays[-3:])
+        states = None if self.run.program.is_real else arrays[-3]
+        has_rows = self.run.needs_rows(states)
+        return self.execute(xp, *self.run.inputs(xp, arrays, has_rows), states, *arrays[-2:])
 
     def execute(
         self, xp: Framework, inputs: list[Any], rows: Any, states: Any, *cotangents: Any

@@ -1,5 +1,6 @@
 """From a Program to its Plans: fused, scheduled, written out, and reversed for the gradients."""
 
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 from qdp.backends.plan import MIN_QUBITS, Geometry, Pass, Plan
 from qdp.engine.fusion import Layer, dropped_angles, fuse
 from qdp.engine.program import Angle, Program
-from qdp.engine.schedule import Blocks, schedule, schedule_legs
+from qdp.engine.real_tables import RealPassWriter, has_sinks
+from qdp.engine.schedule import Blocks, schedule, schedule_legs, schedule_real_legs
 from qdp.engine.tables import PassWriter, Places, Wanted
 
 # In smaller blocks, setting a step up takes longer than its work.
@@ -34,7 +36,9 @@ def _fused(program: Program) -> tuple[list[Layer], list[Angle]]:
 
 
 def _blocks(program: Program, layers: list[Layer], geometry: Geometry) -> Blocks:
-    if program.state_qubits <= geometry.whole_bits:
+    # A real Program needs room for more than its two tiles.
+    whole_bits = min(geometry.whole_bits, geometry.block_bits if program.is_real else 64)
+    if program.state_qubits <= whole_bits:
         return Blocks(program.num_qubits, 0, 0)
     widest = max((len(gate.flips) for layer in layers for gate in layer.movers), default=1)
     spread = max(program.num_qubits - geometry.spread_bits, _FEWEST_SPREAD_BITS)
@@ -47,6 +51,8 @@ def _blocks(program: Program, layers: list[Layer], geometry: Geometry) -> Blocks
 def _make_plan(
     program: Program, geometry: Geometry, sources: Places, wanted: Wanted | None
 ) -> Plan:
+    if program.is_real:
+        return _real_plan(program, geometry, sources, wanted)
     layers, dropped = _fused(program)
     blocks = _blocks(program, layers, geometry)
     plan = partial(Plan, program.state_qubits, blocks.bits + program.order)
@@ -68,6 +74,37 @@ def _make_plan(
     else:
         passes = _reversed([backward(stretch).write() for stretch in (first, *rest)], wanted)
     return plan(program.preparation, program.outputs, passes)
+
+
+def _real_plan(
+    program: Program, geometry: Geometry, sources: Places, wanted: Wanted | None
+) -> Plan:
+    layers, _ = _fused(program)
+    blocks = _blocks(program, layers, geometry)
+    plan = partial(Plan, program.state_qubits, blocks.bits + program.order)
+    stretches, forward = (
+        schedule(program, layers, blocks),
+        partial(RealPassWriter, program, sources),
+    )
+    if wanted is None:
+        passes = [forward(None, stretch).write() for stretch in stretches]
+        return plan(program.preparation, program.outputs, passes)
+    needs_state = partial(has_sinks, program, wanted)
+    stretches = schedule_real_legs(stretches, needs_state, geometry.spare_tiles)
+    legs, passes = [list[Pass]()], []
+    for stretch in stretches:
+        current = RealPassWriter(program, sources, wanted, stretch).write()
+        if current.reads_state:
+            legs.append([])
+        current.leg = max(len(legs) - 2, 0)
+        passes.append(current)
+        legs[-1].append(forward(None, replace(stretch, has_marginals=False)).write())
+    # Something must bring the prepared state to its checkpoint.
+    legs[0] = legs[0] or [
+        forward(None, replace(stretches[0], layers=[], has_marginals=False)).write()
+    ]
+    plans = [plan(program.preparation, 0, legs[0]), *(plan(None, 0, leg) for leg in legs[1:-1])]
+    return plan(program.preparation, program.outputs, _reversed(passes, wanted), tuple(plans))
 
 
 def _reversed(passes: list[Pass], wanted: Wanted) -> list[Pass]:

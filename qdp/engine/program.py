@@ -1,8 +1,11 @@
-"""A circuit as plain data: three kinds of gate, and two kinds of measurement.
+"""A circuit as plain data: its gates and its measurements.
 
 Everything is stated in bit masks over the index i of an amplitude *in memory*, with
 ⟨mask, i⟩ = the parity of `mask & i`. CNOT, SWAP and X move no amplitudes: they only change which
 masks later gates get (see builder.py).
+
+A *real* Program takes amplitude i for the real numbers 2i and 2i + 1. Its gates are Sparse and
+Twist, and it measures by picking. Density matrices are run in this way (see noise/).
 """
 
 from dataclasses import dataclass, field, replace
@@ -93,8 +96,46 @@ class Dense:
         return tuple(bit.mask for bit in (*self.wires, *self.controls))
 
 
+@dataclass(frozen=True)
+class Sparse:
+    """A real matrix. `bits`, most significant first, are those of a real's index that number its
+    rows and columns. Each of `angles` adds to the entry at its (row, column) in `places`.
+
+    Two that share the lowest bit share another too.
+    """
+
+    bits: tuple[int, ...]
+    places: tuple[tuple[int, int], ...]
+    angles: tuple[Angle, ...]
+
+    is_unitary: ClassVar[bool] = False
+
+    @cached_property
+    def flips(self) -> tuple[int, ...]:
+        return tuple(bit >> 1 for bit in self.bits if bit > 1)
+
+    @property
+    def reads(self) -> tuple[int, ...]:
+        return self.flips
+
+
+@dataclass(frozen=True)
+class Twist:
+    """Negates real r if 2 or 3, modulo 4, of its `half` low bits are 0 with a 1 `half` above."""
+
+    half: int
+
+    flips: ClassVar[tuple[int, ...]] = ()
+    angles: ClassVar[tuple[Angle, ...]] = ()
+    is_unitary: ClassVar[bool] = False
+
+    @property
+    def reads(self) -> tuple[int, ...]:
+        return tuple(1 << bit for bit in range(2 * self.half - 1))
+
+
 # Every gate says which bits it changes (`flips`) and which it looks at (`reads`).
-Gate = Phase | Rotation | Dense
+Gate = Phase | Rotation | Dense | Sparse | Twist
 
 
 def constant_entries(matrix: Any) -> tuple[Angle, ...]:
@@ -131,8 +172,8 @@ class Tangent(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """Its values are those of `words`, then of `marginals`. With a `readout` it also gives the
-    state, in memory order.
+    """Its values are those of `words`, then of `marginals`; or the reals numbered in `picks`, no
+    two the same. With a `readout` it also gives the state, in memory order.
 
     The derivative of a Program along some directions is a Program too. Each direction adds a qubit
     on top: where that is 1, the state holds its derivative along the direction. The values are
@@ -147,12 +188,14 @@ class Program:
     readout: Readout | None = None
     order: int = 0
     tangents: tuple[Tangent, ...] = ()
+    is_real: bool = False
+    picks: tuple[int, ...] = ()
     # Shared with its derivatives, which have the same gates.
     cache: dict[Any, Any] = field(default_factory=dict, repr=False)
 
     @property
     def outputs(self) -> int:
-        return len(self.words) + sum(1 << len(marginal) for marginal in self.marginals)
+        return len(self.words) + len(self.picks) + sum(1 << len(bits) for bits in self.marginals)
 
     @property
     def state_qubits(self) -> int:

@@ -4,6 +4,7 @@ A phase fits in any block. Any other gate, or a Pauli word, fits if the block sp
 """
 
 from collections import deque
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import NamedTuple, TypeVar
 
@@ -62,6 +63,26 @@ def schedule_legs(
     for stretches in before + after:
         _filled(program, stretches, blocks)
     return before, after
+
+
+def schedule_real_legs(
+    stretches: list[Stretch], needs_state: Callable[[Gate], bool], spare_tiles: int
+) -> list[Stretch]:
+    """Cut so that the states which each stretch's gates need fit in the tiles. With no spare tile,
+    only the first gate of a stretch can have one."""
+    pieces = []
+    for stretch in stretches:
+        pieces.append(Stretch(stretch.span))
+        states = 0
+        for gate in (gate for layer in stretch.layers for gate in layer.movers):
+            if needs_state(gate):
+                if states > spare_tiles or (pieces[-1].layers and not spare_tiles):
+                    pieces.append(Stretch(stretch.span))
+                    states = 0
+                states += 1
+            pieces[-1].layers.append(Layer([], [gate]))
+        pieces[-1].has_marginals = stretch.has_marginals
+    return pieces
 
 
 def _new_stretch(blocks: Blocks) -> Stretch:

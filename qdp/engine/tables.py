@@ -64,6 +64,8 @@ class PassWriter:
                 if isinstance(gate, Dense):
                     self._add_matrix(gate, is_restored=False)
                     continue
+                if not isinstance(gate, Rotation):
+                    raise TypeError(f"only a real Program can have a {type(gate).__name__}.")
                 if gate.controls:
                     self._add_rotations(layout.CONTROLLED, [gate])
                 self._add_shears([gate])
@@ -72,11 +74,14 @@ class PassWriter:
         self._add_words()
         if self._stretch.has_marginals:
             self._add_marginals()
+        return self._pass(bool(self._stretch.layers or checked), leg)
+
+    def _pass(self, changes_state: bool, leg: int) -> Pass:
         return Pass(
             np.array(self._steps, dtype=layout.STEP),
             np.array(self._terms, dtype=layout.TERM),
             np.array(self._walks, dtype=np.int64),
-            bool(self._stretch.layers or checked),
+            changes_state,
             leg,
         )
 

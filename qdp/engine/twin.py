@@ -13,7 +13,7 @@ from qdp.backends.reference import circuit
 from qdp.backends.reference.amplitude import amplitude
 from qdp.backends.rows import TORCH_DTYPES
 from qdp.engine.operations import Run
-from qdp.engine.program import Angle, Dense, Phase
+from qdp.engine.program import Angle, Dense, Phase, Sparse, Twist
 
 
 def run_twin(run: Run, arrays: Sequence[Any], device: torch.device) -> tuple[torch.Tensor, Any]:
@@ -45,12 +45,17 @@ def run_twin(run: Run, arrays: Sequence[Any], device: torch.device) -> tuple[tor
             parts = torch.cat(torch.broadcast_tensors(*map(value, gate.angles)), dim=1)
             entries = torch.complex(parts[:, ::2], parts[:, 1::2])
             states = circuit.dense(states, gate.flips, gate.wires, entries, gate.controls)
+        elif isinstance(gate, Sparse):
+            parts = torch.cat(torch.broadcast_tensors(*map(value, gate.angles)), dim=1)
+            states = circuit.sparse(states, gate.bits, gate.places, parts)
+        elif isinstance(gate, Twist):
+            states = circuit.twist(states, gate.half)
         elif isinstance(gate, Phase):
             states = circuit.phase(states, gate.sign, value(gate.angle), gate.controls)
         else:
             states = circuit.rotate(states, gate.flip, gate.sign, value(gate.angle), gate.controls)
     columns = [
-        states.real[:, :0],
+        circuit.reals(states)[:, list(program.picks)],
         *(circuit.word(states, *word) for word in program.words),
         *(circuit.marginal(states, bits) for bits in program.marginals),
     ]

@@ -25,7 +25,7 @@ FORMAT = 1
 # A record is {"its class": [its fields]}. Users keep exported programs, so add fields at the end.
 _RECORDS: dict[str, Any] = {
     **{name: getattr(program, name) for name in "Angle Bit Dense Phase Program Readout".split()},
-    **{name: getattr(program, name) for name in "Rotation Tangent Word".split()},
+    **{name: getattr(program, name) for name in "Rotation Sparse Tangent Twist Word".split()},
     **{kind.__name__: kind for kind in (Operand, Preparation, Pull, Run, Wording, complex)},
     "dtype": np.dtype,
 }

@@ -20,11 +20,8 @@ class _Step(torch.autograd.function._SingleLevelFunction):
     def forward(ctx: Any, xp: Framework, run: Run, *tensors: Any) -> Any:
         (rows, shared, per_sample), layout = run.inputs(xp, tensors, True)
         values, states = run.execute(xp, (rows, shared, per_sample), layout)
-        # Copies, since the caller may refill its buffers. The states tell all that rows could,
-        # if every gate can be undone.
-        needs_rows = rows is not None and (
-            states is None or tensors[0].requires_grad or run.program.doubtful
-        )
+        # Copies, since the caller may refill its buffers.
+        needs_rows = rows is not None and (tensors[0].requires_grad or run.needs_rows(states))
         ctx.save_for_backward(
             tensors[0].clone() if needs_rows else None,
             None if shared is None else shared.clone(),

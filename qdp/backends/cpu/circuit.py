@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qdp.backends.cpu import amplitude_kernel, threads
+from qdp.backends.cpu import amplitude_kernel, reals, threads
 from qdp.backends.cpu.amplitude import encoding
 from qdp.backends.cpu.amplitude_kernel import EncodeJob
 from qdp.backends.cpu.circuit_kernel import pass_kernel
@@ -40,6 +40,7 @@ _WORK_PER_THREAD = 4096
 # One thread's share of a run, in the same unit, that takes long enough to delay a Ctrl-C.
 _LONG_WORK = 1 << 24
 _TICKETS_PER_THREAD = _ROUNDS_PER_TICKET = 8
+_SPARE_TILES = 5
 
 
 def saved_bytes(device: Any, state_bytes: int) -> int:
@@ -103,7 +104,9 @@ class Writer(RoutingWriter):
         spread_bits = lane_bits + ((self._threads - 1) // size).bit_length()
         # Undoing three rotations at once takes more than AVX2's 16 registers.
         backward_group = 3 if self._unit in ("AVX-512", "NEON") else 2
-        return Geometry(whole_bits, _BLOCK_BITS, 0, 3, backward_group, lane_bits, spread_bits)
+        return Geometry(
+            whole_bits, _BLOCK_BITS, 0, 3, backward_group, lane_bits, spread_bits, _SPARE_TILES
+        )
 
     def chunk_length(self, plan: Plan, dtype: np.dtype) -> int:
         state_bytes, most = dtype.itemsize << plan.num_qubits, _LARGEST_CHUNK_BYTES
@@ -211,7 +214,6 @@ class Writer(RoutingWriter):
         if plan not in self._legs:
             self._shares, self._legs, self._may_join = self._share(plan, chunk), plan.legs, False
         slices, groups_per_ticket, tickets, thread_count, _ = self._shares
-        self._scratch_bytes = scratch_bytes(plan.block_bits, 4 * self._floats)
         job = {
             "cancelled": Array.dense(CONTROL, np.int64, (1, 1), CANCELLED_OFFSET),
             "num_qubits": plan.num_qubits,
@@ -237,6 +239,10 @@ class Writer(RoutingWriter):
             steps = current.steps[["kind", "wires"]].tolist()
             keys = [step_kernel(*step, *self._variant).key for step in steps]
             self._step_kernels[current] = np.array(keys, np.int64)
+        staging, spare, count = reals.room_for(current, plan.block_bits, 4 * self._floats)
+        scratch = scratch_bytes(plan.block_bits, 4 * self._floats) + staging + count * spare
+        self._scratch_bytes = max(self._scratch_bytes, scratch)
+        job |= {"staging_bytes": staging, "spare_tile_bytes": spare}
         job["step_kernels"] = self.table(self._step_kernels[current])
         job |= {name: self.table(getattr(current, name)) for name in ("steps", "terms", "walks")}
         job |= {"step_count": len(current.steps), "is_first": current is plan.passes[0]}

@@ -346,20 +346,26 @@ def all_set(_: Any, vector: Any) -> Any:
     return types.boolean(vector), emit
 
 
-@intrinsic
-def parity(_: Any, bits: Any) -> Any:
-    """1 where an odd number of bits is set, else 0; of an integer, or lane by lane."""
-    kind = bits if isinstance(bits, Vector) else types.int64
+def _make_count(mask: int) -> Any:
+    @intrinsic
+    def count_bits(_: Any, bits: Any) -> Any:
+        kind = bits if isinstance(bits, Vector) else types.int64
 
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        kind_ir = args[0].type
-        suffix = f"v{bits.width}i{bits.element.bitwidth}" if isinstance(bits, Vector) else "i64"
-        count = cgutils.get_or_insert_function(
-            builder.module, ir.FunctionType(kind_ir, [kind_ir]), f"llvm.ctpop.{suffix}"
-        )
-        return builder.and_(builder.call(count, args), ir.Constant(kind_ir, 1))
+        def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+            kind_ir = args[0].type
+            suffix = f"v{bits.width}i{bits.element.bitwidth}" if isinstance(bits, Vector) else "i64"
+            count = cgutils.get_or_insert_function(
+                builder.module, ir.FunctionType(kind_ir, [kind_ir]), f"llvm.ctpop.{suffix}"
+            )
+            return builder.and_(builder.call(count, args), ir.Constant(kind_ir, mask))
 
-    return kind(kind), emit
+        return kind(kind), emit
+
+    return count_bits
+
+
+# How many bits are set, modulo 2 and modulo 4; of an integer, or lane by lane.
+parity, count_modulo_4 = _make_count(1), _make_count(3)
 
 
 @intrinsic

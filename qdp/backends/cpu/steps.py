@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from qdp.backends import plan
-from qdp.backends.cpu import dense, measurements, simd
+from qdp.backends.cpu import dense, measurements, reals, simd
 from qdp.backends.cpu.jit import Kernel, compile_kernel, routine
 from qdp.backends.cpu.phases import apply_phases
 from qdp.backends.cpu.rotations import apply_controlled, apply_rotations
@@ -36,6 +36,9 @@ _ROUTINES = {
     (plan.DENSE, 2): dense.apply_dense_2,
     (plan.DENSE, 3): dense.apply_dense_3,
     (plan.DENSE, 4): dense.apply_dense_4,
+    (plan.SPARSE, 0): reals.apply_sparse,
+    (plan.TWIST, 0): reals.apply_twist,
+    (plan.PICK, 0): reals.apply_picks,
 }
 
 

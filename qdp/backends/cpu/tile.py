@@ -37,7 +37,8 @@ class PassJob(ctypes.Structure):
         *integer_fields("num_qubits block_bits rows slices groups_per_ticket"),
         *integer_fields("shared per_sample columns outputs grad_values"),
         *integer_fields("source target cotangent_source cotangent_target as_tiles"),
-        *integer_fields("unit_sums unit_width ticket_sums ticket_width encoder"),
+        *integer_fields("unit_sums unit_width ticket_sums ticket_width"),
+        *integer_fields("staging_bytes spare_tile_bytes encoder"),
         ("encoder_job", EncodeJob),
     )
 
@@ -89,10 +90,11 @@ class Tile(NamedTuple):
     weights: Any
     ahead: Any  # The addresses of the lines that the next round will load.
     matrix: Any  # Room for the largest, and then for its gradient.
+    staging: Any  # The job says how much there is. The spare tiles follow.
 
 
 def scratch_bytes(block_bits: int, vector_bytes: int) -> int:
-    """What one thread needs."""
+    """What one thread needs, but for its staging and spare tiles."""
     vectors = WORK_VECTORS + 1 + (4 << block_bits) + 2 * _MATRIX_VECTORS
     return LANES_BYTES + vectors * vector_bytes + (16 << block_bits) + _SPARE_BYTES
 
@@ -107,6 +109,7 @@ def lay_out(address: int, reals: Any, integers: Any) -> Any:
     tables = work + 2 * MAX_TERMS * size
     table, cotangent = TABLE_SIZE * size, work + (WORK_VECTORS + 1) * size
     matrix = cotangent + (size * 2 << job.block_bits)
+    ahead = matrix + 2 * _MATRIX_VECTORS * size
     return Tile(
         job=job,
         lanes=simd.record(scratch, _LANES),
@@ -122,8 +125,9 @@ def lay_out(address: int, reals: Any, integers: Any) -> Any:
         cos=pointer(tables + table, reals),
         sin=pointer(tables + 2 * table, reals),
         weights=pointer(tables + 3 * table, reals),
-        ahead=pointer(matrix + 2 * _MATRIX_VECTORS * size, 0),
+        ahead=pointer(ahead, 0),
         matrix=pointer(matrix, reals),
+        staging=pointer(ahead + (16 << job.block_bits) + _SPARE_BYTES, reals),
     )
 
 

@@ -5,6 +5,7 @@
 // That is `tile_bytes`, a multiple of 16. No sum uses an atomic, so results repeat bit for bit.
 #include "dense.cuh"
 #include "diagonals.cuh"
+#include "reals.cuh"
 #include "rotations.cuh"
 #include "row_norm.cuh"
 
@@ -98,7 +99,7 @@ struct Unit : Tile<Real> {
             double turns = term.offset;
             if (term.source) turns += term.scale * (term.source == SHARED ? shared : own_angles)[term.slot];
             if (term.source == PER_SAMPLE && !isfinite(turns)) flag(bad);
-            if (step.kind == DENSE) {
+            if (step.kind == DENSE || step.kind == SPARSE) {
                 reinterpret_cast<Real*>(&this->staged[0])[t] = Real(turns * 6.283185307179586);
                 continue;
             }
@@ -140,6 +141,22 @@ struct Unit : Tile<Real> {
             rotate<2, BACKWARD>(*this, step, walk, 0);
         } else {
             rotate<3, BACKWARD>(*this, step, walk, 0);
+        }
+    }
+
+    __device__ void twist(const Step& step, InShared<Pair<Real>> tile) const {
+        for_amplitudes([&](int place, int index) {
+            Pair<Real>& pair = tile[place];
+            pair = {twisted(pair.x, 2 * index, step), twisted(pair.y, 2 * index + 1, step)};
+        });
+    }
+
+    // Calls visit(real, slot) for each picked real that lies in this block.
+    template <class Visit>
+    __device__ void for_picks(const Step& step, InShared<Pair<Real>> tile, Visit visit) const {
+        for (int t = this->lane; t < step.length; t += this->lanes) {
+            const Term& term = terms[step.first + t];
+            if (term.sign == this->base) visit(real_at<Real>(tile, term.local), term.output);
         }
     }
 
@@ -229,7 +246,7 @@ forward_pass(const Step* steps, long long step_count, const Term* terms, const l
                 for (int t = unit.lane; t < step.length; t += unit.lanes) {
                     unit.staged[t] = {0, 0, 0, terms[step.first + t].local};
                 }
-            } else if (step.kind != MARGINAL) {
+            } else if (step.kind != MARGINAL && step.kind != PICK) {
                 unit.stage_angles(step, false, bad);
             }
             __syncthreads();
@@ -245,6 +262,12 @@ forward_pass(const Step* steps, long long step_count, const Term* terms, const l
                 unit.check_angles(step);
             } else if (step.kind == DENSE) {
                 apply_dense<false>(unit, step, terms, walks + step.walk, [](int, Real) {});
+            } else if (step.kind == SPARSE) {
+                Sparse<Real>(unit, step, terms, walks + step.walk).multiply(unit.psi);
+            } else if (step.kind == TWIST) {
+                unit.twist(step, unit.psi);
+            } else if (step.kind == PICK) {
+                unit.for_picks(step, unit.psi, [&](Real& value, int slot) { emit(slot, value); });
             } else {
                 unit.template apply_gates<false>(step);
             }
@@ -289,7 +312,7 @@ backward_pass(const Step* steps, long long step_count, const Term* terms, const 
                     const Real seed = Real(2 * term.scale) * unit.sign(term) * seeds[term.output];
                     unit.staged[t] = {seed, 0, 0, term.local};
                 }
-            } else if (step.kind != MARGINAL) {
+            } else if (step.kind != MARGINAL && step.kind != PICK) {
                 unit.stage_angles(step, true, {});
             }
             const auto emit = [&](int t, Real gradient) {
@@ -311,11 +334,19 @@ backward_pass(const Step* steps, long long step_count, const Term* terms, const 
                     return Real(0);
                 };
                 unit.for_outcomes(step, seed, [](int, Real) {});
+            } else if (step.kind == SPARSE) {
+                const Sparse<Real> sparse(unit, step, terms, walks + step.walk);
+                if (step.has_sinks) sparse.differentiate(emit);
+                sparse.multiply(unit.cotangent);
+            } else if (step.kind == TWIST) {
+                unit.twist(step, unit.cotangent);
+            } else if (step.kind == PICK) {
+                unit.for_picks(step, unit.cotangent, [&](Real& value, int slot) { value += seeds[slot]; });
             } else {
                 unit.template apply_gates<true>(step);
             }
             __syncthreads();
-            if (!step.has_sinks || step.kind == DENSE) continue;
+            if (!step.has_sinks || step.kind == DENSE || step.kind == SPARSE) continue;
             for (int t = unit.lane; t < step.length; t += unit.lanes) emit(t, unit.total(t));
         }
         unit.store(unit.psi, target, width);

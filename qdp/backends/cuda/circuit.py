@@ -19,7 +19,7 @@ from qdp.backends.executable import (
     real_of,
     width,
 )
-from qdp.backends.plan import DENSE, MAX_TERMS, Geometry, Pass, Plan, Preparation
+from qdp.backends.plan import DENSE, MAX_TERMS, PICK, SPARSE, Geometry, Pass, Plan, Preparation
 from qdp.backends.routes import RoutingWriter
 
 _FORWARD, _BACKWARD = (
@@ -214,8 +214,9 @@ class Writer(RoutingWriter):
         self, plan: Plan, chunk: Chunk, current: Pass, is_backward: bool, *arguments: Any
     ) -> None:
         bits, slices = plan.block_bits, self._slices(plan, chunk)
-        lengths, is_dense = current.steps["length"], current.steps["kind"] == DENSE
-        capacity = int(np.where(is_dense, lengths // 4, lengths).max(initial=1))
+        lengths, kinds = current.steps["length"], current.steps["kind"]
+        staged = np.where(np.isin(kinds, (DENSE, SPARSE)), -(-lengths // 4), lengths)
+        capacity = int(staged[kinds != PICK].max(initial=1))
         groups, lanes, tile_bytes, _ = _block(
             self._limits, bits, chunk.dtype, capacity, is_backward
         )

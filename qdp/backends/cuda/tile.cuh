@@ -6,12 +6,12 @@
 // Spare groups repeat unit 0 and write nothing to global memory.
 #pragma once
 
-enum { ROTATE, CONTROLLED, PHASE, SHEAR, WORDS, MARGINAL, CHECK, DENSE };
+enum { ROTATE, CONTROLLED, PHASE, SHEAR, WORDS, MARGINAL, CHECK, DENSE, SPARSE, TWIST, PICK };
 enum { NO_TABLE, SHARED, PER_SAMPLE };
 
 struct Step {
     int kind, first, length, selectors, walk, flip[4], raised, is_imaginary, first_output, run_bits;
-    int is_per_sample, has_sinks, wires, is_restored;
+    int is_per_sample, has_sinks, wires, is_restored, is_replay, kept;
 };
 struct Term {
     int sign, local, source, slot, sink, sink_slot, output, inverted;

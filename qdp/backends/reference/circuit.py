@@ -78,3 +78,36 @@ def marginal(states: torch.Tensor, bits: Sequence[tuple[int, int]]) -> torch.Ten
     weights = states.real.square() + states.imag.square()
     empty = weights.new_zeros((len(states), 1 << len(bits)))
     return empty.index_add(1, spell(_indices(states), bits), weights)
+
+
+def reals(states: torch.Tensor) -> torch.Tensor:
+    return torch.stack([states.real, states.imag], dim=-1).flatten(1)
+
+
+def sparse(
+    states: torch.Tensor,
+    bits: Sequence[int],
+    places: Sequence[tuple[int, int]],
+    parts: torch.Tensor,
+) -> torch.Tensor:
+    """`parts` has a column for each place, and a row for each sample or one for all."""
+    values, moves = reals(states), [0]
+    for bit in reversed(bits):
+        moves += [move ^ bit for move in moves]
+    flat = torch.tensor([row * len(moves) + column for row, column in places], device=parts.device)
+    entries = parts.new_zeros((len(parts), len(moves) ** 2)).index_add(1, flat, parts)
+    indices, product = _indices(values), torch.zeros_like(values)
+    rows = spell(indices, [(bit, 0) for bit in bits])
+    for change, move in enumerate(moves):
+        product = (
+            product + entries[:, rows * len(moves) + (rows ^ change)] * values[:, indices ^ move]
+        )
+    return torch.complex(product[:, ::2], product[:, 1::2])
+
+
+def twist(states: torch.Tensor, half: int) -> torch.Tensor:
+    values = reals(states)
+    indices = _indices(values)
+    count = sum((indices >> half + bit & 1) * (~indices >> bit & 1) for bit in range(half))
+    values = values * (1 - (count & 2))
+    return torch.complex(values[:, ::2], values[:, 1::2])

@@ -1,0 +1,250 @@
+"""The steps over real states: SPARSE, TWIST and PICK (see backends/plan.py).
+
+Vector r of a tile is real number r of every lane's block. SPARSE works on a *bundle* of items at a
+time, one in each of several registers. It gathers them side by side first: in the tile they lie
+powers of two apart, and would evict each other from the cache.
+"""
+
+from typing import Any
+
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+from qdp.backends.cpu import simd
+from qdp.backends.cpu.jit import inlined, routine
+from qdp.backends.cpu.simd import (
+    emit_multiply_add,
+    pointer,
+    scalars,
+    shifted,
+    splat,
+    trailing_zeros,
+    where,
+)
+from qdp.backends.cpu.tile import (
+    add_gradient,
+    add_to_units,
+    fetch_ahead,
+    radians_of,
+    term_at,
+)
+from qdp.backends.plan import SPARSE, Pass
+
+_LARGEST_BUNDLE = 8
+
+
+def room_for(current: Pass, block_bits: int, vector_bytes: int) -> tuple[int, int, int]:
+    """The bytes of staging and of a spare tile, and how many of those the pass uses."""
+    steps = current.steps[current.steps["kind"] == SPARSE]
+    if not len(steps):
+        return 0, 0, 0
+    bundle = _LARGEST_BUNDLE << int(steps["run_bits"].max())
+    staging = 3 * bundle + 3 * int(steps["length"].max())
+    spare = max(bundle, 2 << block_bits)
+    return staging * vector_bytes, spare * vector_bytes, int(steps["kept"].max())
+
+
+def _bundle_size(vector: Any) -> int:
+    """Two bundles must fit in the registers, of which only AVX-512 surely has 32."""
+    return _LARGEST_BUNDLE if vector.width * vector.element.bitwidth == 512 else 4
+
+
+def _bundle_of(vector: Any) -> Any:
+    return types.UniTuple(vector, _bundle_size(vector))
+
+
+def _places(builder: Any, base: Any, offsets: Any) -> list[Any]:
+    return [builder.gep(base, [offset]) for offset in offsets]
+
+
+@intrinsic
+def _spread(_: Any, table: Any, like: Any) -> Any:
+    """As many entries of `table` as a bundle has items."""
+    result = types.UniTuple(types.int64, _bundle_size(like))
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        places = _places(builder, args[0], map(cgutils.intp_t, range(len(result))))
+        return context.make_tuple(builder, result, list(map(builder.load, places)))
+
+    return result(table, like), emit
+
+
+@intrinsic
+def _gather(_: Any, bundle: Any, tile: Any, spread: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
+        sources = _places(builder, args[1], cgutils.unpack_tuple(builder, args[2]))
+        targets = _places(builder, args[0], map(cgutils.intp_t, range(len(spread))))
+        for value, target in zip(list(map(builder.load, sources)), targets, strict=True):
+            builder.store(value, target)
+
+    return types.void(bundle, tile, spread), emit
+
+
+@intrinsic
+def _scatter(_: Any, values: Any, tile: Any, spread: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
+        targets = _places(builder, args[1], cgutils.unpack_tuple(builder, args[2]))
+        for value, target in zip(cgutils.unpack_tuple(builder, args[0]), targets, strict=True):
+            builder.store(value, target)
+
+    return types.void(values, tile, spread), emit
+
+
+@intrinsic
+def _load(_: Any, bundle: Any) -> Any:
+    result = _bundle_of(bundle.dtype)
+
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        places = _places(builder, args[0], map(cgutils.intp_t, range(len(result))))
+        return context.make_tuple(builder, result, list(map(builder.load, places)))
+
+    return result(bundle), emit
+
+
+@intrinsic
+def _zeros(_: Any, like: Any) -> Any:
+    return _bundle_of(like)(like), lambda context, *_: context.get_constant_null(_bundle_of(like))
+
+
+@intrinsic
+def _add_multiple(_: Any, sums: Any, factor: Any, values: Any) -> Any:
+    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        pairs = zip(*(cgutils.unpack_tuple(builder, args[n]) for n in (2, 0)), strict=True)
+        return context.make_tuple(
+            builder, sums, [emit_multiply_add(builder, args[1], *pair) for pair in pairs]
+        )
+
+    return sums(sums, factor, values), emit
+
+
+@intrinsic
+def _add_dot(_: Any, total: Any, left: Any, right: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        result = args[0]
+        for a, b in zip(*(cgutils.unpack_tuple(builder, args[n]) for n in (1, 2)), strict=True):
+            result = emit_multiply_add(builder, a, b, result)
+        return result
+
+    return total(total, left, right), emit
+
+
+@routine
+def _stage(tile: Any, step: Any, starts: Any, entries: Any, columns: Any, ends: Any) -> None:
+    """Adds up each entry's terms. ends[row] is the number of entries up to the end of that row."""
+    count = 0
+    for row in range(1 << step.run_bits):
+        column = -1
+        for index in range(step.first + starts[row], step.first + starts[row + 1]):
+            term = term_at(tile.job, index)
+            value = radians_of(tile, term)
+            if term.local == column:
+                entries[count - 1] = entries[count - 1] + value
+            else:
+                column = columns[count] = term.local
+                entries[count], count = value, count + 1
+        ends[row] = count
+
+
+@routine
+def _add_gradients(tile: Any, step: Any, starts: Any, sums: Any, share: float) -> None:
+    entry = -1
+    for row in range(1 << step.run_bits):
+        column = -1
+        for index in range(step.first + starts[row], step.first + starts[row + 1]):
+            term = term_at(tile.job, index)
+            entry, column = entry + (term.local != column), term.local
+            if term.sink:
+                add_gradient(tile, term, sums[entry] * share)
+
+
+@inlined
+def _gather_items(buffer: Any, values: Any, corners: Any, size: int, spread: Any) -> None:
+    for corner in range(size):
+        _gather(shifted(buffer, corner * len(spread)), shifted(values, corners[corner]), spread)
+
+
+@routine
+def apply_sparse(tile: Any, step: Any, backward: bool) -> None:
+    job, lanes, size = tile.job, tile.lanes, 1 << step.run_bits
+    is_back, item_bits = backward and not step.is_replay, job.block_bits + 1 - step.run_bits
+    values, walk = (
+        tile.cotangent if is_back else tile.psi,
+        shifted(pointer(job.walks, 0), step.walk),
+    )
+    corners, buffer = shifted(walk, item_bits + 1), tile.staging
+    states = shifted(buffer, _LARGEST_BUNDLE * size)
+    entries = shifted(states, _LARGEST_BUNDLE * size)
+    sums = shifted(entries, step.length)
+    columns = pointer(simd.address_of(shifted(sums, step.length)), 0)
+    ends = shifted(columns, step.length + _LARGEST_BUNDLE)
+    _stage(tile, step, shifted(corners, size), entries, columns, ends)
+    for index in range(step.length):
+        sums[index] = splat(0, sums[0])
+
+    # Where there are fewer items than a bundle holds, they repeat.
+    table, items, place = shifted(columns, step.length), 1 << item_bits, 0
+    for item in range(_LARGEST_BUNDLE):
+        table[item] = place if item < items else table[item - items]
+        place ^= walk[trailing_zeros(item + 1)] if item + 1 < items else 0
+    spread = _spread(table, sums[0])
+    width, bits = len(spread), trailing_zeros(len(spread))
+    spare = simd.address_of(buffer) + job.staging_bytes + (step.kept - 1) * job.spare_tile_bytes
+    kept, place, fetched = pointer(spare, sums[0]), 0, lanes.fetched
+    for bundle in range(1, 1 + max(1, items >> bits)):
+        here, entry = shifted(values, place), 0
+        inputs = kept if step.kept and not is_back else buffer
+        _gather_items(inputs, here, corners, size, spread)
+        if step.has_sinks and not step.kept:
+            _gather_items(states, shifted(tile.psi, place), corners, size, spread)
+        for row in range(size):
+            totals, end = _zeros(sums[0]), ends[row]
+            if step.has_sinks:
+                met = _load(shifted(kept if step.kept else states, row * width))
+                for index in range(entry, end):
+                    column = _load(shifted(inputs, columns[index] * width))
+                    totals = _add_multiple(totals, entries[index], column)
+                    sums[index] = _add_dot(sums[index], column, met)
+            else:
+                for index in range(entry, end):
+                    column = _load(shifted(inputs, columns[index] * width))
+                    totals = _add_multiple(totals, entries[index], column)
+            _scatter(totals, shifted(here, corners[row]), spread)
+            entry, fetched = end, fetch_ahead(tile, fetched, lanes.wanted, 1)
+        kept = shifted(kept, size * width)
+        if bundle < items >> bits:
+            place ^= walk[bits + trailing_zeros(bundle)] ^ walk[bits - 1]
+    lanes.fetched = fetched
+    if step.has_sinks:
+        _add_gradients(tile, step, shifted(corners, size), sums, min(1.0, items / width))
+
+
+@routine
+def apply_twist(tile: Any, step: Any, backward: bool) -> None:
+    values = tile.cotangent if backward and not step.is_replay else tile.psi
+    walk, half, place = pointer(tile.job.walks, 0), step.run_bits, 0
+    origins, low, to_sign = tile.bases[0] << 1, (1 << half) - 1, simd.bits_of(values[0]) - 2
+    for j in range(1 << tile.job.block_bits):
+        for part in range(2):
+            index = origins ^ (2 * place + part)
+            count = simd.count_modulo_4((index >> half) & (index ^ low) & low)
+            values[2 * j + part] = simd.flipped(values[2 * j + part], count << to_sign)
+        place ^= walk[trailing_zeros(j + 1)]
+
+
+@routine
+def apply_picks(tile: Any, step: Any, backward: bool) -> None:
+    job, zeros = tile.job, splat(0, tile.psi[0])
+    gradients = pointer(job.grad_values, scalars(tile.psi)[0])
+    for index in range(step.first, step.first + step.length):
+        term = term_at(job, index)
+        elsewhere, seed = tile.bases[0] ^ term.sign, zeros
+        if simd.all_set(elsewhere):
+            continue
+        if not backward:
+            add_to_units(tile, term.output, where(elsewhere, zeros, tile.psi[term.local]), 1.0)
+            continue
+        for lane in range(simd.width_of(seed)):
+            gradient = gradients[tile.rows[lane] * job.outputs + term.output]
+            seed = simd.with_lane(seed, lane, gradient)
+        tile.cotangent[term.local] = tile.cotangent[term.local] + where(elsewhere, zeros, seed)
