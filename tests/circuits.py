@@ -1,4 +1,4 @@
-"""Comparing a circuit on the engine with the same circuit on default.qubit."""
+"""Comparing a circuit on the engine with the same circuit on PennyLane's own device."""
 
 import warnings
 from contextlib import contextmanager
@@ -48,7 +48,7 @@ def double_default():
 
 
 def assert_device_matches(
-    circuit, *values, wires=None, dtype=torch.float64, device="cpu", split=False
+    circuit, *values, wires=None, dtype=torch.float64, device="cpu", split=False, kind="qubit"
 ):
     def trainable(value, real, place):
         kind = real.to_complex() if value.is_complex() else real
@@ -57,21 +57,21 @@ def assert_device_matches(
     theirs = [trainable(value, torch.float64, "cpu") for value in values]
     ours = [trainable(value, dtype, device) for value in values]
     with double_default():
-        oracle = qml.QNode(circuit, qml.device("default.qubit", wires=wires), "torch")
+        oracle = qml.QNode(circuit, qml.device(f"default.{kind}", wires=wires), "torch")
         oracle = qml.transforms.broadcast_expand(oracle) if split else oracle
         expected = with_gradients(oracle(*theirs), theirs)
-    actual = qml.QNode(circuit, qml.device("qdp.qubit", wires=wires), "torch")(*ours)
+    actual = qml.QNode(circuit, qml.device(f"qdp.{kind}", wires=wires), "torch")(*ours)
     assert {leaf.dtype.to_real() for leaf in leaves(actual)} == {dtype}
     actual = with_gradients(actual, ours)
     torch.testing.assert_close(actual, expected, atol=TOLERANCE[dtype], rtol=0)
 
 
-def layer_pair(circuit, shapes, wires=None, dtype=torch.float64, device="cpu"):
+def layer_pair(circuit, shapes, wires=None, dtype=torch.float64, device="cpu", kind="qubit"):
     """A QuantumLayer, and a TorchLayer on default.qubit in double precision with its weights."""
     torch.manual_seed(0)
-    ours = QuantumLayer(qml.QNode(circuit, qml.device("qdp.qubit", wires=wires)), shapes)
+    ours = QuantumLayer(qml.QNode(circuit, qml.device(f"qdp.{kind}", wires=wires)), shapes)
     theirs = qml.qnn.TorchLayer(
-        qml.QNode(circuit, qml.device("default.qubit", wires=wires)), shapes
+        qml.QNode(circuit, qml.device(f"default.{kind}", wires=wires)), shapes
     )
     theirs.load_state_dict(ours.state_dict())
     return ours.to(device, dtype), theirs.double()
@@ -95,7 +95,14 @@ def assert_layers_match(ours, theirs, inputs, dtype=torch.float64, device="cpu",
 
 
 def assert_layer_matches(
-    circuit, shapes, inputs, wires=None, dtype=torch.float64, device="cpu", traces=True
+    circuit,
+    shapes,
+    inputs,
+    wires=None,
+    dtype=torch.float64,
+    device="cpu",
+    traces=True,
+    kind="qubit",
 ):
-    pair = layer_pair(circuit, shapes, wires, dtype, device)
+    pair = layer_pair(circuit, shapes, wires, dtype, device, kind)
     assert_layers_match(*pair, inputs, dtype, device, traces)

@@ -51,6 +51,17 @@ class Operation(Protocol):
         """Over a new first axis, which some arrays have and every result gets."""
 
 
+class Slopes(Protocol):
+    """The derivatives of one array. They may use no traced array but those that they are given."""
+
+    def vjp(self, arrays: Arrays, cotangent: Any, needs: Sequence[bool]) -> Arrays: ...
+
+    def jvp(self, arrays: Arrays, tangents: Arrays) -> Any: ...
+
+
+HostFunction = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
+
+
 class Framework(ABC):
     library: Any
     has_exponential = False
@@ -58,12 +69,7 @@ class Framework(ABC):
 
     def __init__(self, device: torch.device, backend: Backend) -> None:
         self.device, self.backend, library = device, backend, self.library
-        self.abs, self.sqrt, self.where, self.matmul = (
-            library.abs,
-            library.sqrt,
-            library.where,
-            library.matmul,
-        )
+        self.abs, self.sqrt, self.where = library.abs, library.sqrt, library.where
         self.conj, self.real, self.imag = library.conj, library.real, library.imag
         self.moveaxis, self.swapaxes = library.moveaxis, library.swapaxes
         self.stack, self.concatenate = library.stack, library.concatenate
@@ -127,6 +133,38 @@ class Framework(ABC):
 
     def zeros(self, shape: tuple[int, ...], dtype: np.dtype) -> Any:
         return self.library.zeros(shape, dtype)
+
+    def scattered(self, shape: tuple[int, ...], places: Any, values: np.ndarray) -> Any:
+        """Zeros, with the values added at the places, which are a NumPy index."""
+        array = np.zeros(shape, values.dtype)
+        np.add.at(array, places, values)
+        return self.array(array)
+
+    def matmul(self, left: Any, right: Any) -> Any:
+        """In the arrays' own precision."""
+        return self.library.matmul(left, right)
+
+    def as_complex(self, reals: Any) -> Any:
+        """Each pair of neighbours along the last axis as one number."""
+        return reals[..., ::2] + 1j * reals[..., 1::2]
+
+    def as_real(self, array: Any) -> Any:
+        parts = self.stack([self.real(array), self.imag(array)], -1)
+        return parts.reshape((*array.shape[:-1], 2 * array.shape[-1]))
+
+    def each(self, function: Callable[..., Any], arrays: Arrays) -> Any:
+        """function(*items), stacked, for the items along the arrays' first axis."""
+        return self.stack([function(*items) for items in zip(*arrays, strict=True)])
+
+    def on_host(self, function: HostFunction, matrix: Any, key: Any, width: int) -> Any:
+        """function(matrix, key), with no derivative. It takes NumPy arrays, and gives a row of
+        `width` doubles for each row. The key is a vector of integers, or None."""
+        found = function(self.to_numpy(matrix), None if key is None else self.to_numpy(key))
+        return self.array(found)
+
+    def with_slopes(self, values: Any, slopes: Slopes, arrays: Arrays) -> Any:
+        """The same values, whose derivatives by the arrays are those that `slopes` gives."""
+        return values
 
     def pick(self, array: Any, indices: Any) -> Any:
         """array[..., indices], with a gradient that repeats bit for bit."""

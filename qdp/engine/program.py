@@ -208,6 +208,11 @@ class Program:
         return is_whole and self.readout is not None and not (self.gates or self.outputs)
 
     @cached_property
+    def operands(self) -> frozenset[int]:
+        """Those that its gates read."""
+        return frozenset(a.operand for gate in self.gates for a in gate.angles if a.operand)
+
+    @cached_property
     def matrices(self) -> tuple[Dense, ...]:
         return tuple(gate for gate in self.gates if isinstance(gate, Dense))
 

@@ -18,8 +18,16 @@ from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
 from qdp.backends.executable import Executable, Result
-from qdp.engine.framework import Arrays, Framework, Operation, readable_dtype, with_gaps
-from qdp.frameworks import xla
+from qdp.engine.framework import (
+    Arrays,
+    Framework,
+    HostFunction,
+    Operation,
+    Slopes,
+    readable_dtype,
+    with_gaps,
+)
+from qdp.frameworks import jax_shots, xla
 from qdp.frameworks.numpy import numpy
 from qdp.frameworks.stablehlo import unnormalised
 
@@ -62,13 +70,36 @@ class Jax(Framework):
     def array(self, value: Any) -> Any:
         if hasattr(value, "tocoo"):
             return import_module("jax.experimental.sparse").BCOO.from_scipy_sparse(value.copy())
-        return value if isinstance(value, jax.Array) else jnp.asarray(np.array(value))
+        if isinstance(value, jax.Array):
+            return value
+        # Not a tracer, which the rule for a derivative could outlive.
+        with jax.ensure_compile_time_eval():
+            return jnp.asarray(np.array(value))
 
     def dtype_of(self, array: Any) -> np.dtype:
         return np.dtype(jax.dtypes.canonicalize_dtype(readable_dtype(array.dtype)))
 
     def cast(self, array: Any, dtype: np.dtype, copy: bool = False) -> Any:
         return jnp.asarray(array, jax.dtypes.canonicalize_dtype(dtype))
+
+    def scattered(self, shape: tuple[int, ...], places: Any, values: np.ndarray) -> Any:
+        return jnp.zeros(shape, values.dtype).at[places].add(values)
+
+    def matmul(self, left: Any, right: Any) -> Any:
+        return jnp.matmul(left, right, precision="highest")
+
+    def each(self, function: Callable[..., Any], arrays: Arrays) -> Any:
+        if len(arrays[0]) == 1:
+            return super().each(function, arrays)
+        return jax.lax.map(lambda items: function(*items), tuple(arrays))
+
+    def on_host(self, function: HostFunction, matrix: Any, key: Any, width: int) -> Any:
+        if self.is_concrete(matrix) and self.is_concrete(key):
+            return super().on_host(function, matrix, key, width)
+        return jax_shots.on_host(function, matrix, key, width)
+
+    def with_slopes(self, values: Any, slopes: Slopes, arrays: Arrays) -> Any:
+        return jax_shots.with_slopes(values, slopes, arrays)
 
     def unstack(self, array: Any) -> Any:
         return jnp.unstack(array, axis=-1)

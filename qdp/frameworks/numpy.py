@@ -14,7 +14,7 @@ from autograd.tracer import getval, isbox
 from qdp.backends import backend_for
 from qdp.backends.executable import Executable
 from qdp.backends.memory import require_room
-from qdp.engine.framework import Arrays, Framework, Operation, readable_dtype
+from qdp.engine.framework import Arrays, Framework, Operation, Slopes, readable_dtype
 
 
 class NumPy(Framework):
@@ -83,6 +83,9 @@ class Autograd(NumPy):
     def when_differentiated(self, arrays: list[Any], callback: Callable[..., None]) -> list[Any]:
         return list(_watched(callback, make_sequence(tuple, *arrays)))
 
+    def with_slopes(self, values: Any, slopes: Slopes, arrays: Arrays) -> Any:
+        return _with_slopes(values, slopes, *arrays)
+
     def sparse_product(self, matrix: Any, columns: Any) -> Any:
         return _sparse_product(matrix, columns)
 
@@ -132,6 +135,25 @@ def _jvp(positions: Sequence[int], given: Any, answer: Any, args: Sequence[Any],
     return make_sequence(tuple, *_public(operation, found))
 
 
+def _make_slopes_vjp(positions: Sequence[int], _: Any, args: Sequence[Any], __: Any) -> Any:
+    slopes, arrays = args[1], [None if array is None else array * 1 for array in args[2:]]
+    needs = [index in positions for index in range(2, len(args))]
+
+    def vjp(cotangent: Any) -> list[Any]:
+        gradients = slopes.vjp(arrays, cotangent, needs)
+        return [gradients[position - 2] for position in positions]
+
+    return vjp
+
+
+def _slopes_jvp(positions: Sequence[int], given: Any, _: Any, args: Sequence[Any], __: Any) -> Any:
+    tangents = list(map(dict(zip(positions, given, strict=True)).get, range(2, len(args))))
+    return args[1].jvp(args[2:], tangents)
+
+
+_with_slopes = primitive(lambda values, *_: values)
+defvjp_argnums(_with_slopes, _make_slopes_vjp)
+defjvp_argnums(_with_slopes, _slopes_jvp)
 defvjp_argnums(_call, _make_vjp)
 defjvp_argnums(_call, _jvp)
 _sparse_product = primitive(lambda matrix, columns: matrix @ columns)

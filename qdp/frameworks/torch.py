@@ -14,10 +14,10 @@ from qdp.backends.executable import Executable, Result
 from qdp.backends.memory import ALWAYS_FITS, require_room
 from qdp.backends.rows import NUMPY_DTYPES, TORCH_DTYPES, readable
 from qdp.backends.workspace import SMALLEST_BYTES, work_bytes
-from qdp.engine.framework import Arrays, Framework, Operation
+from qdp.engine.framework import Arrays, Framework, HostFunction, Operation, Slopes
 from qdp.engine.operations import Run
 from qdp.engine.twin import run_twin
-from qdp.frameworks import torch_op
+from qdp.frameworks import torch_op, torch_shots
 from qdp.frameworks.torch_levels import (
     differentiated,
     is_watched,
@@ -137,6 +137,40 @@ class Torch(Framework):
 
     def zeros(self, shape: tuple[int, ...], dtype: np.dtype) -> Any:
         return torch.zeros(shape, dtype=TORCH_DTYPES[dtype], device=self.device)
+
+    def scattered(self, shape: tuple[int, ...], places: Any, values: np.ndarray) -> Any:
+        zeros = self.zeros(shape, values.dtype)
+        return zeros.index_put_(tuple(map(self.array, places)), self.array(values), accumulate=True)
+
+    def matmul(self, left: Any, right: Any) -> Any:
+        if left.dtype in (torch.float32, torch.complex64) and self._rounds_products():
+            wide = torch.promote_types(left.dtype, torch.float64)
+            return torch.matmul(left.to(wide), right.to(wide)).to(left.dtype)
+        return torch.matmul(left, right)
+
+    def _rounds_products(self) -> bool:
+        """Whether the user has let torch multiply single-precision matrices in less."""
+        settings = torch.backends.mkldnn if self.device.type == "cpu" else torch.backends.cuda
+        precision = getattr(getattr(settings, "matmul", None), "fp32_precision", None)
+        is_exact = (precision or torch.get_float32_matmul_precision()) in (
+            "none",
+            "ieee",
+            "highest",
+        )
+        return not is_exact or torch.is_autocast_enabled(self.device.type)
+
+    def as_complex(self, reals: Any) -> Any:
+        return torch.view_as_complex(reals.reshape(*reals.shape[:-1], -1, 2).contiguous())
+
+    def as_real(self, array: Any) -> Any:
+        return torch.view_as_real(array).reshape(*array.shape[:-1], -1)
+
+    def on_host(self, function: HostFunction, matrix: Any, key: Any, width: int) -> Any:
+        usual = partial(super().on_host, function, key=key, width=width)
+        return torch_shots.on_host(usual, matrix) if is_watched() else usual(matrix)
+
+    def with_slopes(self, values: Any, slopes: Slopes, arrays: Arrays) -> Any:
+        return torch_shots.with_slopes(values, slopes, arrays)
 
     def pick(self, array: Any, indices: Any) -> Any:
         # Backward, index_select adds atomically on a GPU, and indexing does on a CPU.

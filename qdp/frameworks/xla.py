@@ -22,9 +22,7 @@ _WORKSPACE_ROW = 64
 
 def require_platform(platform: str | None) -> None:
     if platform is None:
-        raise RuntimeError(
-            "qdp.qubit has kernels for JAX's CPU and CUDA platforms. Use one of them."
-        )
+        raise RuntimeError("qdp has kernels for JAX's CPU and CUDA platforms. Use one of them.")
     if platform == "cuda":
         _gpus()
 
@@ -41,7 +39,7 @@ def machine(device: torch.device) -> Any:
 @cache
 def _gpus() -> list[torch.device]:
     remedy = "Install the one for JAX's version of CUDA: pip install cupy-cuda12x, or cupy-cuda13x."
-    runtime.require_cupy("qdp.qubit on JAX's GPU", remedy)
+    runtime.require_cupy("qdp on JAX's GPU", remedy)
     return [
         torch.device("cuda", gpu.local_hardware_id) for gpu in jax.local_devices(backend="cuda")
     ]

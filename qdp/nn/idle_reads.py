@@ -11,6 +11,7 @@ from pennylane.operation import _process_data
 from pennylane.ops.functions.equal import _equal_operators
 
 from qdp.nn.frames import callers
+from qdp.plugin.noisy_matrices import MAX_MAP_WIRES
 
 _MERGE = qml.transforms.merge_rotations.tape_transform
 
@@ -28,6 +29,11 @@ def _is_idle(frame: FrameType) -> bool:
         pair = (frame.f_locals[name].data for name in ("op1", "op2"))
         first, second = ([qml.math.get_interface(value) for value in data] for data in pair)
         return len(first) == len(second) and first != second
+    # These check their values, as the engine will in every call.
+    if frame.f_code is qml.PauliError.__init__.__code__:
+        return True
+    if frame.f_code is qml.QubitChannel.__init__.__code__:
+        return len(frame.f_locals["wires"]) <= MAX_MAP_WIRES
     # A gate that is being trained is kept, even where its angles cancel.
     if frame.f_code is _MERGE.__code__ and "cumulative_angles" in frame.f_locals:
         return bool(qml.math.requires_grad(frame.f_locals["cumulative_angles"]))

@@ -172,7 +172,7 @@ class Recorder(TorchFunctionMode):
         # A tensor that shares an earlier one's memory was made from it, by Parameter() or DLPack.
         first_slots: dict[int, int] = {}
         for slot, tensor in enumerate(self.tensors if unseen else ()):
-            first_slots.setdefault(_memory_of(tensor), slot)
+            first_slots.setdefault(_memory_of(tensor) if torch.is_tensor(tensor) else -1, slot)
         varying = (self._given | self.producers.keys()) - self.constants
         if any(first_slots[_memory_of(tensor)] in varying for tensor in unseen):
             self.refuse(_UNSEEN)

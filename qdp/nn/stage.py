@@ -13,7 +13,7 @@ from qdp.nn.recorder import Recorder
 from qdp.nn.saving import has_hooks, saving_copies
 from qdp.nn.vectorise import Vectoriser
 from qdp.plugin.binding import Binding
-from qdp.plugin.circuit import Circuit
+from qdp.plugin.circuits import circuit_for
 from qdp.plugin.measurements import Selection
 from qdp.plugin.sources import Arguments, as_angles
 
@@ -31,7 +31,7 @@ class Stage:
         found = ((first[flag], *next(places[flag])) for _, flag in pairs)
         moves = tuple((start + piece, slots) for start, piece, slots in found)
         is_per_sample = [False] * len(shared.pieces) + [True] * len(batched.pieces)
-        self._circuit = Circuit(binding, validate, moves, is_per_sample)
+        self._circuit = circuit_for(binding, validate, moves, is_per_sample)
 
         self._xp, self._real = sources.xp, real_of(sources.dtype)
         self._kind = TORCH_DTYPES[self._real], sources.xp.device
@@ -44,7 +44,7 @@ class Stage:
         self._coefficient_picks = sources.xp.array(picks) if picks else None
         self._extras = [recorder.slot_of(tensor) for tensor in sources.extras]
         self.roots = {*self._extras, *shared.roots, *batched.roots, *coefficients.roots}
-        self.is_batched = sources.batch_size is not None
+        self.is_batched, self._has_shots = sources.batch_size is not None, bool(binding.sampling)
 
     def __call__(self, slots: Sequence[Any]) -> list[torch.Tensor]:
         """One result for each measurement."""
@@ -55,7 +55,7 @@ class Stage:
     ) -> Callable[[Sequence[Any]], torch.Tensor] | None:
         """`arrange(self(slots))` in one torch call or none, if that only moves values about."""
         circuit, xp = self._circuit, self._xp
-        if not all(isinstance(reading, Selection) for reading in circuit.readings):
+        if self._has_shots or not all(isinstance(r, Selection) for r in circuit.readings):
             return None
         places = torch.arange(math.prod(circuit.values_shape), device="cpu")
         nothing = Arguments([], None, [])

@@ -11,15 +11,19 @@ from pennylane.workflow.qnode import _to_qfunc_output_type, _validate_qfunc_outp
 from pennylane.workflow.resolution import _resolve_execution_config
 
 from qdp.nn.recorder import UntraceableError
-from qdp.plugin.preprocessing import preprocessing
+from qdp.plugin.device import has_own_recipes
+from qdp.plugin.preprocessing import is_shadow, preprocessing
+from qdp.plugin.settings import Settings, settings_of
 
+_MIXED_DEVICES = {"qdp.mixed", "default.mixed"}
 _EXACT_DEVICES = {"qdp.qubit", "default.qubit", "lightning.qubit", "lightning.gpu"}
-_EXACT_DEVICES |= {"lightning.kokkos", "lightning.amdgpu"}
+_EXACT_DEVICES |= {"lightning.kokkos", "lightning.amdgpu", *_MIXED_DEVICES}
 _DEVICE_GRADIENTS = ("best", "backprop", "adjoint", "device")
 _EXACT_GRADIENTS = (*_DEVICE_GRADIENTS, "parameter-shift", "hadamard")
+_SHOT_GRADIENTS = ("best", "parameter-shift")
 
 
-def check_qnode(qnode: Any) -> None:
+def settings_for(qnode: Any) -> Settings:
     """Raises unless the engine would give this QNode's numbers."""
     if type(qnode) is not qml.QNode:
         raise UntraceableError(f"is a {type(qnode).__name__}, which may not run as a QNode does")
@@ -32,17 +36,18 @@ def check_qnode(qnode: Any) -> None:
         or _is_replaced(qnode.device.execute)
     ):
         raise UntraceableError(f"is on {device.name}, which may not be an exact simulator")
-    if qnode.shots:
-        raise UntraceableError("has finite shots")
     # Parameter shift applies a device's transforms to each shifted tape.
-    is_transformed = _is_transformed(qnode.device)
-    if qnode.diff_method not in (_DEVICE_GRADIENTS if is_transformed else _EXACT_GRADIENTS):
+    methods = _DEVICE_GRADIENTS if _is_transformed(qnode.device) else _EXACT_GRADIENTS
+    if qnode.diff_method not in (_SHOT_GRADIENTS if qnode.shots else methods):
         raise UntraceableError(f"has diff_method={qnode.diff_method!r}")
     if qnode.gradient_kwargs:
         raise UntraceableError("has gradient_kwargs")
     for transform in qnode.compile_pipeline:
         if transform.is_informative or transform.classical_cotransform:
             raise UntraceableError(f"has the transform {transform!r}, which must call the QNode")
+    if qnode.shots and (getattr(device, "_mcmc", False) or not hasattr(device, "_rng")):
+        raise UntraceableError(f"has shots that {device.name} draws in a way of its own")
+    return settings_of(device, device.name in _MIXED_DEVICES)
 
 
 def _is_replaced(method: Any) -> bool:
@@ -55,12 +60,12 @@ def _is_transformed(device: Any) -> bool:
 
 
 def tapes_of(
-    qnode: Any, args: Sequence[Any], kwargs: dict[str, Any]
+    qnode: Any, is_mixed: bool, args: Sequence[Any], kwargs: dict[str, Any]
 ) -> tuple[Sequence[Any], Callable[[Any], Any]]:
     """The tapes, ready to lower, and what turns their results into the QNode's."""
     with qml.queuing.AnnotatedQueue() as queue:
         returned = qnode.func(*args, **kwargs)
-    tape = qml.tape.QuantumScript.from_queue(queue)
+    tape = qml.tape.QuantumScript.from_queue(queue, qnode.shots)
     _validate_qfunc_output(returned, tape.measurements)
     tape = _in_measured_order(tape)
     tape.trainable_params = qml.math.get_trainable_indices(tape.get_parameters(False))
@@ -71,20 +76,22 @@ def tapes_of(
     if transforms and transforms[-1].tape_transform is split and not is_transformed:
         transforms.pop()
     tapes, users = CompilePipeline(*transforms)([tape])
-    if any(tape.shots for tape in tapes):
-        raise UntraceableError("has finite shots")
+    if any(tape.shots for tape in tapes) and qnode.diff_method not in _SHOT_GRADIENTS:
+        raise UntraceableError(f"has shots and diff_method={qnode.diff_method!r}")
+    if any(t.shots and (has_own_recipes(t) or any(map(is_shadow, t.measurements))) for t in tapes):
+        raise UntraceableError("has shots, and a classical shadow or a grad_recipe of its own")
     steps = [users]
     if is_transformed and tapes:
         tapes, devices = device.preprocess_transforms(_config(qnode, tapes))(tapes)
         steps.append(devices)
     # Wires that the device's own pipeline has added need not be on it.
-    tapes, ours = preprocessing(None if is_transformed else device.wires)(tapes)
+    tapes, ours = preprocessing(None if is_transformed else device.wires, is_mixed)(tapes)
     steps.append(ours)
 
     def postprocess(results: Any) -> Any:
         for step in reversed(steps):
             results = step(results)
-        return _to_qfunc_output_type(results[0], returned, False)
+        return _to_qfunc_output_type(results[0], returned, qnode.shots.has_partitioned_shots)
 
     return tapes, postprocess
 
@@ -98,7 +105,7 @@ def _config(qnode: Any, tapes: Sequence[Any]) -> Any:
         mcm_config=qml.devices.MCMConfig(settings["mcm_method"], settings["postselect_mode"]),
     )
     config = _resolve_execution_config(config, qnode.device, tapes)
-    if not config.use_device_gradient:
+    if not (config.use_device_gradient or qnode.shots):
         raise UntraceableError("has a transform on its device, and gradients by parameter shift")
     return config
 

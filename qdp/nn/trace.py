@@ -22,10 +22,11 @@ from qdp.nn.reach import Reach
 from qdp.nn.recorder import Call, Recorder, UntraceableError, unwatched
 from qdp.nn.saving import saving_copies
 from qdp.nn.stage import Stage
-from qdp.nn.tapes import check_qnode, tapes_of
+from qdp.nn.tapes import settings_for, tapes_of
 from qdp.plugin.binding import Binding, bind
-from qdp.plugin.circuit import Circuit
+from qdp.plugin.circuits import circuit_for
 from qdp.plugin.queuing import not_recording
+from qdp.plugin.sampled_circuit import needs_pennylanes_shifts
 
 
 class Form(NamedTuple):
@@ -109,13 +110,14 @@ class Recording:
         self.seconds = time.perf_counter() - began
         self._results = [self._run(index, stages) for index in range(len(self._bindings))]
         self._result_slots = [list(map(self._recorder.add, part)) for part in self._results]
-        results = tuple(part[0] if len(part) == 1 else tuple(part) for part in self._results)
+        results = tuple(map(Binding.nested, self._bindings, self._results))
         returned = self._observe(partial(postprocess, results))
         self.output = form.output(returned, self._dtype)
 
         began = time.perf_counter()
         self._reach.finish()
         self._check_captured()
+        self._check_counts(returned)
         with unwatched():
             self.trace = None if self.refusal else self._trace(stages, returned)
         self.seconds += time.perf_counter() - began
@@ -137,14 +139,19 @@ class Recording:
         return result
 
     def _bind(self, qnode: Any, args: Any, kwargs: Any) -> tuple[list[Binding], Any]:
-        check_qnode(qnode)
-        tapes, postprocess = tapes_of(qnode, args, kwargs)
-        bindings = [bind(tape, True, self._embeddings.origin) for tape in tapes]
+        settings = settings_for(qnode)
+        tapes, postprocess = tapes_of(qnode, settings.is_mixed, args, kwargs)
+        bindings = [
+            bind(tape, settings.for_tape(number), True, self._embeddings.origin)
+            for number, tape in enumerate(tapes)
+        ]
         for part in bindings:
             if part.sources.xp.library is not torch:
                 raise UntraceableError("uses the arrays of another framework")
             part.sources.extras = list(map(self._recorder.resolve, part.sources.extras))
-            if part.measurements.holds_arrays:
+            if part.sampling is not None and needs_pennylanes_shifts(part):
+                raise UntraceableError("has shots, and postselects or trains a matrix")
+            if part.held_arrays:
                 self._recorder.refuse("has a measurement that PennyLane computes from a tensor")
         return bindings, postprocess
 
@@ -155,6 +162,13 @@ class Recording:
                 recorder.slot_of(tensor)
         recorder.check_outsiders(self._reach.sees)
 
+    def _check_counts(self, returned: Any) -> None:
+        """No recorder sees what is made of a result that is no tensor."""
+        others = {id(r) for part in self._results for r in part if not torch.is_tensor(r)}
+        leaves = pytrees.flatten(returned, lambda item: id(item) in others)[0] if others else []
+        if others != {id(leaf) for leaf in leaves if not torch.is_tensor(leaf)}:
+            self._recorder.refuse("has a transform that reads counts")
+
     def _stage(self, binding: Binding) -> Stage:
         return Stage(binding, self._recorder, self._validate)
 
@@ -162,11 +176,12 @@ class Recording:
         if stages:
             return _run_stage(stages, index, self._recorder.tensors, self._rows)
         binding = self._bindings[index]
-        return Circuit(binding, self._validate)(binding.sources.arguments())
+        return circuit_for(binding, self._validate)(binding.sources.arguments())
 
     def _trace(self, stages: list[Stage], returned: Any) -> Trace:
         recorder, guard = self._recorder, self._reach.guard
-        leaves, structure = pytrees.flatten(returned)
+        results = {id(result) for part in self._results for result in part}
+        leaves, structure = pytrees.flatten(returned, lambda item: id(item) in results)
         leaf_slots = list(map(recorder.slot_of, leaves))
         for tensor in recorder.captured:
             # A replay reads the values afresh, but the trace depends on everything else.
@@ -200,13 +215,14 @@ class Recording:
         rest = (is_direct and stages[0].selection(arrange, self.output.dtype)) or general
         used = [recorder.slot_of(t) for part in self._bindings for t in part.sources.arrays()]
         circuits = [
-            (part.starts, part.structure, part.measurements.readings) for part in self._bindings
+            (part.starts, part.structure, part.readings, part.sampling) for part in self._bindings
         ]
         signature = circuits, structure, recorder.describe([*used, *leaf_slots])
         outside = [
             slot for slot in map(recorder.slot_of, recorder.captured) if start[slot] is not None
         ]
         is_random = any(call.is_random for call in calls)
+        is_random |= any(part.sampling is not None for part in self._bindings)
         return Trace(guard, signature, [*start, None], before, rest, outside, is_random)
 
 

@@ -136,7 +136,7 @@ class Tracer:
         """Whether the QNode would do no better. A checkpoint ends its second run by raising."""
         if isinstance(error, TooManyWiresError | MemoryError):
             return bool(self.qnode.execute_kwargs["mcm_method"] != "tree-traversal") or (
-                self.qnode.device.name == "qdp.qubit"
+                self.qnode.device.name.startswith("qdp.")
             )
         return isinstance(error, BadRowError) or type(error).__module__ == "torch.utils.checkpoint"
 

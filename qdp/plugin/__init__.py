@@ -1,1 +1,1 @@
-"""PennyLane circuits on the engine: the `qdp.qubit` device, and tapes lowered to Programs."""
+"""PennyLane circuits on the engine: the two devices, and tapes lowered to Programs."""

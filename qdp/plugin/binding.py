@@ -1,6 +1,6 @@
 """Taking a tape apart into its Structure, which is lowered once, and the values of this call."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -8,11 +8,15 @@ import pennylane as qml
 from pennylane.measurements import StateMP
 
 from qdp.backends.plan import Preparation
+from qdp.engine.framework import Framework
 from qdp.plugin.embedding import AmplitudeEmbedding, Embedding
-from qdp.plugin.instructions import Matrix, Node, Structure
-from qdp.plugin.measurements import Measurements
-from qdp.plugin.nodes import is_taken_whole, nodes_of
+from qdp.plugin.instructions import Matrix, Node, Structure, wires_of
+from qdp.plugin.measurements import Measurements, Reading
+from qdp.plugin.nodes import NOISE, is_taken_whole, nodes_of, noise_node, refuse_noise
+from qdp.plugin.noisy_measurements import NoisyMeasurements, require_mixed_wires
 from qdp.plugin.queuing import not_recording
+from qdp.plugin.sampled_measurements import SampledMeasurements, Sampling
+from qdp.plugin.settings import Settings
 from qdp.plugin.sources import Sources, placement
 
 _PREPARATIONS = (qml.StatePrep, qml.AmplitudeEmbedding, AmplitudeEmbedding)
@@ -27,12 +31,31 @@ class Start(NamedTuple):
     extra: int
     embedding: Embedding
 
+    def is_real(self, xp: Framework, extras: Sequence[Any]) -> bool:
+        is_complex = xp.dtype_of(extras[self.extra]).kind == "c"
+        return not (is_complex or self.embedding.preparation.pad_with.imag)
+
 
 class Binding(NamedTuple):
     structure: Structure
     sources: Sources
     starts: list[Start]
-    measurements: Measurements
+    batch_size: int | None
+    readings: list[Reading]
+    # Arrays within the measurements whose values are read, so that a trace could not follow them.
+    held_arrays: list[Any]
+    sampling: Sampling | None
+
+    def nested(self, results: Sequence[Any]) -> Any:
+        """A Circuit's results as a device returns them."""
+        size = len(self.readings)
+        if self.sampling is None or not self.sampling.shots.has_partitioned_shots:
+            return unless_single(results)
+        return tuple(unless_single(results[n : n + size]) for n in range(0, len(results), size))
+
+
+def unless_single(items: Sequence[Any]) -> Any:
+    return items[0] if len(items) == 1 else tuple(items)
 
 
 def is_kept_whole(op: Any) -> bool:
@@ -46,34 +69,72 @@ def parameters_of(tape: Any) -> list[Any]:
 
 
 def bind(
-    tape: Any, prefers_torch: bool = False, origin: Origin | None = None, is_double: bool = False
+    tape: Any,
+    settings: Settings,
+    prefers_torch: bool = False,
+    origin: Origin | None = None,
+    is_double: bool = False,
 ) -> Binding:
     """`tape` has been through the device's preprocessing. Only a tracer gives an `origin`."""
-    xp, dtype = placement(parameters_of(tape), prefers_torch)
+    xp, dtype = placement([*parameters_of(tape), *settings.traced_key(tape)], prefers_torch)
     sources = Sources(
         wire_order(tape), xp, np.dtype(complex) if is_double else dtype, origin is not None
     )
-    starts: list[Start] = []
-    nodes: list[Node | Matrix] = []
-    used: set[Hashable] = set()
     with not_recording():
-        for op in tape.operations:
-            # Nothing has touched fresh wires, so their state may as well be there from the start.
-            if type(op) in _PREPARATIONS and used.isdisjoint(op.wires):
-                starts.append(_start(op, sources, origin))
-            else:
-                nodes += nodes_of([op], sources)
-            if not isinstance(op, _UNTOUCHING):
-                used.update(op.wires)
+        starts, nodes, noisy_nodes = _operations(tape.operations, sources, settings, origin)
         sources.finish()
-        measurements = Measurements(tape.measurements, sources)
+        exact = Measurements(sources)
+        if settings.is_mixed:
+            require_mixed_wires(len(sources.wire_numbers), sources.dtype)
+            exact = NoisyMeasurements(sources, settings.readout_prob)
+        asked = SampledMeasurements(sources) if tape.shots else exact
+        readings = list(map(asked.reading, tape.measurements))
+        sampling = None
+        if isinstance(asked, SampledMeasurements):
+            sampling = asked.sampling(exact, tape.shots, settings)
     wires = tuple(wire for start in starts for wire in start.wires)
     preparation = Preparation(len(wires), 0j, False) if wires else None
     if len(starts) == 1:
         preparation = starts[0].embedding.preparation
-    outputs = measurements.outputs
-    structure = Structure(len(sources.wire_numbers), wires, preparation, tuple(nodes), outputs)
-    return Binding(structure, sources, starts, measurements)
+    structure = Structure(
+        len(sources.wire_numbers),
+        wires,
+        preparation,
+        tuple(nodes),
+        exact.finish(),
+        tuple(noisy_nodes) if settings.is_mixed else None,
+    )
+    held = asked.held_arrays
+    return Binding(structure, sources, starts, sources.batch_size, readings, held, sampling)
+
+
+def _operations(
+    operations: Sequence[Any], sources: Sources, settings: Settings, origin: Origin | None
+) -> tuple[list[Start], list[Node | Matrix], list[Node | Matrix]]:
+    """The prepared states, the nodes that no noise comes before, and the rest."""
+    starts, nodes, noisy_nodes = list[Start](), list[Node | Matrix](), list[Node | Matrix]()
+    used, noisy = set[Hashable](), set[int]()
+    for op in operations:
+        # Nothing has touched fresh wires, so their state may as well be there from the start.
+        if type(op) in _PREPARATIONS and used.isdisjoint(op.wires):
+            starts.append(_start(op, sources, origin))
+        elif not settings.is_mixed:
+            refuse_noise(op)
+            nodes += nodes_of([op], sources)
+        else:
+            sources.is_noisy = isinstance(op, NOISE) or not noisy.isdisjoint(
+                sources.wires(op.wires)
+            )
+            found = [noise_node(op, sources)] if isinstance(op, NOISE) else nodes_of([op], sources)
+            touched = set[int]().union(*map(wires_of, found))
+            if not (sources.is_noisy or noisy.isdisjoint(touched)):  # Through a work wire.
+                sources.is_noisy = True
+                found = nodes_of([op], sources)
+            (noisy_nodes if sources.is_noisy else nodes).extend(found)
+            noisy |= touched if sources.is_noisy else set()
+        if not isinstance(op, _UNTOUCHING):
+            used.update(op.wires)
+    return starts, nodes, noisy_nodes
 
 
 def wire_order(tape: Any) -> list[Hashable]:

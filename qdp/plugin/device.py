@@ -1,7 +1,7 @@
-"""`qml.device("qdp.qubit")`: the engine as a PennyLane device."""
+"""`qml.device("qdp.qubit")` and `qml.device("qdp.mixed")`: the engine as a PennyLane device."""
 
 from dataclasses import replace
-from importlib import import_module
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -9,26 +9,24 @@ import pennylane as qml
 import torch
 from pennylane.devices import Device, ExecutionConfig
 from pennylane.devices.modifiers import simulator_tracking, single_tape_support
-from pennylane.devices.qubit.sampling import jax_random_split
 from pennylane.exceptions import DeviceError
 from pennylane.math import Interface
-from pennylane.measurements import Shots
+from pennylane.measurements import ExpectationMP, ProbabilityMP, SampleMP, VarianceMP
 from pennylane.transforms.core import CompilePipeline
 
-from qdp.plugin.binding import bind, parameters_of, wire_order
-from qdp.plugin.circuit import Circuit
-from qdp.plugin.preprocessing import NAME, preprocessing
+from qdp.plugin.binding import Binding, bind, parameters_of, unless_single
+from qdp.plugin.circuits import circuit_for
+from qdp.plugin.gates import RULES
+from qdp.plugin.preprocessing import is_shadow, preprocessing
 from qdp.plugin.queuing import not_recording
+from qdp.plugin.sampled_circuit import needs_pennylanes_shifts
+from qdp.plugin.settings import MIXED, PURE, Settings, settings_of
+from qdp.plugin.shadows import shadow_of
 from qdp.plugin.sources import device_of
 
 _OWN_METHODS = ("best", "backprop", "adjoint")
-# With these a result is a tensor, which carries its own gradient if there is to be one.
-_CARRIED = (*_OWN_METHODS, None)
+_SHIFTS = ("best", "parameter-shift")
 _JAX = (Interface.JAX, Interface.JAX_JIT)
-
-
-def _unless_single(items: list[Any]) -> Any:
-    return items[0] if len(items) == 1 else tuple(items)
 
 
 def _off_the_graph(tape: Any) -> Any:
@@ -38,20 +36,14 @@ def _off_the_graph(tape: Any) -> Any:
     return tape
 
 
+def has_own_recipes(tape: Any) -> bool:
+    """Whether the user has given a common gate other shifts than the usual ones."""
+    return any(type(op) in RULES and any(op.grad_recipe or ()) for op in tape.operations)
+
+
 @simulator_tracking
 @single_tape_support
-class QdpQubit(Device):
-    """Runs a whole batch at once, where its tensors are and in the widest precision among them.
-
-    Args:
-        wires: A number or an iterable of labels. `None` takes each circuit's own.
-        shots: As on any PennyLane device.
-        seed: Seeds the sampling of finite shots. `"global"` draws one from NumPy's generator. With
-            a JAX key, every call draws the same samples, and may be jitted.
-        validate: `False` skips the check for rows that have no state, which then give NaN, and
-            with it the only GPU synchronisation.
-    """
-
+class _QdpDevice(Device):
     _key: Any = None  # A device saved in format 1 has none of its own.
 
     def __init__(
@@ -64,33 +56,45 @@ class QdpQubit(Device):
         self._rng = np.random.default_rng(np.random.randint(10_000_000) if is_global else seed)
         self.validate = validate
 
-    @property
-    def name(self) -> str:
-        return NAME
-
     def supports_derivatives(self, execution_config: Any = None, circuit: Any = None) -> bool:
-        is_own = execution_config is None or execution_config.gradient_method in _OWN_METHODS
-        return is_own and not (circuit is not None and circuit.shots)
+        if circuit is not None and circuit.shots:
+            return execution_config is not None and self._shifts(execution_config, circuit)
+        return execution_config is None or execution_config.gradient_method in _OWN_METHODS
+
+    def _shifts(self, config: ExecutionConfig, tape: Any) -> bool:
+        """Whether to take the parameter shifts of a tape with shots here, as one batch. A tracker
+        would count none of them."""
+        kinds = (ExpectationMP, VarianceMP, ProbabilityMP, SampleMP)
+        return (
+            config.gradient_method in _SHIFTS
+            and not (config.gradient_keyword_arguments or self.tracker.active)
+            and all(type(process) in kinds for process in tape.measurements)
+            and not has_own_recipes(tape)
+        )
 
     def setup_execution_config(self, config: Any = None, circuit: Any = None) -> ExecutionConfig:
         config = config or ExecutionConfig()
         options = dict(config.device_options)
         # Whoever adds a transform to the pipeline asks for it with no circuit, or is a subclass.
-        options["keeps_templates"] = circuit is not None and type(self) is QdpQubit
+        options["keeps_templates"] = circuit is not None and type(self) in (QdpQubit, QdpMixed)
         options.setdefault("tracks_derivatives", config.gradient_method == "adjoint")
         mcm_config = replace(config.mcm_config, mcm_method="deferred")
         config = replace(config, mcm_config=mcm_config, device_options=options)
-        if config.gradient_method not in _OWN_METHODS:
+        has_shots = circuit is not None and bool(circuit.shots)
+        if not (
+            config.gradient_method in _OWN_METHODS or (has_shots and self._shifts(config, circuit))
+        ):
             # PennyLane would bring the tensors to the host, and with them the whole simulation.
             keeps_arrays = config.interface is Interface.TORCH
             if config.interface in _JAX and config.derivative_order == 1:
                 # Else PennyLane calls back into Python, where a traced key would have no value.
-                is_exact = circuit is not None and not circuit.shots
+                is_exact = circuit is not None and not has_shots
                 keeps_arrays = self._key is not None or (
                     is_exact and config.gradient_method is None
                 )
             return replace(config, convert_to_numpy=not keeps_arrays)
-        # PennyLane calls it backprop when results carry their own gradients. Inside, it is adjoint.
+        # PennyLane calls it backprop when results carry their own gradients. Inside, it is the
+        # adjoint method, or with shots parameter shift.
         return replace(
             config,
             gradient_method="backprop",
@@ -102,21 +106,60 @@ class QdpQubit(Device):
 
     def preprocess_transforms(self, execution_config: Any = None) -> CompilePipeline:
         options = execution_config.device_options if execution_config else {}
-        return preprocessing(self.wires, options.get("keeps_templates", False))
+        is_mixed = isinstance(self, QdpMixed)
+        return preprocessing(self.wires, is_mixed, options.get("keeps_templates", False))
 
     def execute(self, circuits: Any, execution_config: Any = None) -> tuple[Any, ...]:
         if torch.compiler.is_dynamo_compiling():
             return torch.compiler.disable(self.execute)(circuits, execution_config)
-        config, key, results = execution_config or ExecutionConfig(), self._key, []
-        for tape in circuits:
-            if tape.shots:
-                key, own_key = jax_random_split(key)
-                results.append(self._sample(tape, config, own_key))
-            elif config.interface is Interface.TORCH and config.gradient_method not in _CARRIED:
-                results.append(_unless_single(self._for_shifts(tape)))
-            else:
-                results.append(_unless_single(self._results(tape, config)))
-        return tuple(results)
+        config = execution_config or ExecutionConfig()
+        settings = self._settings(config)
+        return tuple(
+            self._result(tape, config, settings.for_tape(number) if tape.shots else settings)
+            for number, tape in enumerate(circuits)
+        )
+
+    def _settings(self, config: ExecutionConfig) -> Settings:
+        fills_shots = config.mcm_config.postselect_mode == "fill-shots"
+        settings = settings_of(self, isinstance(self, QdpMixed))
+        return settings._replace(fills_shots=True) if fills_shots else settings
+
+    def _result(self, tape: Any, config: ExecutionConfig, settings: Settings) -> Any:
+        is_torch, is_own = (
+            config.interface is Interface.TORCH,
+            config.gradient_method in _OWN_METHODS,
+        )
+        if not tape.shots:
+            # With no method a result is a tensor too, though it carries no gradient.
+            if is_torch and not (is_own or config.gradient_method is None):
+                return self._in_numpy(tape, settings)
+        elif any(map(is_shadow, tape.measurements)):
+            return shadow_of(_off_the_graph(tape), settings, self.validate)
+        elif config.convert_to_numpy or not (
+            is_own or (config.interface in _JAX and self._key is not None)
+        ):
+            return self._in_numpy(tape, settings)
+        binding = bind(tape, settings, is_torch and not config.convert_to_numpy)
+        if tape.shots and is_own and needs_pennylanes_shifts(binding):
+            mode, order = config.mcm_config.postselect_mode, config.derivative_order
+            shifts = qml.gradients.param_shift
+            return qml.execute([tape], self, shifts, max_diff=order, postselect_mode=mode)[0]
+        results = self._run(binding)
+        if self.tracker.active and config.device_options.get("tracks_derivatives"):
+            results = binding.sources.xp.when_differentiated(results, self._track_backward)
+        return binding.nested(results)
+
+    def _run(self, binding: Binding) -> list[Any]:
+        return circuit_for(binding, self.validate)(binding.sources.arguments())
+
+    def _in_numpy(self, tape: Any, settings: Settings) -> Any:
+        """PennyLane's gradient transforms take NumPy's doubles; finite differences need them."""
+        binding = bind(_off_the_graph(tape), settings, is_double=True)
+        with torch.no_grad():
+            results = self._run(binding)
+        return binding.nested(
+            [r.numpy(force=True)[()] if torch.is_tensor(r) else r for r in results]
+        )
 
     def compute_derivatives(self, circuits: Any, execution_config: Any = None) -> tuple[Any, ...]:
         """For direct callers. A QNode needs no Jacobian: its results carry their own gradients."""
@@ -125,17 +168,17 @@ class QdpQubit(Device):
     def _jacobian(self, tape: Any) -> Any:
         if tape.shots:
             raise DeviceError(
-                f"{NAME} has derivatives of its own only without shots. Use parameter shift."
+                f"{self.name} gives a Jacobian only without shots. Use a QNode, or parameter shift."
             )
 
         if not tape.trainable_params:
-            return _unless_single([()] * len(tape.measurements))
+            return unless_single([()] * len(tape.measurements))
         is_complex: list[bool] = []
 
         def parts(*tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
             with not_recording():
                 bound = tape.bind_new_parameters(tensors, tape.trainable_params)
-            results = self._results(bound, ExecutionConfig())
+            results = self._run(bind(bound, self._settings(ExecutionConfig())))
             is_complex[:] = [result.is_complex() for result in results]
             return tuple(torch.stack([r.real, r.imag]) if r.is_complex() else r for r in results)
 
@@ -146,69 +189,59 @@ class QdpQubit(Device):
             [(block[0] + 1j * block[1] if has_parts else block).numpy(force=True) for block in row]
             for row, has_parts in zip(found, is_complex, strict=True)
         ]
-        return _unless_single([_unless_single(row) for row in rows])
-
-    def _results(self, tape: Any, config: ExecutionConfig) -> list[Any]:
-        binding = bind(tape, config.interface is Interface.TORCH and not config.convert_to_numpy)
-        results = Circuit(binding, self.validate)(binding.sources.arguments())
-        if self.tracker.active and config.device_options.get("tracks_derivatives"):
-            return binding.sources.xp.when_differentiated(results, self._track_backward)
-        return results
-
-    def _for_shifts(self, tape: Any) -> list[Any]:
-        """PennyLane's gradient transforms take NumPy's doubles; finite differences need them."""
-        binding = bind(_off_the_graph(tape), is_double=True)
-        with torch.no_grad():
-            results = Circuit(binding, self.validate)(binding.sources.arguments())
-        return [r.numpy(force=True)[()] if isinstance(r, torch.Tensor) else r for r in results]
+        return unless_single([unless_single(row) for row in rows])
 
     def _track_backward(self, *_: Any) -> None:
         if self.tracker.active:
             self.tracker.update(derivative_batches=1, derivatives=1)
             self.tracker.record()
 
-    def _sample(self, tape: Any, config: ExecutionConfig, key: Any) -> Any:
-        """The engine finds the state, and PennyLane draws from it."""
-        is_plain = key is None or config.convert_to_numpy or config.interface is Interface.TORCH
-        gates = tape.copy(measurements=[qml.measurements.StateMP(wire_order(tape))])
-        binding = bind(_off_the_graph(gates), is_double=True) if is_plain else bind(gates)
-        sources = binding.sources
-        with torch.no_grad():
-            _, states, survival = Circuit(binding, self.validate).evolve(sources.arguments())
-        if is_plain:
-            states = sources.xp.to_numpy(states)
-            (tape,), _ = qml.transforms.convert_to_numpy_parameters(tape.copy(operations=[]))
-        is_batched, shots = sources.batch_size is not None, tape.shots
-        if survival is not None and config.mcm_config.postselect_mode != "fill-shots":
-            if not sources.xp.is_concrete(survival):
-                raise DeviceError(
-                    'jit needs a fixed number of shots. Pass postselect_mode="fill-shots".'
-                )
-            shots = self._surviving_shots(shots, survival, is_batched, key)
-        results = qml.devices.qubit.measure_with_samples(
-            [process.map_wires(sources.wire_numbers) for process in tape.measurements],
-            states.reshape([len(states)] * is_batched + [2] * len(sources.wire_numbers)),
-            shots=shots,
-            is_state_batched=is_batched,
-            rng=self._rng,
-            prng_key=key,
-        )
-        if len(tape.measurements) > 1:
-            return results
-        return tuple(part[0] for part in results) if shots.has_partitioned_shots else results[0]
 
-    def _surviving_shots(self, shots: Shots, survival: Any, is_batched: bool, key: Any) -> Shots:
-        if is_batched:
-            raise DeviceError(
-                "postselection would leave each sample of the batch its own number of shots. "
-                'Pass postselect_mode="fill-shots", or use qml.transforms.broadcast_expand.'
+class QdpQubit(_QdpDevice):
+    """Runs a whole batch at once, where its tensors are and in the widest precision among them.
+
+    Args:
+        wires: A number or an iterable of labels. `None` takes each circuit's own.
+        shots: As on any PennyLane device.
+        seed: Seeds the sampling of finite shots. `"global"` draws one from NumPy's generator. With
+            a JAX key, every call draws the same samples, and may be jitted.
+        validate: `False` skips the check for rows that have no state, which then give NaN, and
+            with it the only GPU synchronisation.
+    """
+
+    @property
+    def name(self) -> str:
+        return PURE
+
+
+class QdpMixed(_QdpDevice):
+    """The same on density matrices, so that circuits may hold noise. It takes up to 14 wires.
+
+    Args:
+        wires, shots, seed: As on `qdp.qubit`.
+        validate: `False` also skips the check of strengths that are arrays. One that is out of its
+            range then gives NaN.
+        readout_prob: The chance that each measured bit is read wrongly.
+    """
+
+    def __init__(
+        self,
+        wires: Any = None,
+        shots: Any = None,
+        seed: Any = "global",
+        validate: bool = True,
+        readout_prob: float | None = None,
+    ) -> None:
+        if not (readout_prob is None or isinstance(readout_prob, Real)):
+            raise TypeError(
+                f"readout_prob must be a number, not {type(readout_prob).__name__}. To train it, "
+                "put a qml.BitFlip before the measurement."
             )
-        rng = self._rng
-        if key is not None:
-            rng = np.random.default_rng(np.asarray(import_module("jax").random.key_data(key)))
-        counts = [int(rng.binomial(count, min(1.0, float(survival[0])))) for count in shots]
-        if 0 in counts:
-            raise DeviceError(
-                'no shot passed postselection. Use more shots, or postselect_mode="fill-shots".'
-            )
-        return Shots(counts)
+        if readout_prob is not None and not 0 <= readout_prob <= 1:
+            raise ValueError(f"readout_prob is {readout_prob}. It must be from 0 to 1.")
+        super().__init__(wires, shots, seed, validate)
+        self.readout_err = readout_prob  # As default.mixed calls it.
+
+    @property
+    def name(self) -> str:
+        return MIXED

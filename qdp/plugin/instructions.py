@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 from qdp.backends.plan import Preparation
 from qdp.engine.builder import Controls
+from qdp.engine.noise.maps import Map
+from qdp.engine.noise.parameters import Bound
 from qdp.engine.program import Angle
 from qdp.plugin.sources import Angles
 
@@ -37,7 +39,14 @@ class Transform(NamedTuple):
     is_unitary: bool
 
 
-Instruction = Rotate | Shift | Involution | Transform
+class PauliNoise(NamedTuple):
+    """The word is applied with this chance."""
+
+    chance: Angle
+    paulis: PauliWord
+
+
+Instruction = Rotate | Shift | Involution | Transform | PauliNoise | Map | Bound
 
 
 class Node(NamedTuple):
@@ -57,15 +66,25 @@ class Matrix(NamedTuple):
     extra: int
     wires: tuple[int, ...]
     controls: Controls
-    form: str = "dense"  # Or "diagonal" or "sparse".
+    form: str = "dense"  # Or "diagonal" or "sparse"; with noise also "Kraus" or "density matrix".
     is_postselection: bool = False
     is_adjoint: bool = False
 
 
+def wires_of(step: Any) -> set[int]:
+    """Of a node or a step, with its controls."""
+    pairs = (*getattr(step, "paulis", ()), *getattr(step, "controls", ()))
+    return {*getattr(step, "wires", ()), *(wire for wire, _ in pairs)}
+
+
 class Outputs(NamedTuple):
+    """The values are those of the words, and then of the marginals or, with noise, of the sums."""
+
     words: tuple[PauliWord, ...] = ()
     marginals: tuple[tuple[int, ...], ...] = ()
     returns_state: bool = True
+    sums: tuple[tuple[tuple[float, PauliWord], ...], ...] = ()
+    state_wires: tuple[int, ...] = ()  # Those of the density matrices that are returned.
 
 
 class Structure(NamedTuple):
@@ -76,3 +95,5 @@ class Structure(NamedTuple):
     preparation: Preparation | None
     nodes: tuple[Node | Matrix, ...]
     outputs: Outputs
+    # On density matrices: the channels, and all that they can affect. These come after `nodes`.
+    noisy_nodes: tuple[Node | Matrix, ...] | None = None

@@ -2,11 +2,13 @@
 
 import math
 from functools import lru_cache
+from typing import Any
 
 from qdp.backends.plan import Preparation
 from qdp.engine.builder import Builder
 from qdp.engine.program import Angle, Program
 from qdp.plugin.instructions import (
+    Instruction,
     Involution,
     Matrix,
     Node,
@@ -24,7 +26,7 @@ Moves = tuple[tuple[int, tuple[int, ...]], ...]
 @lru_cache(maxsize=128)
 def lower(structure: Structure, moves: Moves | None) -> tuple[list[Program], list[Matrix]]:
     """It is usually one Program. Each Matrix cuts it in two."""
-    num_wires, wires, preparation, nodes, outputs = structure
+    num_wires, wires, preparation, nodes, outputs, _ = structure
     builder, programs, matrices = Builder(num_wires, wires), [], []
     for node in nodes:
         if isinstance(node, Matrix):
@@ -35,7 +37,8 @@ def lower(structure: Structure, moves: Moves | None) -> tuple[list[Program], lis
                 Preparation(num_wires, 0j, False),
             )
         else:
-            _build(builder, node, moves)
+            for step in instructions_of(node, moves):
+                build(builder, step, node.is_adjoint)
     return [*programs, _program(builder, preparation, outputs)], matrices
 
 
@@ -44,7 +47,7 @@ def _program(builder: Builder, preparation: Preparation | None, outputs: Outputs
     return builder.program(preparation, words, outputs.marginals, outputs.returns_state)
 
 
-def _build(builder: Builder, node: Node, moves: Moves | None) -> None:
+def angles_of(node: Node, moves: Moves | None) -> list[Angle]:
     angles: list[Angle] = []
     for operand, items in node.angles:
         if operand is None:
@@ -54,20 +57,29 @@ def _build(builder: Builder, node: Node, moves: Moves | None) -> None:
             operand, slots = moves[operand - 1]
             items = [slots[slot] for slot in items]
         angles += (Angle(0.0, 1.0, slot, operand) for slot in items)
-    steps = node.rule(*node.settings, node.wires, node.controls, *angles)
-    sign = -1 if node.is_adjoint else 1
-    for step in steps[::sign]:
-        match step:
-            case Rotate(angle, paulis, controls):
-                builder.pauli_rotation(angle.times(sign), dict(paulis), controls)
-            case Shift(angle, controls):
-                builder.phase_shift(angle.times(sign), controls)
-            case Involution(name, wires, controls):
-                getattr(builder, name)(*wires, controls)
-            case Transform(entries):
-                builder.matrix(_adjoint(entries) if node.is_adjoint else entries, *step[1:])
-            case _:
-                raise TypeError(f"{step!r} is not an instruction.")
+    return angles
+
+
+def instructions_of(node: Node, moves: Moves | None) -> list[Instruction]:
+    """In the order in which they act. Those of an adjoint have still to be inverted."""
+    steps = node.rule(*node.settings, node.wires, node.controls, *angles_of(node, moves))
+    return steps[::-1] if node.is_adjoint else steps
+
+
+def build(builder: Any, step: Instruction, is_adjoint: bool) -> None:
+    """`builder` is a Builder or a MapBuilder."""
+    sign = -1 if is_adjoint else 1
+    match step:
+        case Rotate(angle, paulis, controls):
+            builder.pauli_rotation(angle.times(sign), dict(paulis), controls)
+        case Shift(angle, controls):
+            builder.phase_shift(angle.times(sign), controls)
+        case Involution(name, wires, controls):
+            getattr(builder, name)(*wires, controls)
+        case Transform(entries):
+            builder.matrix(_adjoint(entries) if is_adjoint else entries, *step[1:])
+        case _:
+            raise TypeError(f"{step!r} is not an instruction for {type(builder).__name__}.")
 
 
 def _adjoint(entries: tuple[Angle, ...]) -> tuple[Angle, ...]:

@@ -23,28 +23,54 @@ _Wires = tuple[int, ...]
 def by_matrix(op: Any, wires: _Wires, sources: Sources, controls: Controls) -> Node | Matrix:
     """A Node where the kernels can apply it."""
     xp, fits = sources.xp, 1 <= len(wires) <= MAX_DENSE_WIRES
-    if type(op) is qml.DiagonalQubitUnitary and len(wires) > 2:
-        return Matrix(sources.extra(op.data[0], 1), wires, controls, "diagonal")
-    if not op.has_matrix:
-        return Matrix(sources.extra(op.sparse_matrix(), 2), wires, controls, "sparse")
-    is_stacked = type(op) is qml.SpecialUnitary and xp.has_exponential and xp.owns(op.data[0])
-    if is_stacked and fits and xp.dtype_of(op.data[0]).kind != "c":
-        entries = sources.entries(op.data[0], 1, 4 ** len(wires), _special_unitaries)
+    if not fits or is_for_the_framework(op):
+        return in_framework(op, wires, sources, controls)
+    if is_exponential(op, xp):
+        entries = sources.entries(op.data[0], 1, 4 ** len(wires), special_unitaries)
         return Node(_transform, wires, controls, (entries,), (True,))
-    matrix, is_postselection = op.matrix(), isinstance(op, qml.Projector)
-    if is_postselection or not fits:
-        return Matrix(sources.extra(matrix, 2), wires, controls, is_postselection=is_postselection)
+    matrix = op.matrix()
     if xp.owns(matrix) or np.ndim(matrix) > 2:
         entries = sources.entries(xp.array(matrix), 2, 4 ** len(wires), _as_given)
         return Node(_transform, wires, controls, (entries,), (False,))
     matrix, is_fixed = np.array(matrix, complex, order="C"), not op.data
-    with np.errstate(invalid="ignore", over="ignore"):
-        is_unitary = bool(np.abs(matrix @ matrix.conj().T - np.eye(len(matrix))).max() < 1e-13)
+    is_unitary = is_surely_unitary(matrix)
     if is_unitary and len(wires) == 1 and not controls:
         # As angles, it shares its sweeps with the gates on other wires.
-        return Node(_euler, wires, controls, (sources.numbers(_euler_angles(matrix), is_fixed),))
+        return by_angles(matrix, wires, sources, controls, is_fixed)
     entries = sources.numbers(matrix.view(float).ravel().tolist(), is_fixed)
     return Node(_transform, wires, controls, (entries,), (is_unitary,))
+
+
+def is_for_the_framework(op: Any) -> bool:
+    is_wide_diagonal = type(op) is qml.DiagonalQubitUnitary and len(op.wires) > 2
+    return is_wide_diagonal or not op.has_matrix or isinstance(op, qml.Projector)
+
+
+def in_framework(op: Any, wires: _Wires, sources: Sources, controls: Controls) -> Matrix:
+    if type(op) is qml.DiagonalQubitUnitary:
+        return Matrix(sources.extra(op.data[0], 1), wires, controls, "diagonal")
+    if not op.has_matrix:
+        return Matrix(sources.extra(op.sparse_matrix(), 2), wires, controls, "sparse")
+    is_postselection = isinstance(op, qml.Projector)
+    return Matrix(sources.extra(op.matrix(), 2), wires, controls, "dense", is_postselection)
+
+
+def is_exponential(op: Any, xp: Framework) -> bool:
+    """Whether `special_unitaries` can make its matrix."""
+    is_array = type(op) is qml.SpecialUnitary and xp.has_exponential and xp.owns(op.data[0])
+    return is_array and xp.dtype_of(op.data[0]).kind != "c"
+
+
+def is_surely_unitary(matrix: np.ndarray) -> bool:
+    with np.errstate(invalid="ignore", over="ignore"):
+        return bool(np.abs(matrix @ matrix.conj().T - np.eye(len(matrix))).max() < 1e-13)
+
+
+def by_angles(
+    matrix: np.ndarray, wires: _Wires, sources: Sources, controls: Controls, is_fixed: bool
+) -> Node:
+    """A constant unitary on one wire."""
+    return Node(_euler, wires, controls, (sources.numbers(_euler_angles(matrix), is_fixed),))
 
 
 def _transform(
@@ -69,7 +95,7 @@ def _as_given(xp: Framework, matrices: Any) -> Any:
     return matrices
 
 
-def _special_unitaries(xp: Framework, thetas: Any) -> Any:
+def special_unitaries(xp: Framework, thetas: Any) -> Any:
     """In double precision where the framework has it, so that they are unitary to rounding."""
     wires = int(thetas.shape[-1]).bit_length() // 2
     exponents = xp.matmul(xp.cast(thetas, np.dtype(complex)), xp.array(_generators(wires)))

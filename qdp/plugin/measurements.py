@@ -1,11 +1,13 @@
 """PennyLane measurements as things to ask of a Program, and readings of what it returns."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pennylane as qml
+from pennylane.exceptions import DeviceError
 from pennylane.measurements import (
     DensityMatrixMP,
     ExpectationMP,
@@ -14,6 +16,7 @@ from pennylane.measurements import (
     VarianceMP,
 )
 from pennylane.ops.qubit.observables import BasisStateProjector
+from scipy.linalg import hadamard
 
 from qdp.backends.executable import real_of
 from qdp.engine.dense import apply_matrix, group_wires
@@ -23,7 +26,9 @@ from qdp.plugin.observables import (
     Term,
     action_of,
     basis_index,
+    is_of_paulis,
     is_surely_hermitian,
+    measured_apart,
     multiply,
     pauli_terms,
     split_parts,
@@ -35,6 +40,8 @@ Reading = Callable[[Any, Any, Arguments], Any]
 
 # Each thread's lanes add up a marginal apart, so a wide one costs more than the state itself.
 _MAX_MARGINAL_WIRES = 14
+_MAX_WIRES_FROM_WORDS = 4
+_WALSH_BITS = 7  # In one matrix product.
 
 
 @dataclass
@@ -51,26 +58,32 @@ class Selection:
 
 
 class Measurements:
-    def __init__(self, processes: list[Any], sources: Sources) -> None:
+    """Of pure states. Ask for every reading, and then `finish`."""
+
+    # Whether an observable that is no sum of Pauli words must be measured by its outcomes.
+    _needs_eigenbases = False
+
+    def __init__(self, sources: Sources) -> None:
         self._sources = sources
         self._words: dict[PauliWord, int] = {}
         self._marginals: list[tuple[int, ...]] = []
-        self._marginal_selections: list[Selection] = []
+        self._after_words: list[Selection] = []
         self._needs_state = False
-        # Whether a reading holds a measurement that has arrays inside it.
-        self.holds_arrays = False
+        # The arrays within measurements whose values have been read, or that PennyLane will read.
+        self.held_arrays: list[Any] = []
         self._state_axes: list[int] = []
-        self.readings = [self._reading(process) for process in processes]
+
+    def finish(self) -> Outputs:
         # An observable may have brought in a batch or a wire.
+        sources = self._sources
         self._state_axes += [-1] * (sources.batch_size is not None) + [2] * len(
             sources.wire_numbers
         )
-        # Marginals follow the words, whose number is known only now.
-        for selection in self._marginal_selections:
+        for selection in self._after_words:
             selection.start += len(self._words)
-        self.outputs = Outputs(tuple(self._words), tuple(self._marginals), self._needs_state)
+        return Outputs(tuple(self._words), tuple(self._marginals), self._needs_state)
 
-    def _reading(self, process: Any) -> Reading:
+    def reading(self, process: Any) -> Reading:
         kind, obs, wires = type(process), process.obs, self._sources.wires(process.wires)
         xp, everything = self._sources.xp, tuple(range(len(self._sources.wire_numbers)))
         is_moment = kind in (ExpectationMP, VarianceMP)
@@ -78,21 +91,42 @@ class Measurements:
             return self._moment(obs, wires, kind is VarianceMP)
         if is_moment and wires and not xp.owns(numbers := process.eigvals()):
             return self._moment_of_outcomes(numbers, wires, kind is VarianceMP)
-        if kind is ProbabilityMP and not (obs is not None and self._sources.holds_arrays(obs)):
-            return self._probabilities(wires or everything, process.diagonalizing_gates())
-        self._needs_state = True
-        if kind is DensityMatrixMP:
-            return lambda _, states, __: _density_matrix(xp, states, wires)
-        if kind is StateMP and wires in ((), everything):
-            return lambda _, states, __: states
-        return self._by_pennylane(process)
+        has_arrays = obs is not None and self._sources.holds_arrays(obs)
+        if kind is ProbabilityMP and (self._needs_eigenbases or not has_arrays):
+            return self.probabilities(wires or everything, self._basis_of(obs))
+        return self._of_state(process, wires or everything)
 
-    def _probabilities(self, wires: tuple[int, ...], gates: Sequence[Any] = ()) -> Reading:
+    def _of_state(self, process: Any, wires: tuple[int, ...]) -> Reading:
+        self._needs_state, xp = True, self._sources.xp
+        if type(process) is DensityMatrixMP:
+            return lambda _, states, __: _density_matrix(xp, states, wires)
+        if type(process) is StateMP and wires == tuple(range(len(self._sources.wire_numbers))):
+            return lambda _, states, __: states
+        mapped, axes = process.map_wires(self._sources.wire_numbers), self._state_axes
+
+        def measure(states: Any) -> Any:
+            return qml.devices.qubit.measure(mapped, states.reshape(axes), axes[0] == -1)
+
+        return self._by_pennylane(process, measure)
+
+    def _basis_of(self, obs: Any) -> Sequence[Any]:
+        """The gates that take the observable's eigenvectors to the basis states."""
+        if obs is None:
+            return ()
+        if not obs.has_diagonalizing_gates:
+            raise DeviceError(
+                f"{obs.name} has no known eigenbasis, which shots and readout error need. "
+                "Measure a sum of Pauli words, or qml.Hermitian(matrix)."
+            )
+        self.held_arrays += filter(self._sources.xp.owns, obs.data)
+        gates: Sequence[Any] = obs.diagonalizing_gates()
+        return gates
+
+    def probabilities(self, wires: tuple[int, ...], gates: Sequence[Any] = ()) -> Reading:
         """After the constant `gates`, which change the basis."""
         if not gates and len(wires) <= _MAX_MARGINAL_WIRES:
             return self._marginal(wires, 0, 1 << len(wires))
-        self._needs_state, xp = True, self._sources.xp
-        turns = [(xp.array(gate.matrix()), self._sources.wires(gate.wires)) for gate in gates]
+        self._needs_state, xp, turns = True, self._sources.xp, self._turns(gates)
 
         def probabilities(_: Any, states: Any, __: Any) -> Any:
             for matrix, targets in turns:
@@ -101,11 +135,56 @@ class Measurements:
 
         return probabilities
 
+    def _turns(self, gates: Sequence[Any]) -> list[tuple[Any, tuple[int, ...]]]:
+        return [(self._sources.xp.array(g.matrix()), self._sources.wires(g.wires)) for g in gates]
+
+    def probabilities_in(self, basis: PauliWord) -> Reading:
+        """Of the outcomes on the word's wires, each measured along its letter."""
+        gates = [gate for wire, letter in basis for gate in self._turning(wire, letter)]
+        if gates and len(basis) <= _MAX_WIRES_FROM_WORDS:
+            return self.outcomes_of([(pair,) for pair in basis])
+        return self.probabilities(tuple(dict(basis)), gates)
+
+    def _turning(self, wire: int, letter: str) -> Any:
+        return getattr(qml, letter)(list(self._sources.wire_numbers)[wire]).diagonalizing_gates()
+
+    def outcomes_of(self, words: Sequence[PauliWord]) -> Reading:
+        """The chances of the signs of words on different wires, from their products' means."""
+        products: list[PauliWord] = [()]
+        for word in reversed(words):
+            products += [tuple(sorted(word + product)) for product in products]
+        xp, real = self._sources.xp, real_of(self._sources.dtype)
+        columns = xp.array(np.array([self._column(product) for product in products]))
+        weights = np.array(list(map(self._contrast, products))) / len(products)
+        sizes = [1 << min(_WALSH_BITS, len(words) - n) for n in range(0, len(words), _WALSH_BITS)]
+        factors, signs = (
+            xp.array(weights.astype(real)),
+            [xp.array(hadamard(n, real)) for n in sizes],
+        )
+
+        def probabilities(values: Any, *_: Any) -> Any:
+            found, shape = xp.pick(values, columns) * factors, (len(values), len(products))
+            for matrix in signs:
+                found = xp.matmul(found.reshape((-1, len(matrix))), matrix)
+                found = xp.swapaxes(found.reshape((len(values), -1, len(matrix))), 1, 2)
+            found = found.reshape(shape)
+            # Rounding may leave a zero below 0, where a logarithm would fail.
+            return found - xp.detach(xp.where(found < 0, found, 0))
+
+        return probabilities
+
+    def _column(self, word: PauliWord) -> int:
+        return self._words.setdefault(word, len(self._words))
+
+    def _contrast(self, word: PauliWord) -> float:
+        """The share of the word's expectation that is left by readout error."""
+        return 1.0
+
     def _moment_of_outcomes(
-        self, numbers: Any, wires: tuple[int, ...], is_variance: bool
+        self, numbers: Any, wires: tuple[int, ...], is_variance: bool, gates: Sequence[Any] = ()
     ) -> Reading:
         """Each outcome stands for a number, as in a function of mid-circuit measurements."""
-        real, chances = real_of(self._sources.dtype), self._probabilities(wires)
+        real, chances = real_of(self._sources.dtype), self.probabilities(wires, gates)
         numbers = self._sources.xp.array(np.real(numbers).astype(real))
 
         def moment(*run: Any) -> Any:
@@ -118,33 +197,66 @@ class Measurements:
     def _marginal(self, wires: tuple[int, ...], start: int, count: int | None) -> Selection:
         selection = Selection(start + sum(1 << len(known) for known in self._marginals), count)
         self._marginals.append(wires)
-        self._marginal_selections.append(selection)
+        self._after_words.append(selection)
         return selection
 
     def _moment(self, obs: Any, wires: tuple[int, ...], is_variance: bool) -> Reading:
         """As on `default.qubit`, an operator that is not Hermitian has a complex mean, and the
         variance of its Hermitian part."""
+        if self._needs_eigenbases and not self._is_measured_by_words(obs, is_variance):
+            return self._moment_in_eigenbases(obs, wires, is_variance)
         mean: Reading
         square: Reading
         if isinstance(obs, BasisStateProjector) and len(wires) <= _MAX_MARGINAL_WIRES:
-            mean = square = self._marginal(wires, basis_index(obs), None)
+            mean = square = self._chance(wires, basis_index(obs))
         else:
             terms = pauli_terms(obs, self._sources)
-            real, imaginary = split_parts(terms or [])
+            real, _ = split_parts(terms or [])
             squared = multiply(real, real) if is_variance else []
             if terms is None or squared is None:
                 return self._moment_of_state(obs, is_variance)
-            mean = self._sum(real)
+            mean = self._sum(real) if is_variance else self._complex_sum(terms)
             square = self._sum(split_parts(squared)[0]) if is_variance else mean
-            if imaginary and not is_variance:
-                rest = self._sum(imaginary)
-                return lambda *run: mean(*run) + 1j * rest(*run)
         if not is_variance:
             return mean
         return lambda *run: square(*run) - mean(*run) ** 2
 
+    def _chance(self, wires: tuple[int, ...], outcome: int) -> Reading:
+        return self._marginal(wires, outcome, None)
+
+    def _is_measured_by_words(self, obs: Any, is_variance: bool) -> bool:
+        """The variance of a sum is that of its eigenvalues, unless arrays would decide those."""
+        terms = pauli_terms(obs, self._sources) if is_of_paulis(obs) else None
+        if terms is None or not is_variance or len(terms) == 1:
+            return terms is not None
+        return self._sources.holds_arrays(obs) and multiply(terms, terms) is not None
+
+    def _moment_in_eigenbases(self, obs: Any, wires: tuple[int, ...], is_variance: bool) -> Reading:
+        parts = [] if is_variance else measured_apart(obs, self._sources)
+        if is_variance or (len(parts) == 1 and parts[0][1] is obs):
+            gates = self._basis_of(obs)
+            return self._moment_of_outcomes(eigenvalues(obs), wires, is_variance, gates)
+        products = [[self._complex_sum([t for ts, op in parts if op is None for t in ts])]]
+        for number, op in parts:
+            if op is not None:
+                mean = self._moment(op, self._sources.wires(op.wires), False)
+                products.append([self._complex_sum(number), mean])
+        return lambda *run: sum(math.prod(part(*run) for part in each) for each in products)
+
+    def _complex_sum(self, terms: list[Term]) -> Reading:
+        real, imaginary = split_parts(terms)
+        first = self._sum(real)
+        if not imaginary:
+            return first
+        second = self._sum(imaginary)
+        return lambda *run: first(*run) + 1j * second(*run)
+
     def _sum(self, terms: list[Term]) -> Reading:
-        columns = [self._words.setdefault(term.word, len(self._words)) for term in terms]
+        terms = [term._replace(factor=term.factor * self._contrast(term.word)) for term in terms]
+        return self._weighted(terms)
+
+    def _weighted(self, terms: list[Term]) -> Reading:
+        columns = [self._column(term.word) for term in terms]
         if len(terms) == 1 and terms[0].factor == 1 and terms[0].array is None:
             return Selection(columns[0])
         if not terms:
@@ -165,43 +277,60 @@ class Measurements:
         return weighted
 
     def _moment_of_state(self, obs: Any, is_variance: bool) -> Reading:
-        self._needs_state = True
         action, is_hermitian = action_of(obs, self._sources), is_surely_hermitian(obs)
         adjoint = action_of(obs, self._sources, True) if is_variance and not is_hermitian else None
         xp, rounding = self._sources.xp, float(np.finfo(self._sources.dtype).eps)
+        moments = self._moments(self._sources.wires(obs.wires), is_variance)
 
         def moment(_: Any, states: Any, arguments: Arguments) -> Any:
-            image = action(states, arguments.extras)
-            if adjoint is not None:
-                image = (image + adjoint(states, arguments.extras)) / 2
-            mean = (xp.conj(states) * image).sum(1)
+            def apply(states: Any) -> Any:
+                image = action(states, arguments.extras)
+                return image if adjoint is None else (image + adjoint(states, arguments.extras)) / 2
+
+            mean, square = moments(states, apply)
             if is_variance:
-                return _squares(xp, image).sum(1) - xp.real(mean) ** 2
+                return square - xp.real(mean) ** 2
             if is_hermitian or not xp.is_concrete(mean):
                 return xp.real(mean)
-            is_complex = xp.imag(mean) ** 2 > rounding * _squares(xp, image).sum(1)
-            return mean if is_complex.any() else xp.real(mean)
+            return mean if (xp.imag(mean) ** 2 > rounding * square).any() else xp.real(mean)
 
         return moment
 
-    def _by_pennylane(self, process: Any) -> Reading:
+    def _moments(self, wires: tuple[int, ...], is_variance: bool) -> Callable[..., Any]:
+        """From the states and an operator's action: its mean, and that of its square. Unless
+        `is_variance`, the second need only tell the operator's size."""
+        self._needs_state, xp = True, self._sources.xp
+
+        def moments(states: Any, apply: Callable[[Any], Any]) -> tuple[Any, Any]:
+            image = apply(states)
+            return (xp.conj(states) * image).sum(1), _squares(xp, image).sum(1)
+
+        return moments
+
+    def _by_pennylane(self, process: Any, measure: Callable[[Any], Any]) -> Reading:
         """Entropies and the like, which PennyLane derives from the state."""
-        self._needs_state, xp, dtype = True, self._sources.xp, self._sources.dtype
-        self.holds_arrays |= process.obs is not None and self._sources.holds_arrays(process.obs)
-        self.holds_arrays |= any(map(xp.owns, vars(process).values()))
-        mapped, axes = process.map_wires(self._sources.wire_numbers), self._state_axes
+        xp, dtype, axes = self._sources.xp, self._sources.dtype, self._state_axes
+        inner = () if process.obs is None else process.obs.data
+        self.held_arrays += filter(xp.owns, (*inner, *vars(process).values()))
 
-        def measure(_: Any, states: Any, __: Any) -> Any:
-            is_batched = axes[0] == -1
+        def reading(_: Any, states: Any, __: Any) -> Any:
             # The logarithms of small eigenvalues need the precision.
-            shaped = xp.cast(states, np.dtype(complex)).reshape(axes)
-            result = xp.array(
-                qml.devices.qubit.measure(mapped, shaped, is_state_batched=is_batched)
-            )
+            result = xp.array(measure(xp.cast(states, np.dtype(complex))))
             result = xp.cast(result, dtype if xp.dtype_of(result).kind == "c" else real_of(dtype))
-            return result if is_batched and result.ndim else result[None]
+            return result if axes[0] == -1 and result.ndim else result[None]
 
-        return measure
+        return reading
+
+
+def eigenvalues(source: Any) -> np.ndarray:
+    """Of an observable or a measurement, in the order of its eigenbasis."""
+    numbers = np.asarray(qml.math.unwrap([source.eigvals()])[0])
+    if numbers.ndim != 1:
+        raise DeviceError(
+            f"{source} has a batch of its own, which shots and readout error cannot take. "
+            "Use qml.transforms.broadcast_expand."
+        )
+    return numbers
 
 
 def _squares(xp: Framework, states: Any) -> Any:

@@ -16,14 +16,19 @@ from pennylane.operation import Channel, Operator
 from pennylane.ops import Adjoint, Controlled, Evolution, Pow, Prod
 
 from qdp.engine.builder import Controls
+from qdp.plugin.channels import channel_node
 from qdp.plugin.gates import RULES, on_each_wire, pauli_rotation, ring, rot
 from qdp.plugin.instructions import Matrix, Node
 from qdp.plugin.matrices import by_matrix
+from qdp.plugin.noisy_matrices import by_kraus_matrices, by_noisy_matrix
 from qdp.plugin.observables import Term, pauli_terms
 from qdp.plugin.sources import Angles, Sources
 
 _Wires = tuple[int, ...]
 _Nodes = list[Node | Matrix]
+NOISE = (Channel, qml.QubitDensityMatrix)
+# On density matrices, a gate with c controls is 2**c maps. Past this, the framework applies it.
+MAX_NOISY_CONTROLS = 3
 _IDLE = (qml.Identity, qml.Barrier, qml.WireCut, qml.Snapshot)
 _TEMPLATES = (qml.AngleEmbedding, qml.StronglyEntanglingLayers, qml.BasicEntanglerLayers)
 _EXACT_DECOMPOSITIONS = (
@@ -41,18 +46,12 @@ def is_taken_whole(op: Operator) -> bool:
     """False for the operations that would only be decomposed here."""
     if type(op) in RULES or type(op) in _TEMPLATES:
         return True
-    return isinstance(op, (Controlled, Adjoint, Allocate, Deallocate, *_IDLE)) or not _decomposes(
-        op
-    )
+    kinds = (Controlled, Adjoint, Allocate, Deallocate, *_IDLE, *NOISE)
+    return isinstance(op, kinds) or not _decomposes(op)
 
 
 def _decomposes(op: Operator) -> bool:
     """Whether `op` is taken by its decomposition, not its matrix. Raises if it has neither."""
-    if isinstance(op, Channel | qml.QubitDensityMatrix):
-        raise DeviceError(
-            f"{op.name} is not supported on qdp.qubit, which simulates pure states with no noise. "
-            'Use qml.device("default.mixed").'
-        )
     has_matrix = op.has_matrix or op.has_sparse_matrix
     is_exact = type(op) in _EXACT_DECOMPOSITIONS or (
         isinstance(op, Pow) and (isinstance(op.z, int) or any(map(qml.math.requires_grad, op.data)))
@@ -62,10 +61,34 @@ def _decomposes(op: Operator) -> bool:
     if has_matrix:
         return False
     raise DeviceError(
-        f"{op.name} is not supported on qdp.qubit: it has no matrix and no decomposition. Give it "
+        f"{op.name} is not supported by qdp: it has no matrix and no decomposition. Give it "
         "one, or use the device that it was made for, such as default.gaussian for continuous "
         "variables."
     )
+
+
+def noise_node(op: Any, sources: Sources) -> Node | Matrix:
+    if isinstance(op, qml.QubitDensityMatrix):
+        return _density_matrix(op, sources)
+    return channel_node(op, sources) or by_kraus_matrices(op, sources)
+
+
+def _density_matrix(op: Any, sources: Sources) -> Matrix:
+    shape, side = tuple(qml.math.shape(op.data[0])), 1 << len(op.wires)
+    if shape[-2:] != (side, side) or len(shape) > 3:
+        raise ValueError(
+            f"QubitDensityMatrix on {len(op.wires)} wire(s) takes shape ({side}, {side}), or a "
+            f"batch of those, not {shape}."
+        )
+    return Matrix(sources.extra(op.data[0], 2), sources.wires(op.wires), (), "density matrix")
+
+
+def refuse_noise(op: Any) -> None:
+    if isinstance(op, NOISE):
+        raise DeviceError(
+            f"{op.name} is not supported on qdp.qubit, which simulates pure states with no noise. "
+            'Use qml.device("qdp.mixed").'
+        )
 
 
 def nodes_of(ops: Iterable[Operator], sources: Sources, controls: Controls = ()) -> _Nodes:
@@ -74,6 +97,8 @@ def nodes_of(ops: Iterable[Operator], sources: Sources, controls: Controls = ())
 
 def _nodes(op: Any, sources: Sources, controls: Controls) -> _Nodes:
     kind = type(op)
+    if sources.is_noisy and len(controls) > MAX_NOISY_CONTROLS and kind in RULES:
+        return [by_noisy_matrix(op, sources.wires(op.wires), sources, controls)]
     if kind in RULES:
         angles = tuple(map(sources.angles, op.data))
         return [Node(RULES[kind], sources.wires(op.wires), controls, angles)]
@@ -85,6 +110,11 @@ def _nodes(op: Any, sources: Sources, controls: Controls) -> _Nodes:
         return [node._replace(is_adjoint=not node.is_adjoint) for node in nodes]
     if isinstance(op, _IDLE):
         return []
+    if isinstance(op, NOISE):
+        raise DeviceError(
+            f"{op.name} lies within a control, an adjoint or a product, where only gates can be. "
+            'Apply it by itself, on qml.device("qdp.mixed").'
+        )
     wires = sources.wires(op.wires)
     if kind in _TEMPLATES and (steps := _template(op, wires, sources, controls)) is not None:
         return steps
@@ -105,7 +135,7 @@ def _nodes(op: Any, sources: Sources, controls: Controls) -> _Nodes:
                 ]
     if _decomposes(op):
         return nodes_of(op.decomposition(), sources, controls)
-    return [by_matrix(op, wires, sources, controls)]
+    return [(by_noisy_matrix if sources.is_noisy else by_matrix)(op, wires, sources, controls)]
 
 
 def _template(op: Any, wires: _Wires, sources: Sources, controls: Controls) -> _Nodes | None:

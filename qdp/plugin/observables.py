@@ -21,6 +21,7 @@ from qdp.plugin.sources import Sources
 _MAX_MATRIX_WIRES = 3
 _MAX_PRODUCT_TERMS = 4096
 _ROUNDING = 1e-8
+_LETTERS = (qml.X, qml.Y, qml.Z, qml.Identity)
 _PAULIS = {"I": np.eye(2), "X": qml.X.compute_matrix(), "Y": qml.Y.compute_matrix()}
 _PAULIS["Z"] = qml.Z.compute_matrix()
 
@@ -64,6 +65,29 @@ def pauli_terms(obs: Any, sources: Sources) -> list[Term] | None:
     if type(obs) is qml.Hermitian:
         terms = [term._replace(factor=term.factor.real) for term in terms]
     return [term for term in terms if term.factor]
+
+
+def is_of_paulis(obs: Any) -> bool:
+    if isinstance(obs, Sum | Prod):
+        return all(map(is_of_paulis, obs.operands))
+    return is_of_paulis(obs.base) if isinstance(obs, SProd) else type(obs) in _LETTERS
+
+
+def measured_apart(obs: Any, sources: Sources) -> list[tuple[list[Term], Any]]:
+    """The observable as a sum of products of a Pauli sum and of None, or of a number and an
+    operator that is measured in its own eigenbasis."""
+    if is_of_paulis(obs) and (terms := pauli_terms(obs, sources)) is not None:
+        return [(terms, None)]
+    pairs = _summands(obs) if isinstance(obs, Sum) else []
+    pairs = [(obs.scalar, obs.base)] if isinstance(obs, SProd) else pairs
+    scalars = [_scalar(scalar, sources) for scalar, _ in pairs]
+    if not pairs or None in scalars:
+        return [([Term(1, None, ())], obs)]
+    return [
+        (multiply(scalar, terms) or [], rest)
+        for scalar, (_, op) in zip(scalars, pairs, strict=True)
+        for terms, rest in measured_apart(op, sources)
+    ]
 
 
 def split_parts(terms: list[Term]) -> tuple[list[Term], list[Term]]:
@@ -158,7 +182,7 @@ def action_of(obs: Any, sources: Sources, is_adjoint: bool = False) -> Action:
         index, form = sources.extra(matrix.conj().T if is_adjoint else matrix, 2), "sparse"
     else:
         raise DeviceError(
-            f"the observable {obs.name} has no matrix, so qdp.qubit cannot measure it. Use the "
+            f"the observable {obs.name} has no matrix, so qdp cannot measure it. Use the "
             "device that it was made for, such as default.gaussian for continuous variables."
         )
     if is_adjoint and form == "dense":

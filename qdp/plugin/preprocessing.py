@@ -1,56 +1,81 @@
 """What a tape goes through before it is lowered."""
 
+import operator
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import pennylane as qml
-from pennylane.devices import default_qubit, preprocess
+from pennylane.devices import default_mixed, default_qubit, preprocess
 from pennylane.exceptions import DeviceError
 from pennylane.measurements import ClassicalShadowMP, ExpectationMP, ShadowExpvalMP, VarianceMP
-from pennylane.ops import CompositeOp, SymbolicOp
+from pennylane.ops import CompositeOp, Conditional, SymbolicOp
 from pennylane.tape import QuantumScript
 from pennylane.transforms.core import CompilePipeline
 
 from qdp.backends import MAX_QUBITS
 from qdp.backends.memory import require_memory
 from qdp.engine.builder import TooManyWiresError
-from qdp.plugin.binding import is_kept_whole
+from qdp.plugin.binding import is_kept_whole, parameters_of, unless_single
+from qdp.plugin.noisy_measurements import MAX_MIXED_WIRES, require_mixed_wires
+from qdp.plugin.queuing import not_recording
+from qdp.plugin.settings import MIXED, PURE
 from qdp.plugin.sources import placement
 
-NAME = "qdp.qubit"
 _MAX_CHECKED_WIRES = 10
 
 
-def preprocessing(wires: Any, keeps_templates: bool = True) -> CompilePipeline:
+def preprocessing(wires: Any, is_mixed: bool, keeps_templates: bool = True) -> CompilePipeline:
     """Batches stay whole. So do common templates, unless a transform may follow: that must see the
-    gates which it would see on `default.qubit`."""
-    pipeline = CompilePipeline()
+    gates which it would see on `default.qubit` or `default.mixed`."""
+    pipeline, name = CompilePipeline(), MIXED if is_mixed else PURE
+    is_whole, gates = default_qubit.no_mcms_stopping_condition, default_qubit.ALL_DQ_GATES
+    if is_mixed:
+        is_whole, gates = default_mixed.stopping_condition, default_mixed.DEFAULT_MIXED_GATES
     pipeline.add_transform(preprocess.device_resolve_dynamic_wires, wires=wires)
     # Before deferring, so that the wires which that adds need not be on the device.
-    pipeline.add_transform(preprocess.validate_device_wires, wires, name=NAME)
-    pipeline.add_transform(_defer_measurements)
+    pipeline.add_transform(preprocess.validate_device_wires, wires, name=name)
+    if is_mixed and keeps_templates:
+        pipeline.add_transform(_unread_measurements_as_channels)
+    pipeline.add_transform(_defer_measurements, is_mixed)
     pipeline.add_transform(
         preprocess.decompose,
-        stopping_condition=is_kept_whole if keeps_templates else _is_whole_on_default_qubit,
+        stopping_condition=is_kept_whole if keeps_templates else partial(_is_whole, is_whole),
         skip_initial_state_prep=not keeps_templates,
-        target_gates=None if keeps_templates else default_qubit.ALL_DQ_GATES,
-        name=NAME,
+        target_gates=None if keeps_templates else gates,
+        name=name,
     )
     pipeline.add_transform(preprocess.device_resolve_dynamic_wires, wires=wires, allow_resets=False)
     pipeline.add_transform(
         preprocess.validate_measurements,
         sample_measurements=default_qubit.accepted_sample_measurement,
-        name=NAME,
+        name=name,
     )
-    pipeline.add_transform(_validate_observables)
-    pipeline.add_transform(_split_shadow_batches)
+    pipeline.add_transform(_validate_observables, name)
+    pipeline.add_transform(_split_shadows)
     return pipeline
 
 
-def _is_whole_on_default_qubit(op: Any) -> bool:
-    if default_qubit.no_mcms_stopping_condition(op):
-        return True
-    # is_kept_whole refuses a channel and its like, and names a device that can run it.
-    return not op.has_decomposition and is_kept_whole(op)
+def _is_whole(on_pennylanes_device: Callable[[Any], bool], op: Any) -> bool:
+    return on_pennylanes_device(op) or (not op.has_decomposition and is_kept_whole(op))
+
+
+@qml.transform
+def _unread_measurements_as_channels(tape: Any) -> Any:
+    values = [op.meas_val for op in tape.operations if isinstance(op, Conditional)]
+    for process in tape.measurements:
+        values += process.mv if isinstance(process.mv, list) else [process.mv]
+    read = {op for value in values if value is not None for op in value.measurements}
+
+    def converted(op: Any) -> Any:
+        if type(op) is not qml.ops.MidMeasure or op in read or op.postselect is not None:
+            return op
+        return qml.ResetError(1.0, 0.0, op.wires) if op.reset else qml.PhaseFlip(0.5, op.wires)
+
+    with not_recording():
+        operations = list(map(converted, tape.operations))
+    is_same = all(map(operator.is_, operations, tape.operations))
+    return [tape if is_same else tape.copy(operations=operations)], preprocess.null_postprocessing
 
 
 class _Unsplit(QuantumScript):
@@ -60,7 +85,9 @@ class _Unsplit(QuantumScript):
 
 
 @qml.transform
-def _defer_measurements(tape: Any) -> Any:
+def _defer_measurements(tape: Any, is_mixed: bool) -> Any:
+    if is_mixed and len(tape.wires) > MAX_MIXED_WIRES:
+        require_mixed_wires(len(tape.wires), placement(parameters_of(tape))[1])
     if not any(isinstance(op, qml.ops.MidMeasure) for op in tape.operations):
         return [tape], preprocess.null_postprocessing
     # With shots, each sample keeps a number of its own, so there the split is needed.
@@ -73,22 +100,26 @@ def _defer_measurements(tape: Any) -> Any:
             f"With those {added}, the circuit's {count} wires"
         )
         remedy = 'Measure less often, or use default.qubit with mcm_method="tree-traversal".'
+        xp, dtype = placement(tape.get_parameters(trainable_only=False))
+        if is_mixed:
+            require_mixed_wires(
+                count, dtype, f", with {added} for measurements that are read later"
+            )
         if count > MAX_QUBITS:
             raise TooManyWiresError(f"{problem} are over the limit of {MAX_QUBITS}. {remedy}")
-        xp, dtype = placement(tape.get_parameters(trainable_only=False))
         require_memory(dtype.itemsize << count, xp.device, problem, remedy)
     return [QuantumScript(t.operations, t.measurements, t.shots) for t in tapes], postprocess
 
 
 @qml.transform
-def _validate_observables(tape: Any) -> Any:
+def _validate_observables(tape: Any, name: str) -> Any:
     for process in tape.measurements:
         obs = process.obs
         if obs is None or default_qubit.observable_accepts_analytic(obs):
             continue
         if not (isinstance(process, ExpectationMP | VarianceMP) and _has_moments(obs)):
             raise DeviceError(
-                f"Measurement {process} not accepted on {NAME}: {obs.name} is not an observable "
+                f"Measurement {process} not accepted on {name}: {obs.name} is not an observable "
                 "with a known basis. Measure a Hermitian operator, such as qml.Hermitian(matrix)."
             )
     return [tape], preprocess.null_postprocessing
@@ -104,8 +135,29 @@ def _has_moments(obs: Any) -> bool:
     return len(obs.wires) <= _MAX_CHECKED_WIRES and bool(qml.is_hermitian(obs))
 
 
+def is_shadow(process: Any) -> bool:
+    return isinstance(process, ClassicalShadowMP | ShadowExpvalMP)
+
+
 @qml.transform
-def _split_shadow_batches(tape: Any) -> Any:
-    if any(isinstance(m, ClassicalShadowMP | ShadowExpvalMP) for m in tape.measurements):
-        return qml.transforms.broadcast_expand(tape)
-    return [tape], preprocess.null_postprocessing
+def _split_shadows(tape: Any) -> Any:
+    """Each gets a tape of its own for each sample, and the other measurements share one."""
+    if not any(map(is_shadow, tape.measurements)):
+        return [tape], preprocess.null_postprocessing
+    parts = [[n] for n, process in enumerate(tape.measurements) if is_shadow(process)]
+    parts += filter(None, [[n for n, m in enumerate(tape.measurements) if not is_shadow(m)]])
+    tapes = [tape.copy(measurements=[tape.measurements[n] for n in part]) for part in parts]
+    tapes, unbatch = qml.transforms.broadcast_expand(tapes)
+
+    def joined(results: Any) -> Any:
+        found: dict[int, Any] = {}
+        for part, result in zip(parts, results, strict=True):
+            found.update(zip(part, result if len(part) > 1 else [result], strict=True))
+        return unless_single([found[n] for n in sorted(found)])
+
+    def postprocess(results: Any) -> Any:
+        if tape.shots.has_partitioned_shots:
+            return tuple(map(joined, zip(*unbatch(results), strict=True)))
+        return joined(unbatch(results))
+
+    return tapes, postprocess

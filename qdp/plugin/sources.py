@@ -22,7 +22,7 @@ from qdp.frameworks.torch import torch_on
 _SINGLE, _DOUBLE = np.dtype(np.complex64), np.dtype(np.complex128)
 # Single precision holds an angle below this to 1e-6. A larger number stays in the circuit itself.
 _LARGEST_SINGLE = 32
-_COMPLEX_ANGLE = "qdp.qubit takes only real angles. For complex ones use default.qubit."
+_COMPLEX_ANGLE = "qdp takes only real angles. For complex ones use default.qubit."
 
 
 class Angles(NamedTuple):
@@ -97,6 +97,9 @@ class Sources:
         self.is_per_sample: list[bool] = []
         self.coefficients: list[Any] = []
         self.extras: list[Any] = []
+        self.batched_extras: set[int] = set()
+        # Whether the operation that is being bound acts on density matrices.
+        self.is_noisy = False
         self._numbers: list[float] = []
         # The parameters of matrices, by what makes those from them and by how they can be stacked.
         self._stacks: dict[tuple[Any, ...], list[Any]] = {}
@@ -149,7 +152,7 @@ class Sources:
         """
         if is_batched := parameter.ndim > ndim:
             self.note_batch(parameter.shape[0])
-        stack = self._stacks.setdefault((make, count, is_batched, parameter.dtype), [])
+        stack = self._stacks.setdefault((make, parameter.shape, is_batched, parameter.dtype), [])
         start = 2 * count * self._places.setdefault((id(parameter), id(stack)), len(stack))
         if start == 2 * count * len(stack):
             stack.append(parameter)
@@ -181,6 +184,7 @@ class Sources:
         array = self.xp.array(parameter)
         if array.ndim > ndim:
             self.note_batch(array.shape[0])
+            self.batched_extras.add(len(self.extras))
         self.extras.append(array)
         return len(self.extras) - 1
 

@@ -1,0 +1,22 @@
+"""Which kind of Circuit runs a bound tape."""
+
+from collections.abc import Sequence
+
+from qdp.plugin.binding import Binding
+from qdp.plugin.circuit import Circuit, PureCircuit
+from qdp.plugin.lowering import Moves
+from qdp.plugin.noisy_circuit import NoisyCircuit
+from qdp.plugin.sampled_circuit import SampledCircuit
+
+
+def circuit_for(
+    binding: Binding,
+    validate: bool,
+    moves: Moves | None = None,
+    is_per_sample: Sequence[bool] | None = None,
+) -> Circuit:
+    """A tracer `moves` the angles into fewer operands, and says which of those are batched."""
+    if binding.sampling is not None:
+        return SampledCircuit(binding, validate, moves, is_per_sample, circuit_for)
+    kind = PureCircuit if binding.structure.noisy_nodes is None else NoisyCircuit
+    return kind(binding, validate, moves, is_per_sample)

@@ -1,0 +1,240 @@
+"""A bound tape with noise, ready to run. Its `states` are density matrices."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from qdp.backends.executable import real_of
+from qdp.backends.memory import require_memory
+from qdp.backends.plan import PER_SAMPLE, SHARED
+from qdp.engine.dense import group_wires
+from qdp.engine.noise.matrices import (
+    expectations,
+    from_real_form,
+    outer_factors,
+    reduced,
+    to_real_form,
+)
+from qdp.engine.noise.parameters import BoundsCheck, MonomialTable
+from qdp.engine.operands import Operand
+from qdp.engine.operations import Run, run_of
+from qdp.engine.program import Program
+from qdp.plugin.binding import Binding
+from qdp.plugin.circuit import WITH_MATRICES, Circuit, PureCircuit
+from qdp.plugin.instructions import Matrix
+from qdp.plugin.lowering import Moves
+from qdp.plugin.matrix_steps import both_chances, on_density_matrices
+from qdp.plugin.noisy_lowering import lower_noisy, programs_for
+from qdp.plugin.sources import Arguments
+
+# After a head, pulling back must save this many reals times maps to repay its calls; and it holds
+# the whole batch's states, which the kernels alone would not.
+_LEAST_SAVING, _MOST_HELD_BYTES = 1 << 22, 1 << 27
+# Of each state that the framework holds, a training step has about this many copies.
+_COPIES = 4
+
+
+class NoisyCircuit(Circuit):
+    def __init__(
+        self,
+        binding: Binding,
+        validate: bool,
+        moves: Moves | None = None,
+        is_per_sample: Sequence[bool] | None = None,
+    ) -> None:
+        super().__init__(binding, validate, is_per_sample)
+        structure, self._outputs = binding.structure, binding.structure.outputs
+        per_sample = frozenset(n for n, flag in enumerate(self._is_per_sample, 1) if flag)
+        self._noisy = noisy = lower_noisy(structure, moves, per_sample)
+        self._real, self._reals = real_of(self.dtype), 4 ** len(noisy.wires)
+        words = len(self._outputs.words)
+        self.values_shape = self._size, words + len(noisy.sums)
+        # The identity is pulled back to itself.
+        observables = [([place], [1.0]) for place in range(words) if noisy.picks[place]]
+        observables += noisy.sums
+        pulls_back = self._is_worth_pulling_back(len(observables))
+        self._programs = programs_for(noisy, pulls_back, self._outputs.returns_state)
+        self.shares_work = pulls_back and not noisy.head
+        self._require_memory(len(observables) * pulls_back)
+
+        self._opening = None
+        if noisy.opening is not None:
+            flags = self._is_per_sample if noisy.opening.nodes else ()
+            self._opening = PureCircuit(
+                binding._replace(structure=noisy.opening), validate, moves, flags
+            )
+        self._observables, self._weights = observables, None
+        self._picks = self.xp.array(np.array(noisy.picks, np.int64))
+        self._sums = [
+            (self.xp.array(np.array(places)), self.xp.array(np.array(factors, self._real)))
+            for places, factors in noisy.sums
+        ]
+        self._layouts: list[Operand] | None = None
+
+    def _is_worth_pulling_back(self, observables: int) -> bool:
+        noisy, size = self._noisy, self._size
+        if self._outputs.returns_state or not 0 < observables <= size:
+            return False
+        if not noisy.head:
+            return noisy.opening is not None
+        saving = (size - observables) * len(noisy.tail) * self._reals
+        fits = size * self._reals * self._real.itemsize <= _MOST_HELD_BYTES
+        return saving >= _LEAST_SAVING and (fits or noisy.opening is not None)
+
+    def _require_memory(self, observables: int) -> None:
+        steps, wires = self._programs.steps, len(self._noisy.wires)
+        stays_inside = all(
+            isinstance(step, Program) and not (step.preparation or step.readout) for step in steps
+        )
+        self.row_bytes = 0 if stays_inside else self._reals * self._real.itemsize
+        needed = self._size * self.row_bytes + observables * self._reals * self._real.itemsize
+        what = f"Density matrices of {wires} qubits for {self._size} sample(s)"
+        remedy = "Use fewer qubits, a smaller batch or single precision."
+        require_memory(_COPIES * needed, self.xp.device, what, remedy)
+
+    def _observed(self) -> Any:
+        """The observables' weights, as the kernels take them."""
+        if self._weights is not None:
+            return self._weights
+        observables = self._observables
+        terms = [
+            (row * self._reals + self._noisy.picks[place], factor)
+            for row, (places, factors) in enumerate(observables)
+            for place, factor in zip(places, factors, strict=True)
+        ]
+        numbers, factors = map(np.array, zip(*terms, strict=True))
+        places = np.divmod(numbers // 2, self._reals // 2)
+        values = (factors * np.where(numbers % 2, 1j, 1)).astype(self.dtype)
+        weights = self.xp.scattered((len(observables), self._reals // 2), places, values)
+        self._weights = weights if self.xp.is_concrete(weights) else None
+        return weights
+
+    def _prepare(self, angles: Sequence[Any]) -> list[Operand]:
+        xp, batch, noisy = self.xp, (self._size,), self._noisy
+        pairs = zip(angles, self._is_per_sample, strict=True)
+        layouts = [Operand.of(array.shape, batch, flag) for array, flag in pairs]
+        self._tables = {
+            table: MonomialTable(xp, self._real, products, layouts)
+            for table, products in self._programs.products.items()
+        }
+        self._bounds = BoundsCheck(xp, self._real, noisy.bounds, layouts) if noisy.bounds else None
+        self._ones = xp.array(np.ones((self._size, 1), self._real))
+        self._runs: dict[Program, Run] = {}
+        if noisy.check is not None:
+            wording, shape = WITH_MATRICES if self._validate else None, (self._size, 1)
+            self._check = run_of(noisy.check, self.dtype, batch, (None, *layouts), shape, wording)
+        return layouts
+
+    def evolve(self, arguments: Arguments) -> tuple[Any, Any, Any]:
+        xp, noisy, angles = self.xp, self._noisy, arguments.angles
+        if self._layouts is None:
+            self._layouts = self._prepare(angles)
+        ones = self._checked(angles)
+        tables = [
+            self._tables[n](angles) if n in self._tables else None for n in (SHARED, PER_SAMPLE)
+        ]
+        pure, survival = self._open(arguments)
+        if self.shares_work:
+            forms = self._run(self._programs.pull_back, self._observed(), tables)
+            values = expectations(xp, forms, *pure)
+            if () in self._outputs.words:
+                values = self._with_identity(values, (pure[0] * pure[1]).sum((1, 2)))
+            return self._finished(values, ones), None, survival
+
+        # Between Programs it is a real form, and after the last one it may be weights.
+        operator = pure and xp.matmul(xp.swapaxes(pure[0], -1, -2), pure[1]).reshape(
+            (self._size, -1)
+        )
+        for step in self._programs.steps:
+            if isinstance(step, Matrix):
+                states, matrix = from_real_form(xp, operator), arguments.extras[step.extra]
+                states, chance = on_density_matrices(xp, step, states, matrix, self._validate)
+                operator, survival = to_real_form(xp, states), both_chances(survival, chance)
+                continue
+            operator = self._run(
+                step, None if operator is None else xp.as_complex(operator), tables
+            )
+            if step is not self._programs.steps[-1]:
+                operator = self._run(self._programs.to_matrix, xp.as_complex(operator), tables)
+        states = None
+        if self._programs.pull_back is not None:
+            values = self._pulled_back(operator, tables)
+        elif self._outputs.returns_state:
+            values = self._summed(xp.pick(operator, self._picks))
+            form = self._run(self._programs.to_matrix, xp.as_complex(operator), tables)
+            places = list(map(noisy.wires.index, self._outputs.state_wires))
+            states = reduced(xp, from_real_form(xp, form if ones is None else form * ones), places)
+        else:
+            values = self._summed(operator)
+        return self._finished(values, ones), states, survival
+
+    def _checked(self, angles: Sequence[Any]) -> Any:
+        """1 for each sample, or NaN where a parameter is bad and that has raised no error."""
+        xp, ones = self.xp, None
+        if self._noisy.check is not None:
+            ones = xp.apply(self._check, (None, *map(xp.detach, angles)))[0]
+        if self._bounds is not None:
+            ones = self._bounds(angles, self._ones if ones is None else ones, self._validate)
+        return ones
+
+    def _open(self, arguments: Arguments) -> tuple[Any, Any]:
+        """The pure states as `outer_factors`, and the chance of passing their postselections."""
+        xp, noisy, opening = self.xp, self._noisy, self._opening
+        if opening is None or noisy.opening is None:
+            return None, None
+        angles = [
+            array if number in noisy.opening_operands else xp.detach(array)
+            for number, array in enumerate(arguments.angles if noisy.opening.nodes else (), 1)
+        ]
+        _, states, survival = opening.evolve(arguments._replace(angles=angles))
+        is_real = not noisy.opening.nodes and opening.starts_real(arguments.extras)
+        return outer_factors(xp, group_wires(xp, states, noisy.wires), is_real), survival
+
+    def _run(self, program: Any, rows: Any, tables: Sequence[Any]) -> Any:
+        """Its picks, or its reals. It is given only the tables that it reads."""
+        if (run := self._runs.get(program)) is None:
+            batch = (len(rows) if program is self._programs.pull_back else self._size,)
+            operands = [None if rows is None else Operand.of(rows.shape, batch, True)] + [
+                Operand.of(table.shape, batch, kind == PER_SAMPLE)
+                if kind in program.operands
+                else None
+                for kind, table in enumerate(tables, SHARED)
+            ]
+            shape = (*batch, program.outputs)
+            run = self._runs[program] = run_of(program, self.dtype, batch, tuple(operands), shape)
+        arrays = [
+            None if o is None else a for o, a in zip(run.operands, (rows, *tables), strict=True)
+        ]
+        values, states = self.xp.apply(run, arrays)
+        if program.readout is None:
+            return values
+        size = self._reals // 2
+        return self.xp.as_real(states if states.shape[-1] == size else states[:, :size])
+
+    def _pulled_back(self, operator: Any, tables: Sequence[Any]) -> Any:
+        xp, side = self.xp, math.isqrt(self._reals)
+        observables = self._run(self._programs.pull_back, self._observed(), tables)
+        values = xp.matmul(operator, xp.swapaxes(observables, 0, 1))
+        if () not in self._outputs.words:
+            return values
+        is_form = isinstance(self._programs.steps[-1], Matrix)
+        return self._with_identity(
+            values, operator[:, :: side + 1].sum(1) if is_form else operator[:, 0]
+        )
+
+    def _with_identity(self, values: Any, trace: Any) -> Any:
+        place = self._outputs.words.index(())
+        return self.xp.concatenate([values[:, :place], trace[:, None], values[:, place:]], -1)
+
+    def _summed(self, picked: Any) -> Any:
+        if not self._sums:
+            return picked
+        sums = [(self.xp.pick(picked, places) * factors).sum(1) for places, factors in self._sums]
+        words = picked[:, : len(self._outputs.words)]
+        return self.xp.concatenate([words, self.xp.stack(sums, -1)], -1)
+
+    def _finished(self, values: Any, ones: Any) -> Any:
+        values = values if ones is None else values * ones
+        return values if values.shape == self.values_shape else values.reshape(self.values_shape)

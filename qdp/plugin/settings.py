@@ -1,0 +1,43 @@
+"""What a device adds to a tape."""
+
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any, NamedTuple
+
+import numpy as np
+import pennylane as qml
+
+PURE, MIXED = "qdp.qubit", "qdp.mixed"
+
+
+class Settings(NamedTuple):
+    is_mixed: bool = False
+    readout_prob: float = 0.0
+    # Shots are drawn from the words of a JAX key if there is one, and else from this generator.
+    generator: Callable[[], np.random.Generator] = np.random.default_rng
+    key: Any = None
+    fills_shots: bool = False  # Whether postselection leaves the number of shots as it is.
+
+    def for_tape(self, number: int) -> "Settings":
+        """With the key as a vector of small integers, which differs from the other tapes'."""
+        if self.key is None:
+            return self
+        jax = import_module("jax")
+        data = jax.random.key_data(self.key).reshape(-1) if qml.math.is_abstract(self.key) else None
+        if data is None:
+            with jax.ensure_compile_time_eval():
+                data = np.asarray(jax.random.key_data(self.key)).reshape(-1)
+        library = np if isinstance(data, np.ndarray) else jax.numpy
+        parts = data >> 16, data & 0xFFFF, np.array([number + 1], np.uint32)
+        return self._replace(key=library.concatenate(parts).astype(np.int32))
+
+    def traced_key(self, tape: Any) -> list[Any]:
+        """The key, if it must bring a tape with shots into JAX."""
+        return [self.key] if tape.shots and qml.math.is_abstract(self.key) else []
+
+
+def settings_of(device: Any, is_mixed: bool) -> Settings:
+    """Those of one of our devices, or of the PennyLane simulator that the engine stands in for."""
+    key = getattr(device, "_key", getattr(device, "_prng_key", None))
+    readout_prob = float(getattr(device, "readout_err", None) or 0)
+    return Settings(is_mixed, readout_prob, lambda: device._rng, key)
