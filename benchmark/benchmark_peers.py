@@ -15,7 +15,7 @@ from harness import flags, machine, results, simulators
 from harness.flags import BenchmarkError
 from peers import footprint, plan
 from peers.contenders import CONTENDERS, LIGHTNING_GPU, QDP
-from peers.problem import ANGLES, EVERY_WIRE, Problem
+from peers.problem import ANGLES, EVERY_WIRE, NOISY, Problem
 from peers.race import Heat, Limits, Track, print_row
 
 SECTIONS = {
@@ -28,6 +28,8 @@ SECTIONS = {
     "single": "One sample a call",
     "forward": "Forward only, on large states",
     "matrices": "Trainable matrices",
+    "noise": "Noisy circuits",
+    "shots": "Finite shots and parameter shift",
     "gpu": "Stock templates on the GPU",
     "qubits": "Throughput against qubits",
     "batch": "Throughput against batch size",
@@ -120,6 +122,8 @@ def heats_for(section: str, args: argparse.Namespace, with_gpu: bool) -> list[He
         "single": plan.single(args.shapes),
         "forward": plan.forward(args.shapes),
         "matrices": plan.matrices(args.shapes),
+        "noise": plan.noise(args.shapes),
+        "shots": plan.shots(args.shapes),
         "gpu": plan.gpu_targets(args.shapes),
         "qubits": plan.sweep(args.shapes or plan.qubit_shapes(args.qubits), with_gpu),
         "batch": plan.sweep(args.shapes or plan.batch_shapes(args.batch_sizes), with_gpu),
@@ -169,6 +173,8 @@ def measure(
         if not args.shapes:
             problem = Problem(*LARGEST_SHAPE, EVERY_WIRE)
             yield problem, footprint.memory_in_states(problem)
+            for size, target in plan.NOISY_MEMORY_TARGET_MIB.items():
+                yield Problem(*size, NOISY), footprint.memory(Problem(*size, NOISY), target)
     elif section == "startup":
         for size in args.shapes or [plan.MAIN_SHAPE]:
             yield Problem(*size), footprint.startup(Problem(*size))

@@ -158,9 +158,33 @@ def test_second_derivatives_and_torch_func(device):
         )
 
 
-def test_compile_and_export():
-    layer, _ = layer_pair(noisy, SHAPES | {"strengths": 2}, kind="mixed")
-    inputs = rand(5, 7)
+def test_noise_that_equals_its_gate_in_the_recorded_call_is_not_traced():
+    qnode = qml.add_noise(qml.QNode(clean, qml.device("qdp.mixed")), MODEL)
+    with pytest.warns(UserWarning, match="reads a tensor's value"):
+        QuantumLayer(qnode, SHAPES)(torch.zeros(3))
+
+
+def test_a_gate_that_is_repeated_or_placed_by_its_noise_is_traced():
+    def before(op, **_):
+        qml.BitFlip(0.1, op.wires)
+        qml.apply(op)
+
+    def circuit(inputs, weights):
+        for _ in range(2):
+            qml.RY(inputs[..., 0], 0)
+            qml.RY(weights, 0)
+        return qml.expval(Z(0))
+
+    layers = layer_pair(circuit, {"weights": 1}, kind="mixed")
+    for layer in layers:
+        layer.qnode = qml.add_noise(layer.qnode, qml.NoiseModel({qml.noise.op_eq(qml.RY): before}))
+    assert_layers_match(*layers, rand(3, 1))
+
+
+@pytest.mark.parametrize("head", [True, False], ids=["per sample", "pulled back"])
+def test_compile_and_export(head):
+    layer, _ = layer_pair(uploading, {"weights": (1 + head, 3, 3)}, kind="mixed")
+    inputs = rand(5, 3)
     expected = layer(inputs)
     found = torch.compile(layer, backend="aot_eager", fullgraph=True)(inputs)
     gradients = (torch.autograd.grad(y.sum(), list(layer.parameters())) for y in (found, expected))
@@ -228,7 +252,9 @@ def test_jax_refuses_a_strength_out_of_range(jax):
         return qml.expval(Z(0))
 
     assert circuit(0.25) == pytest.approx(0.5)
-    with pytest.raises(jax.errors.JaxRuntimeError, match="out of range: p of BitFlip on wire 0"):
+    with pytest.raises(
+        (ValueError, jax.errors.JaxRuntimeError), match="out of range: p of BitFlip on wire 0"
+    ):
         circuit(1.5).block_until_ready()
 
 

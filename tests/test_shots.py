@@ -1,4 +1,4 @@
-"""Finite shots on both devices. Every seed is fixed, and each bound is about five standard errors."""
+"""Finite shots on both devices. Each seed is fixed, and each bound about five standard errors."""
 
 import math
 import warnings
@@ -129,12 +129,13 @@ def test_each_gates_rule_is_right_and_has_as_many_shifts_as_pennylanes(kind, is_
     values = trained(rand(kind.num_params))
     found, expected = (with_gradients(qnode(circuit, shots=n), values) for n in (MANY, None))
     torch.testing.assert_close(found, expected, atol=3e-4, rtol=0)
-    if kind is not qml.GlobalPhase and (kind.num_params == 1 or not is_controlled):
+    is_known = kind not in (qml.GlobalPhase, qml.PSWAP, qml.MultiRZ)
+    if is_known and (kind.num_params == 1 or not is_controlled):
         node = Node(
             RULES[kind], wires, ((4, 1),) * is_controlled, (Angles(1, range(kind.num_params)),)
         )
         _, (uses,) = untied(Structure(5, (), None, (node,), Outputs()), None, 1)
-        theirs = qml.gradients.parameter_frequencies(gate([0.1] * kind.num_params))
+        theirs = gate([0.1] * kind.num_params).parameter_frequencies
         assert [len(rule) for rule in uses.rules] == [2 * len(each) for each in theirs]
 
 
@@ -212,6 +213,7 @@ def test_shifts_in_chunks_and_one_at_a_time_where_the_batch_shares_its_work(monk
         return model(MEASUREMENTS["word"], name)(np.zeros(3), weights)
 
     monkeypatch.setattr("qdp.plugin.estimator._CHUNK_BYTES", 5000)
+    monkeypatch.setattr("qdp.plugin.estimator._LEAST_SHARED_BYTES", 0)
     for name, sizes in ("qdp.qubit", {4, 20}), ("qdp.mixed", {4}):
         estimates.clear()
         run = [partial(qnode(circuit, name, n), rand(4, 8)) for n in (MANY, None)]

@@ -25,11 +25,11 @@ def qnode(
     **options: Any,
 ) -> qml.QNode:
     """Lightning is told the precision; the others take it from their tensors."""
-    precision = {}
+    settings = {"seed": options.pop("seed")} if "seed" in options else {}
     if simulator.startswith("lightning"):
-        precision["c_dtype"] = np.complex64 if dtype == torch.float32 else np.complex128
+        settings["c_dtype"] = np.complex64 if dtype == torch.float32 else np.complex128
     options = {"interface": "torch", "diff_method": diff_method(simulator), **options}
-    return qml.QNode(circuit, qml.device(simulator, wires=wires, **precision), **options)
+    return qml.QNode(circuit, qml.device(simulator, wires=wires, **settings), **options)
 
 
 def lightning_gpu_problem() -> str | None:

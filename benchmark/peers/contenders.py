@@ -3,7 +3,7 @@ or one of each for every sample. Where there is no gradient, the values take its
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import count
 from typing import Any
@@ -14,7 +14,18 @@ import torch
 
 import qdp
 from harness import simulators
-from peers.problem import EVERY_WIRE, SECOND_ORDER, STOCK, VALUE, Problem
+from peers.problem import (
+    DAMPING,
+    DEPOLARIZING,
+    EVERY_WIRE,
+    NOISY,
+    SAMPLED,
+    SECOND_ORDER,
+    SHOTS,
+    STOCK,
+    VALUE,
+    Problem,
+)
 
 Step = Callable[[], tuple[Any, Any]]
 
@@ -28,6 +39,10 @@ QDP_NUMPY, LIGHTNING_NUMPY = "qdp.qubit (NumPy)", "lightning.qubit (NumPy)"
 QDP_JIT, LIGHTNING_QNODE = "qdp.jit", "lightning.qubit (torch QNode)"
 # Which order of contraction is faster depends on the shape, so both take part.
 TENSORCIRCUIT, TENSORCIRCUIT_PLAIN = "TensorCircuit-NG (greedy)", "TensorCircuit-NG (plain)"
+QDP_MIXED, QDP_MIXED_JAX = "qdp.mixed", "qdp.mixed (JAX)"
+MIXED, MIXED_JAX = "default.mixed (torch)", "default.mixed (JAX)"
+LIGHTNING_CLEAN = "lightning.qubit, with no noise"
+DM_CIRCUIT, DM_CIRCUIT_PLAIN = "DMCircuit (greedy)", "DMCircuit (plain)"
 # By the most wires in a fused gate. Which is fastest depends on the machine.
 QSIM = {f"qsim (fusing {wires} wires)": wires for wires in (2, 3, 4)}
 
@@ -39,8 +54,10 @@ def torch_step(
     traced: bool = False,
     per_sample: bool = False,
     device: str = "cpu",
-    **qnode_options: str,
+    **qnode_options: Any,
 ) -> Step:
+    if problem.task == SAMPLED:
+        qnode_options |= {"shots": SHOTS, "diff_method": "parameter-shift"}
     inputs, weights, targets = (torch.from_numpy(a).to(device) for a in problem.arrays())
     qnode = simulators.qnode(
         problem.pennylane(), simulator, problem.qubits, torch.float32, **qnode_options
@@ -173,18 +190,30 @@ def per_sample_jax_step(problem: Problem) -> Step:
     return lambda: jax.block_until_ready(mapped(weights, inputs, targets))
 
 
-def tensorcircuit_step(problem: Problem, contractor: str = "greedy") -> Step:
-    """Each Rot is one 2×2 tensor, all of them made at once, and the batch is a vmap."""
-    if problem.circuit not in (STOCK, EVERY_WIRE):
-        raise ValueError(f"only the stock circuit is written for {TENSORCIRCUIT}.")
-    jax = _jax()
-    jnp = jax.numpy
+def _tensorcircuit(contractor: str) -> Any:
     import tensorcircuit as tc
 
     tc.set_backend("jax")
     tc.set_dtype("complex64")
     merging = {"preprocessing": True} if contractor == "greedy" else {}
     tc.set_contractor(contractor, **merging)
+    return tc
+
+
+def _rotations(weights: Any) -> Any:
+    """The matrix of every Rot at once."""
+    jnp = _jax().numpy
+    phi, theta, omega = jnp.moveaxis(weights / 2, -1, 0)
+    a = jnp.exp(-1j * (phi + omega)) * jnp.cos(theta)
+    b = jnp.exp(-1j * (phi - omega)) * jnp.sin(theta)
+    return jnp.stack([a, -b.conj(), b, a.conj()], -1).reshape(*a.shape, 2, 2)
+
+
+def tensorcircuit_step(problem: Problem, contractor: str = "greedy") -> Step:
+    """Each Rot is one 2×2 tensor, all of them made at once, and the batch is a vmap."""
+    if problem.circuit not in (STOCK, EVERY_WIRE):
+        raise ValueError(f"only the stock circuit is written for {TENSORCIRCUIT}.")
+    jnp, tc = _jax().numpy, _tensorcircuit(contractor)
 
     def expectation(row: Any, rotations: Any) -> Any:
         state = (row / jnp.linalg.norm(row)).astype(jnp.complex64)
@@ -202,12 +231,42 @@ def tensorcircuit_step(problem: Problem, contractor: str = "greedy") -> Step:
         up, down = (halves.real**2 + halves.imag**2).sum(axis=1)
         return up - down
 
+    mapped = _jax().vmap(expectation, in_axes=(0, None))
+    return _jitted_step(problem, lambda inputs, weights: mapped(inputs, _rotations(weights)))
+
+
+def dm_circuit_step(problem: Problem, contractor: str = "greedy") -> Step:
+    """Each gate and its noise are one superoperator. No density matrix is asked for, so the
+    contractor may take the whole network in any order."""
+    if problem.circuit != NOISY:
+        raise ValueError("only the noisy circuit is written for DMCircuit.")
+    jax, tc = _jax(), _tensorcircuit(contractor)
+    jnp = jax.numpy
+
+    def superoperator(matrices: Any) -> np.ndarray:
+        return np.sum([np.kron(k, np.conj(k)) for k in matrices], 0).astype(np.complex64)
+
+    damping = superoperator(qml.AmplitudeDamping.compute_kraus_matrices(DAMPING))
+    errors = qml.DepolarizingChannel.compute_kraus_matrices(DEPOLARIZING)
+    cnot = superoperator(
+        [np.kron(a, b) @ qml.CNOT.compute_matrix() for a in errors for b in errors]
+    )
+
+    def expectation(row: Any, channels: Any) -> Any:
+        state = (row / jnp.linalg.norm(row)).astype(jnp.complex64)
+        circuit = tc.DMCircuit(problem.qubits, inputs=state)
+        for layer in range(problem.layers):
+            for wire in range(problem.qubits):
+                circuit.apply_superoperator(channels[layer, wire], wire)
+            for pair in problem.ring(layer):
+                circuit.apply_superoperator(cnot, *pair)
+        return circuit.expectation((tc.gates.z(), [0]), reuse=False).real
+
     def predict(inputs: Any, weights: Any) -> Any:
-        phi, theta, omega = jnp.moveaxis(weights / 2, -1, 0)
-        a = jnp.exp(-1j * (phi + omega)) * jnp.cos(theta)
-        b = jnp.exp(-1j * (phi - omega)) * jnp.sin(theta)
-        rotations = jnp.stack([a, -b.conj(), b, a.conj()], -1).reshape(*a.shape, 2, 2)
-        return jax.vmap(expectation, in_axes=(0, None))(inputs, rotations)
+        turns = _rotations(weights)
+        both = jnp.einsum("...ab,...cd->...acbd", turns, turns.conj())
+        channels = damping @ both.reshape(*turns.shape[:-2], 4, 4)
+        return jax.vmap(expectation, in_axes=(0, None))(inputs, channels)
 
     return _jitted_step(problem, predict)
 
@@ -220,6 +279,14 @@ class Contender:
     imports: tuple[str, ...] = ()
     # Lightning runs a batch one sample at a time, so part of a batch gives its throughput.
     serial: bool = False
+    # Whether it does the same problem without the noise, and so is compared with qdp on that.
+    is_clean: bool = False
+
+    def part_of(self, problem: Problem) -> Problem:
+        problem = replace(problem, circuit=STOCK) if self.is_clean else problem
+        # Enough samples to spread the cost of a call, and few enough to take seconds.
+        samples = max(4, min(64, (1 << 18) >> problem.qubits))
+        return problem.first(samples) if self.serial else problem
 
 
 _qdp = partial(torch_step, simulator="qdp.qubit")
@@ -251,6 +318,23 @@ CONTENDERS = {
     },
     LIGHTNING_NUMPY: Contender("lightning", partial(numpy_step, simulator=LIGHTNING)),
     LIGHTNING_QNODE: Contender("lightning", partial(qnode_step, simulator=LIGHTNING)),
+    QDP_MIXED: Contender(
+        "qdp-mixed", partial(torch_step, simulator=QDP_MIXED, traced=True), _QDP_IMPORTS
+    ),
+    QDP_MIXED_JAX: Contender(
+        "qdp-mixed-jax", partial(jax_step, simulator=QDP_MIXED), _QDP_JAX_IMPORTS
+    ),
+    MIXED: Contender("mixed-torch", partial(torch_step, simulator="default.mixed")),
+    MIXED_JAX: Contender("mixed-jax", partial(jax_step, simulator="default.mixed"), ("jax",)),
+    DM_CIRCUIT: Contender("tensorcircuit", dm_circuit_step, ("jax", "tensorcircuit")),
+    DM_CIRCUIT_PLAIN: Contender(
+        "tensorcircuit-plain",
+        partial(dm_circuit_step, contractor="plain-experimental"),
+        ("jax", "tensorcircuit"),
+    ),
+    LIGHTNING_CLEAN: Contender(
+        "lightning", partial(torch_step, simulator=LIGHTNING), serial=True, is_clean=True
+    ),
     DEFAULT: Contender("default-torch", _default),
     DEFAULT_GPU: Contender("default-gpu", partial(_default, device="cuda")),
     LIGHTNING: Contender("lightning", partial(torch_step, simulator=LIGHTNING), serial=True),

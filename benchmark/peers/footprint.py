@@ -17,8 +17,8 @@ import psutil
 
 from harness import results
 from harness.flags import BenchmarkError
-from peers.contenders import CONTENDERS, QDP
-from peers.problem import Problem
+from peers.contenders import CONTENDERS, QDP, QDP_MIXED
+from peers.problem import NOISY, Problem
 
 MEMORY_TARGET_MIB = 512
 MEMORY_TARGET_STATES = 3.5
@@ -38,7 +38,7 @@ def _first_step(problem: Problem) -> dict[str, float]:
     for module in CONTENDERS[QDP].imports:
         import_module(module)
     imported, start = psutil.Process().memory_info().rss, perf_counter()
-    CONTENDERS[QDP].build(problem)()
+    CONTENDERS[QDP_MIXED if problem.circuit == NOISY else QDP].build(problem)()
     return {"seconds": perf_counter() - start, "peak_mib": (_peak_bytes() - imported) / 2**20}
 
 
@@ -74,11 +74,11 @@ def memory_in_states(problem: Problem) -> dict[str, Any]:
     return asdict(problem) | {"peak_states": states, "target_states": MEMORY_TARGET_STATES}
 
 
-def memory(problem: Problem) -> dict[str, Any]:
+def memory(problem: Problem, target: float = MEMORY_TARGET_MIB) -> dict[str, Any]:
     peak = _peak_mib(problem)
-    verdict = results.verdict(peak, MEMORY_TARGET_MIB, " MiB", at_most=True)
+    verdict = results.verdict(peak, target, " MiB", at_most=True)
     print(f"{problem}: peak {peak:,.0f} MiB above the imports  {verdict}", flush=True)
-    return asdict(problem) | {"peak_mib": peak, "target_mib": MEMORY_TARGET_MIB}
+    return asdict(problem) | {"peak_mib": peak, "target_mib": target}
 
 
 def startup(problem: Problem) -> dict[str, Any]:

@@ -8,10 +8,15 @@ from peers.contenders import (
     DEFAULT_JAX,
     DEVICE_ADJOINT,
     DEVICE_ONLY,
+    DM_CIRCUIT,
+    DM_CIRCUIT_PLAIN,
     LIGHTNING,
+    LIGHTNING_CLEAN,
     LIGHTNING_GPU,
     LIGHTNING_NUMPY,
     LIGHTNING_QNODE,
+    MIXED,
+    MIXED_JAX,
     PER_SAMPLE,
     PER_SAMPLE_JAX,
     QDP,
@@ -19,6 +24,8 @@ from peers.contenders import (
     QDP_JAX,
     QDP_JAX_VMAP,
     QDP_JIT,
+    QDP_MIXED,
+    QDP_MIXED_JAX,
     QDP_NUMPY,
     QSIM,
     TENSORCIRCUIT,
@@ -31,8 +38,11 @@ from peers.problem import (
     GATES,
     GRADIENT,
     MATRICES,
+    NOISY,
+    NOISY_ANGLES,
     QCNN,
     REUPLOADING,
+    SAMPLED,
     SECOND_ORDER,
     STOCK,
     UNITARIES,
@@ -68,6 +78,15 @@ SINGLE_SHAPE = (6, 4, 1)
 FMA_TARGETS: dict[Shape, float] = {(10, 6, 256): 0.55}
 FORWARD_TARGETS: dict[Shape, float] = {(20, 6, 1): 2, (24, 6, 1): 2}
 MATRIX_TARGETS = {(10, 3, 256): {UNITARIES: 30, MATRICES: 30}, (10, 1, 64): {QCNN: 20}}
+NOISE_TARGETS: dict[tuple[Shape, str], dict[str, float]] = {
+    ((6, 4, 32), NOISY): {MIXED: 300, MIXED_JAX: 300, DM_CIRCUIT: 10, DM_CIRCUIT_PLAIN: 10},
+    ((8, 4, 64), NOISY): {DM_CIRCUIT: 100, DM_CIRCUIT_PLAIN: 100},
+    (MAIN_SHAPE, NOISY): {LIGHTNING_CLEAN: 10, DM_CIRCUIT: 2},
+    ((10, 6, 256), NOISY): {LIGHTNING_CLEAN: 30},
+    ((6, 4, 32), NOISY_ANGLES): {MIXED: 100, MIXED_JAX: 100},
+}
+NOISY_MEMORY_TARGET_MIB = {(10, 6, 256): 1024}
+SHOT_TARGETS: dict[Shape, float] = {(6, 2, 32): 100, MAIN_SHAPE: 100}
 # The most that a rotation may cost an amplitude, against its cost at the first shape.
 SCALING_BASE = (10, 6, 256)
 SCALING_TARGETS: dict[Shape, float] = {
@@ -166,6 +185,31 @@ def matrices(shapes: Sequence[Shape]) -> list[Heat]:
         for circuit, target in MATRIX_TARGETS.get(
             shape, {UNITARIES: 0, MATRICES: 0, QCNN: 0}
         ).items()
+    ]
+
+
+def noise(shapes: Sequence[Shape]) -> list[Heat]:
+    """default.mixed and DMCircuit's plain contractor hold a density matrix a gate and sample, so
+    they take part only where those are small."""
+    heats = []
+    for shape, circuit in [(shape, NOISY) for shape in shapes] or NOISE_TARGETS:
+        targets = NOISE_TARGETS.get((shape, circuit), {})
+        peers = targets or (MIXED, MIXED_JAX, DM_CIRCUIT, DM_CIRCUIT_PLAIN, LIGHTNING_CLEAN)
+        names = (QDP_MIXED, *peers, QDP_MIXED_JAX)
+        heats.append(
+            Heat(Problem(*shape, circuit), names, {(QDP_MIXED, p): t for p, t in targets.items()})
+        )
+    return heats
+
+
+def shots(shapes: Sequence[Shape]) -> list[Heat]:
+    return [
+        Heat(
+            Problem(*shape, STOCK, SAMPLED),
+            (QDP, DEFAULT),
+            {(QDP, DEFAULT): SHOT_TARGETS[shape]} if shape in SHOT_TARGETS else {},
+        )
+        for shape in shapes or SHOT_TARGETS
     ]
 
 

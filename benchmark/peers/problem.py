@@ -10,9 +10,13 @@ import pennylane as qml
 STOCK, GATES, REUPLOADING, ANGLES = "stock", "gate by gate", "re-uploading", "angles"
 EVERY_WIRE, ANGLE_GATES = "every wire measured", "angles, gate by gate"
 UNITARIES, MATRICES, QCNN = "unitary matrices", "other matrices", "QCNN of SpecialUnitary"
+NOISY, NOISY_ANGLES = "noisy", "noisy, re-uploading"
+DEPOLARIZING, DAMPING = 0.01, 0.02
 # What a step is: a loss and its gradient; the same for a loss on the inputs' gradient; or the
 # values alone.
 GRADIENT, SECOND_ORDER, VALUE = "gradient", "second order", "value only"
+# A gradient by parameter shift, from so many shots.
+SAMPLED, SHOTS = "1,000 shots", 1000
 
 
 @dataclass(frozen=True)
@@ -44,7 +48,7 @@ class Problem:
             weights = np.stack([matrices.real, matrices.imag], 1).astype(np.float32)
         elif self.circuit == QCNN:
             weights = generator.random((self.layers * 3 * self.qubits, 15), np.float32) - 0.5
-        is_angles = self.circuit in (REUPLOADING, ANGLES, ANGLE_GATES)
+        is_angles = self.circuit in (REUPLOADING, ANGLES, ANGLE_GATES, NOISY_ANGLES)
         features = self.qubits if is_angles else 1 << self.qubits
         inputs = generator.random((self.batch, features), np.float32)
         shape = (self.batch, self.qubits) if self.circuit == EVERY_WIRE else self.batch
@@ -118,6 +122,28 @@ class Problem:
                 level = level[::2]
             return qml.expval(qml.Z(0))
 
+        def noisy_layer(weights: Any, layer: int) -> None:
+            for wire in wires:
+                qml.Rot(*weights[layer, wire], wires=wire)
+                qml.AmplitudeDamping(DAMPING, wire)
+            for pair in rings[layer]:
+                qml.CNOT(pair)
+                for wire in pair:
+                    qml.DepolarizingChannel(DEPOLARIZING, wire)
+
+        def noisy(inputs: Any, weights: Any) -> Any:
+            qml.AmplitudeEmbedding(inputs, wires, normalize=True)
+            for layer in range(layers):
+                noisy_layer(weights, layer)
+            return qml.expval(qml.Z(0))
+
+        def noisy_angles(inputs: Any, weights: Any) -> Any:
+            for layer in range(layers):
+                qml.AngleEmbedding(inputs, wires)
+                noisy_layer(weights, layer)
+            return qml.expval(qml.Z(0))
+
         circuits = {STOCK: stock, GATES: gates, REUPLOADING: reuploading, ANGLES: angles}
         circuits |= {UNITARIES: matrices, MATRICES: matrices, QCNN: qcnn}
+        circuits |= {NOISY: noisy, NOISY_ANGLES: noisy_angles}
         return (circuits | {EVERY_WIRE: every_wire, ANGLE_GATES: angle_gates})[self.circuit]

@@ -5,11 +5,13 @@ from functools import partial
 from typing import Any
 
 from harness import results, timing
-from harness.agreement import TOLERANCE, relative_gap
+from harness.agreement import MOST_STANDARD_ERRORS, TOLERANCE, relative_gap, standard_errors
 from harness.flags import BenchmarkError
 from peers.contenders import CONTENDERS
-from peers.problem import Problem
+from peers.problem import SAMPLED, Problem
 from peers.worker import Stopped, Worker
+
+_REDRAWS = 60
 
 
 @dataclass(frozen=True)
@@ -31,11 +33,6 @@ class Heat:
     names: tuple[str, ...]
     targets: dict[tuple[str, str], float] = field(default_factory=dict)
     sooner: dict[str, float] = field(default_factory=dict)
-
-
-def serial_samples(problem: Problem) -> int:
-    """Enough samples to spread the cost of a call, and few enough to take seconds."""
-    return max(4, min(64, (1 << 18) >> problem.qubits))
 
 
 class Track:
@@ -104,7 +101,7 @@ class Track:
 
         expected, first_seconds = {}, {}
         for name in running():
-            part = problem.first(serial_samples(problem)) if CONTENDERS[name].serial else problem
+            part = CONTENDERS[name].part_of(problem)
             if (reply := attempt(name, "prepare", part)) is None:
                 continue
             first_seconds[name], answer = reply
@@ -112,11 +109,15 @@ class Track:
                 expected[part] = answer
             elif part not in expected:
                 expected[part] = attempt(ours, "answer", part)
-            gap = max(map(relative_gap, expected[part], answer))
-            if gap > TOLERANCE:
+            gap, most = max(map(relative_gap, expected[part], answer)), TOLERANCE
+            if part.task == SAMPLED:
+                again = [attempt(ours, "answer", part) for _ in range(_REDRAWS)]
+                gap, most = standard_errors(again, answer), MOST_STANDARD_ERRORS
+            if gap > most:
                 raise BenchmarkError(
                     f"{name} and {ours} disagree at {problem}: loss or gradient differs by "
-                    f"{gap:.2g} of its size, more than {TOLERANCE:g}. Nothing was timed there."
+                    f"{gap:.2g} {'standard errors' if part.task == SAMPLED else 'of its size'}, "
+                    f"more than {most:g}. Nothing was timed there."
                 )
             cells[name] = {"samples": part.batch, "gap": gap}
 

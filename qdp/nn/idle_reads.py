@@ -3,17 +3,20 @@
 Any other read means no trace, so a place that is missing here costs speed and nothing else.
 """
 
+import linecache
 import sys
+from itertools import takewhile
 from types import FrameType
 
 import pennylane as qml
 from pennylane.operation import _process_data
 from pennylane.ops.functions.equal import _equal_operators
 
-from qdp.nn.frames import callers
+from qdp.nn.frames import callers, is_library
 from qdp.plugin.noisy_matrices import MAX_MAP_WIRES
 
 _MERGE = qml.transforms.merge_rotations.tape_transform
+_ADD_NOISE = qml.add_noise.tape_transform
 
 
 def is_idle_read() -> bool:
@@ -28,7 +31,7 @@ def _is_idle(frame: FrameType) -> bool:
     if frame.f_code is _equal_operators.__code__ and frame.f_locals["check_interface"]:
         pair = (frame.f_locals[name].data for name in ("op1", "op2"))
         first, second = ([qml.math.get_interface(value) for value in data] for data in pair)
-        return len(first) == len(second) and first != second
+        return (len(first) == len(second) and first != second) or _is_idle_in_add_noise(frame)
     # These check their values, as the engine will in every call.
     if frame.f_code is qml.PauliError.__init__.__code__:
         return True
@@ -38,3 +41,20 @@ def _is_idle(frame: FrameType) -> bool:
     if frame.f_code is _MERGE.__code__ and "cumulative_angles" in frame.f_locals:
         return bool(qml.math.requires_grad(frame.f_locals["cumulative_angles"]))
     return False
+
+
+def _is_idle_in_add_noise(comparing: FrameType) -> bool:
+    """It looks its conditions up in a cache, and looks for the gate itself among the gate's noise.
+
+    Noise that only happens to equal its gate in a later call is still noise, as under `jax.jit`.
+    """
+    frame = next((f for f in callers(comparing) if f.f_code is _ADD_NOISE.__code__), None)
+    between = takewhile(lambda caller: caller is not frame, callers(comparing))
+    if frame is None or not all(is_library(f.f_globals.get("__name__")) for f in between):
+        return False
+    if "condition(" in linecache.getline(frame.f_code.co_filename, frame.f_lineno):
+        return True
+    pairs = list(zip(*(comparing.f_locals[name].data for name in ("op1", "op2")), strict=False))
+    return all(a is b for a, b in pairs) or not all(
+        qml.math.allclose(a, b, atol=1e-9) for a, b in pairs
+    )

@@ -31,6 +31,7 @@ _GENERATORS = (np.random.Generator, np.random.RandomState, np.random.BitGenerato
 # Their C objects hold only what they were given: methods, partials, properties, views and so on.
 _TRANSPARENT = {"builtins", "functools", "operator", "types"}
 _MAX_ARRAY_BYTES = 1 << 22
+_NOISE_ON_WIRES = qml.noise.partial_wires(qml.X).__code__
 _lacks_all: Any = type({}.keys()).isdisjoint
 
 
@@ -133,6 +134,11 @@ class Known:
         self._has_run, function, watch = True, self.value, self._guard.watch
         cells = zip(function.__code__.co_freevars, function.__closure__ or (), strict=True)
         found = [(name, watch(name, _attribute, cell, "cell_contents")) for name, cell in cells]
+        if function.__code__ is _NOISE_ON_WIRES:
+            # It notes each gate's wires among its arguments, which nothing else can change.
+            arguments = dict(found).pop("arg_params")
+            found = [pair for pair in found if pair[1] is not arguments]
+            found += [pair for pair in arguments.items() if pair[0] != "wires"]
         label = f"a default of {self._label}"
         names = ("__defaults__", "__kwdefaults__")
         return found + [(label, watch(label, getattr, function, name)) for name in names]

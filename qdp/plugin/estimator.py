@@ -20,6 +20,8 @@ from qdp.plugin.sources import Arguments
 
 # What the shifted copies of a batch that run at once may hold.
 _CHUNK_BYTES = 1 << 25
+# A batch that shares its work is run a shift at a time, if that saves states of this size.
+_LEAST_SHARED_BYTES = 1 << 18
 # A result is a quadratic form q in the state, so its slope is q(ψ + e/2) − q(ψ − e/2). Hardware can
 # prepare both, scaled to norm 1.
 AMPLITUDE: Rule = ((1.0, 1.0, 0.5), (-1.0, 1.0, -0.5))
@@ -126,7 +128,9 @@ class Estimator:
         stays_shared = self._circuit.shares_work and not any(
             self._is_per_sample[m] for m in members
         )
-        chunks = math.ceil(len(terms) / (1 if stays_shared and size > 1 else max(most, 1)))
+        if stays_shared and (size - 1) * self._circuit.row_bytes >= _LEAST_SHARED_BYTES:
+            most = 1
+        chunks = math.ceil(len(terms) / max(most, 1))
         copies = math.ceil(len(terms) / chunks)
         columns = np.resize(np.array(terms), (chunks, copies, 4))
         picks = np.zeros((max(map(len, rules), default=0) or 1, len(rules)), int)

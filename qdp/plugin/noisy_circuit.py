@@ -88,8 +88,10 @@ class NoisyCircuit(Circuit):
         stays_inside = all(
             isinstance(step, Program) and not (step.preparation or step.readout) for step in steps
         )
-        self.row_bytes = 0 if stays_inside else self._reals * self._real.itemsize
-        needed = self._size * self.row_bytes + observables * self._reals * self._real.itemsize
+        state_bytes = self._reals * self._real.itemsize
+        # Shifted copies of the batch would each have their own.
+        self.row_bytes = 0 if stays_inside and not self.shares_work else state_bytes
+        needed = (self._size * (not stays_inside) + observables) * state_bytes
         what = f"Density matrices of {wires} qubits for {self._size} sample(s)"
         remedy = "Use fewer qubits, a smaller batch or single precision."
         require_memory(_COPIES * needed, self.xp.device, what, remedy)

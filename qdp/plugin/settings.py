@@ -38,6 +38,8 @@ class Settings(NamedTuple):
 
 def settings_of(device: Any, is_mixed: bool) -> Settings:
     """Those of one of our devices, or of the PennyLane simulator that the engine stands in for."""
-    key = getattr(device, "_key", getattr(device, "_prng_key", None))
-    readout_prob = float(getattr(device, "readout_err", None) or 0)
+    # Each attribute is spelled out, so that a tracer's guard watches it.
+    key = device._prng_key if hasattr(device, "_prng_key") else None
+    key = device._key if hasattr(device, "_key") else key
+    readout_prob = float(device.readout_err or 0) if is_mixed else 0.0
     return Settings(is_mixed, readout_prob, lambda: device._rng, key)

@@ -29,7 +29,7 @@ def shadow_of(tape: Any, settings: Settings, validate: bool) -> Any:
     numbers, generator = binding.sources.wire_numbers, settings.generator()
     if settings.key is not None and not qml.math.is_abstract(settings.key):
         generator = np.random.default_rng(settings.key)
-    process, wires = process.map_wires(numbers), qml.wires.Wires(range(len(numbers)))
+    wires = qml.wires.Wires(list(numbers))
     measure = process.process_state_with_shots
     if settings.is_mixed:
         measure = process.process_density_matrix_with_shots
