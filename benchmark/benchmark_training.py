@@ -1,7 +1,7 @@
 """Train one quantum classifier on MNIST 0 against 1, three ways, and compare time and losses.
 
 native: PennyLane's AmplitudeEmbedding.  qdp: qdp.encode, then StatePrep on the same simulator.
-fused: QuantumLayer on qdp.qubit.
+fused: QuantumLayer on qdp.qubit. With --noise, the simulators are default.mixed and qdp.mixed.
 """
 
 import argparse
@@ -19,16 +19,21 @@ from tqdm import tqdm
 
 import qdp
 from harness import flags, machine, mnist, results, simulators
+from harness.agreement import MOST_STANDARD_ERRORS
 from harness.flags import BenchmarkError
 from harness.timing import time_calls, wait_for_gpu
-from harness.training_paths import Classifier, Encoded, Fused, Native, Setup
-from qdp.backends.memory import require_memory
+from harness.training_paths import INITIAL_SCALE, Classifier, Encoded, Fused, Native, Setup
+from qdp.backends import backend_for
+from qdp.backends.memory import format_bytes, require_memory
+from qdp.plugin.noisy_measurements import MAX_MIXED_WIRES
 
 LOSS_TOLERANCE = 1e-3
 # Rounding differences compound under Adam, so only the start of a long run is held to agree.
 COMPARED_BATCHES = 50
 LEAST_TURNS = MOST_BATCHES_A_TURN = 10
 TRACED_BATCHES = 2
+# Density matrices that default.mixed holds for each sample, from its peak memory.
+_MIXED_WORKING_STATES, _MIXED_STATES_AN_OPERATION = 12, 2
 
 Batch = tuple[torch.Tensor, torch.Tensor]
 
@@ -54,10 +59,12 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
     add("--simulate-data-on-cuda", action="store_true", help="batches start on the GPU")
     add(
         "--backend",
-        choices=["auto", "lightning.gpu", "lightning.qubit", "default.qubit"],
+        choices=["auto", "lightning.gpu", "lightning.qubit", "default.qubit", "default.mixed"],
         default="auto",
         help="the simulator of the native and qdp paths",
     )
+    add("--noise", type=flags.chance, metavar="P", help="depolarise both wires after each CNOT")
+    add("--shots", type=flags.count, metavar="N", help="and gradients by parameter shift")
     add("--precision", choices=["float32", "float64"], default="float32")
     add("--seed", type=flags.seed, default=0)
     mnist.add_flags(parser)
@@ -67,6 +74,10 @@ def parse_flags(argv: Sequence[str] | None) -> argparse.Namespace:
     args = parser.parse_args(argv)
     if args.skip_pennylane and args.skip_qdp and args.skip_fused:
         parser.error("every path is skipped; drop --skip-pennylane, --skip-qdp or --skip-fused")
+    if args.noise is not None and args.backend not in ("auto", "default.mixed"):
+        parser.error(f"{args.backend} has no noise; drop --backend, or pass default.mixed")
+    if args.noise is not None and args.n_qubits > MAX_MIXED_WIRES:
+        parser.error(f"--noise takes {MAX_MIXED_WIRES} qubits at most; lower --n-qubits")
     if args.simulate_data_on_cuda and not torch.cuda.is_available():
         parser.error("--simulate-data-on-cuda needs a GPU, and torch finds none; drop the flag")
     return args
@@ -166,20 +177,28 @@ def print_result(run: Run, result: dict[str, Any]) -> None:
     print(run.profile, end="\n\n")
 
 
-def compare(paths: dict[str, dict[str, Any]]) -> None:
-    """Print each path's gain over the first. A path whose losses differ has none: raise."""
+def compare(paths: dict[str, dict[str, Any]], shots: int | None = None) -> None:
+    """Print each path's gain over the first. A path whose losses differ has none: raise.
+
+    With shots each path draws its own gradients, so only the first batch has the same weights.
+    """
+    compared, limit = COMPARED_BATCHES, LOSS_TOLERANCE
+    if shots:
+        # A loss moves no further than a logit does, and a batch's mean than one sample's.
+        batch_size = min(path["samples"] // len(path["losses"]) for path in paths.values())
+        compared, limit = 1, MOST_STANDARD_ERRORS * INITIAL_SCALE * (2 / shots / batch_size) ** 0.5
     for name, path in paths.items():
         if not all(map(math.isfinite, path["losses"])):
             raise BenchmarkError(f"the {name} path's loss is not finite. Lower --learning-rate.")
     (base_name, base), *others = paths.items()
     for name, path in others:
         pairs = zip(path["losses"], base["losses"], strict=True)
-        gaps = [abs(ours - theirs) for ours, theirs in pairs][:COMPARED_BATCHES]
+        gaps = [abs(ours - theirs) for ours, theirs in pairs][:compared]
         for batch, gap in enumerate(gaps):
-            if gap > LOSS_TOLERANCE:
+            if gap > limit:
                 raise BenchmarkError(
                     f"the {name} and {base_name} paths' losses differ by {gap:.2g} at batch "
-                    f"{batch}, more than {LOSS_TOLERANCE:g}. If --precision float64 agrees, "
+                    f"{batch}, more than {limit:.2g}. If --precision float64 agrees, "
                     "the cause is rounding, which a high --learning-rate magnifies."
                 )
         results.print_fields(
@@ -189,7 +208,7 @@ def compare(paths: dict[str, dict[str, Any]]) -> None:
                 "Time Speedup": f"{base['seconds'] / path['seconds']:.2f}x",
                 "Spread": spread(base.get("turn_seconds", []), path.get("turn_seconds", [])),
                 "Largest Loss Difference": f"{max(gaps):.1e} over {len(gaps)} batches "
-                f"(limit {LOSS_TOLERANCE:g})",
+                f"(limit {limit:.2g})",
             },
         )
 
@@ -215,12 +234,46 @@ def write_trace(runs: dict[str, Run], batches: list[Batch], path: Path) -> None:
         trace.export_chrome_trace(str(temporary))
 
 
+def default_mixed_problem(args: argparse.Namespace, device: torch.device) -> str | None:
+    """Why default.mixed cannot train this model here, or None if it can."""
+    operations = (2 + 2 * (args.noise is not None)) * args.n_qubits * args.n_layers
+    held = _MIXED_WORKING_STATES + (0 if args.shots else _MIXED_STATES_AN_OPERATION * operations)
+    # It works in double precision, whatever it is given.
+    needed, free = (
+        16 * held * args.batch_size * 4**args.n_qubits,
+        backend_for(device).available_bytes(device),
+    )
+    if needed <= free // 2:
+        return None
+    return (
+        f"default.mixed would need about {format_bytes(needed)}, more than half of the "
+        f"{format_bytes(free)} that is free. Lower --n-qubits or --batch-size to time it."
+    )
+
+
 def main(argv: Sequence[str] | None = None) -> None:
     args = parse_flags(argv)
     # This selects the GPU for the process, so it comes before lightning.gpu is tried.
     qdp_device, device_line = machine.choose_device("auto", args.device_id)
-    simulator, simulator_line = simulators.choose_simulator(args.backend)
+    choice = args.backend
+    if choice == "auto" and (args.shots or args.noise is not None):
+        choice = "default.qubit" if args.noise is None else "default.mixed"
+    simulator, simulator_line = simulators.choose_simulator(choice)
+    if choice != args.backend:
+        simulator_line += (
+            " (auto: it keeps a batch whole)" if args.noise is None else " (auto: it has noise)"
+        )
     dtype = getattr(torch, args.precision)
+    has_peer = not (args.skip_pennylane and args.skip_qdp)
+    if (
+        has_peer
+        and simulator == "default.mixed"
+        and (problem := default_mixed_problem(args, qdp_device))
+    ):
+        if args.skip_fused:
+            raise BenchmarkError(problem)
+        print(f"The native and qdp paths are left out: {problem}\n")
+        args.skip_pennylane = args.skip_qdp = True
     if not (args.skip_pennylane and args.skip_qdp):
         require_memory(
             # The padded batch, its states, and the simulator's copy.
@@ -246,10 +299,14 @@ def main(argv: Sequence[str] | None = None) -> None:
             "Batch Size": args.batch_size,
             "Batches": args.limit_batches,
             "Learning Rate": args.learning_rate,
+            "Noise": "none" if args.noise is None else f"{args.noise:g} after each CNOT",
+            "Shots": args.shots or "none",
             "Precision": args.precision,
             "Seed": args.seed,
             "Backend": simulator_line,
-            "Differentiation": simulators.diff_method(simulator),
+            "Differentiation": "parameter-shift"
+            if args.shots
+            else simulators.diff_method(simulator),
             "QDP Device": device_line,
             "Machine": machine.one_line(host),
         },
@@ -263,7 +320,16 @@ def main(argv: Sequence[str] | None = None) -> None:
             for i in indices
         ]
 
-    setup = Setup(args.n_qubits, args.n_layers, dtype, args.seed, simulator, qdp_device)
+    setup = Setup(
+        args.n_qubits,
+        args.n_layers,
+        dtype,
+        args.seed,
+        simulator,
+        qdp_device,
+        args.noise,
+        args.shots,
+    )
     runs = {
         name: Run(path(setup), args.learning_rate, batches(order[:1])[0])
         for name, path, skipped in (
@@ -295,7 +361,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         plot_training(report, args.plot)
     if args.trace:
         write_trace(runs, batches(order[:TRACED_BATCHES]), args.trace)
-    compare(paths)
+    compare(paths, args.shots)
 
 
 if __name__ == "__main__":

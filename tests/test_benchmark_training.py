@@ -251,3 +251,47 @@ def test_batches_that_start_on_the_gpu(train):
     assert report["config"]["qdp_device"] == "cuda:0"
     assert "loop.forward_total/qdp.input_to_cpu" not in report["paths"]["qdp"]["stages"]
     assert report["paths"]["fused"]["stages"]["loop.forward_total"]["gpu_ms"] > 0
+
+
+def test_noise_is_timed_against_default_mixed(train, capsys):
+    clean, noisy = train()["paths"], train("--noise", "0.05")["paths"]
+    assert [path["backend"] for path in noisy.values()] == [*["default.mixed"] * 2, "qdp.mixed"]
+    assert noisy["fused"]["losses"] == pytest.approx(noisy["native"]["losses"], abs=1e-4)
+    assert noisy["fused"]["losses"] != pytest.approx(clean["fused"]["losses"], abs=1e-2)
+    assert "0.05 after each CNOT" in capsys.readouterr().out
+
+
+def test_noise_leaves_out_a_peer_that_would_not_fit(train, capsys):
+    report = train("--noise", "0.01", "--n-qubits", "10", "--batch-size", "4096", "--n-layers", "1")
+    assert list(report["paths"]) == ["fused"]
+    assert "left out: default.mixed would need about" in capsys.readouterr().out
+    with pytest.raises(SystemExit):
+        train("--noise", "0.01", "--backend", "lightning.qubit")
+    assert "lightning.qubit has no noise" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("noise", [(), ("--noise", "0.05")], ids=["clean", "noisy"])
+def test_shots(train, noise):
+    flags = ("--n-qubits", "2", "--n-layers", "1", *noise)
+    exact, sampled = (train(*flags, *more)["paths"] for more in ((), ("--shots", "100000")))
+    for name, path in sampled.items():
+        assert 0 < abs(path["losses"][0] - exact[name]["losses"][0]) < 0.1
+
+
+def test_with_shots_the_first_losses_must_still_agree():
+    path = {"samples": 128, "throughput": 1, "seconds": 1}
+    paths = {"native": path | {"losses": [1.0, 5.0]}, "fused": path | {"losses": [1.2, 1.0]}}
+    benchmark_training.compare(paths, shots=1000)
+    with pytest.raises(BenchmarkError, match=r"differ by 0\.2 at batch 0"):
+        benchmark_training.compare(paths, shots=10_000)
+
+
+def test_the_study_of_noise(tmp_path, monkeypatch):
+    import study_noise
+
+    monkeypatch.setattr(study_noise, "LEVELS", (0.0, 0.2))
+    results = study_noise.main(["--steps", "60", "--plot", str(tmp_path / "noise.png")])
+    exact, sampled, _ = results.values()
+    assert min(exact) > 0.9
+    assert sampled[1] < 0.7
+    assert [path.name for path in tmp_path.iterdir()] == ["noise.png"]

@@ -220,10 +220,12 @@ def test_nan_input_gradients_on_another_device_point_to_qdp_qubit():
         result.backward()
 
 
-def test_pennylanes_own_device_suite(tmp_path):
+@pytest.mark.parametrize("shots", ["None", "20000"])
+@pytest.mark.parametrize("name", ["qdp.qubit", "qdp.mixed"])
+def test_pennylanes_own_device_suite(name, shots, tmp_path):
     # It starts whichever pytest is first on the path.
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    command = ["pl-device-test", "--device", "qdp.qubit", "--shots", "None"]
+    command = ["pl-device-test", "--device", name, "--shots", shots]
     output = subprocess.run(
         [*command, "-q", "-p", "no:cacheprovider"],
         capture_output=True,
@@ -233,4 +235,4 @@ def test_pennylanes_own_device_suite(tmp_path):
     ).stdout
     summary = output.strip().splitlines()[-1]
     assert not re.search(r"\d (failed|error)", summary), output[-5000:]
-    assert int(re.search(r"(\d+) passed", summary)[1]) > 400
+    assert int(re.search(r"(\d+) passed", summary)[1]) > (400 if shots == "None" else 370)

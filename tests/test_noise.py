@@ -532,7 +532,7 @@ def test_noise_is_refused_where_it_has_no_meaning():
     circuit = turned(qml.BitFlip, lambda: qml.expval(Z(0)))
     with pytest.raises(DeviceError, match=r'BitFlip .* qml\.device\("qdp\.mixed"\)'):
         qml.QNode(circuit, qml.device("qdp.qubit"))(0.1)
-    with pytest.raises(DeviceError, match="BitFlip lies within a control"):
+    with pytest.raises(DeviceError, match=r"BitFlip is noise, .* nor within a control"):
         on_mixed(turned(lambda *a: qml.ctrl(qml.BitFlip(*a), 1), lambda: qml.expval(Z(0))), 0.1)
 
 

@@ -284,6 +284,16 @@ def test_autograd(name):
         np.testing.assert_allclose(ours, exact, atol=3e-4)
 
 
+@DEVICES
+def test_autograds_second_derivatives(name):
+    circuit, weights = model(MEASUREMENTS["word"], name), rand(1, 3, 3).numpy()
+    found, expected = (
+        qml.jacobian(qml.grad(partial(qnode(circuit, name, n), weights=weights)))(qml.numpy.ones(3))
+        for n in (MANY, None)
+    )
+    np.testing.assert_allclose(found, expected, atol=3e-4)
+
+
 def bell(measure):
     def circuit(x):
         qml.RY(x, "a")

@@ -40,6 +40,12 @@ def positive(text: str) -> float:
     return float(text)
 
 
+def chance(text: str) -> float:
+    if not 0 <= float(text) <= 1:
+        raise argparse.ArgumentTypeError(f"must be from 0 to 1, not {text}")
+    return float(text)
+
+
 def output_file(text: str) -> Path:
     path = Path(text).expanduser()
     if path.is_dir():

@@ -11,7 +11,7 @@ import qdp
 from harness import simulators
 
 # ⟨Z⟩ of a random circuit is near 0, and Adam moves the scale by one learning rate a step.
-_INITIAL_SCALE = 10.0
+INITIAL_SCALE = 10.0
 
 
 @dataclass(frozen=True)
@@ -22,10 +22,15 @@ class Setup:
     seed: int
     simulator: str
     qdp_device: torch.device
+    noise: float | None = None
+    shots: int | None = None
 
 
 class Classifier(torch.nn.Module):
-    """logit = scale ⟨Z₀⟩ + bias, after an embedding and StronglyEntanglingLayers."""
+    """logit = scale ⟨Z₀⟩ + bias, after an embedding and StronglyEntanglingLayers.
+
+    With noise, each CNOT is followed by a depolarising channel on both of its wires.
+    """
 
     title: str
 
@@ -34,9 +39,17 @@ class Classifier(torch.nn.Module):
         self.setup, self.backend, self.wires = setup, backend, range(setup.qubits)
         # Lightning takes its arguments from host memory, even on a GPU.
         self.device = torch.device("cpu") if backend.startswith("lightning") else setup.qdp_device
-        self.scale = self._parameter(torch.tensor(_INITIAL_SCALE))
+        self.scale = self._parameter(torch.tensor(INITIAL_SCALE))
         self.bias = self._parameter(torch.tensor(0.0))
-        self.qnode = simulators.qnode(self.circuit, backend, setup.qubits, setup.dtype)
+        options: dict[str, Any] = {}
+        if setup.shots:
+            options = {"shots": setup.shots, "diff_method": "parameter-shift", "seed": setup.seed}
+        self.qnode = simulators.qnode(self.circuit, backend, setup.qubits, setup.dtype, **options)
+        if setup.noise is not None:
+            channel = qml.noise.partial_wires(qml.DepolarizingChannel, setup.noise)
+            self.qnode = qml.add_noise(
+                self.qnode, qml.NoiseModel({qml.noise.op_eq("CNOT"): channel})
+            )
 
     def _parameter(self, value: torch.Tensor) -> torch.nn.Parameter:
         return torch.nn.Parameter(value.to(self.device, self.setup.dtype))
@@ -109,7 +122,7 @@ class Fused(Classifier):
     title = "QDP Fused"
 
     def __init__(self, setup: Setup) -> None:
-        super().__init__(setup, "qdp.qubit")
+        super().__init__(setup, "qdp.qubit" if setup.noise is None else "qdp.mixed")
         weights = self._initial_weights()
         self.layer = qdp.nn.QuantumLayer(self.qnode, {"weights": tuple(weights.shape)})
         self.layer.to(self.device, setup.dtype).load_state_dict({"weights": weights})

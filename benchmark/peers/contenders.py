@@ -42,9 +42,10 @@ TENSORCIRCUIT, TENSORCIRCUIT_PLAIN = "TensorCircuit-NG (greedy)", "TensorCircuit
 QDP_MIXED, QDP_MIXED_JAX = "qdp.mixed", "qdp.mixed (JAX)"
 MIXED, MIXED_JAX = "default.mixed (torch)", "default.mixed (JAX)"
 LIGHTNING_CLEAN = "lightning.qubit, with no noise"
-DM_CIRCUIT, DM_CIRCUIT_PLAIN = "DMCircuit (greedy)", "DMCircuit (plain)"
+DM_CIRCUIT, DM_CIRCUIT_SEARCHED = "DMCircuit (greedy)", "DMCircuit (order searched)"
 # By the most wires in a fused gate. Which is fastest depends on the machine.
 QSIM = {f"qsim (fusing {wires} wires)": wires for wires in (2, 3, 4)}
+_ORDERS_TRIED = 2000
 
 
 def torch_step(
@@ -235,13 +236,25 @@ def tensorcircuit_step(problem: Problem, contractor: str = "greedy") -> Step:
     return _jitted_step(problem, lambda inputs, weights: mapped(inputs, _rotations(weights)))
 
 
-def dm_circuit_step(problem: Problem, contractor: str = "greedy") -> Step:
+def _searched_order(batch: int, inputs: Any, output: Any, sizes: Any, **_: Any) -> Any:
+    """The best of many orders. `vmap` hides the batch from the contractor, so here it is one more
+    index on the state's two tensors, which follow the observable."""
+    import opt_einsum
+
+    inputs = [{*indices, *["batch"] * (n in (1, 2))} for n, indices in enumerate(inputs)]
+    search = opt_einsum.RandomGreedy(max_repeats=_ORDERS_TRIED)
+    return search(inputs, {*output, "batch"}, {**sizes, "batch": batch})
+
+
+def dm_circuit_step(problem: Problem, searches: bool = False) -> Step:
     """Each gate and its noise are one superoperator. No density matrix is asked for, so the
     contractor may take the whole network in any order."""
     if problem.circuit != NOISY:
         raise ValueError("only the noisy circuit is written for DMCircuit.")
-    jax, tc = _jax(), _tensorcircuit(contractor)
+    jax, tc = _jax(), _tensorcircuit("greedy")
     jnp = jax.numpy
+    if searches:
+        tc.set_contractor("custom", optimizer=partial(_searched_order, problem.batch))
 
     def superoperator(matrices: Any) -> np.ndarray:
         return np.sum([np.kron(k, np.conj(k)) for k in matrices], 0).astype(np.complex64)
@@ -327,9 +340,9 @@ CONTENDERS = {
     MIXED: Contender("mixed-torch", partial(torch_step, simulator="default.mixed")),
     MIXED_JAX: Contender("mixed-jax", partial(jax_step, simulator="default.mixed"), ("jax",)),
     DM_CIRCUIT: Contender("tensorcircuit", dm_circuit_step, ("jax", "tensorcircuit")),
-    DM_CIRCUIT_PLAIN: Contender(
-        "tensorcircuit-plain",
-        partial(dm_circuit_step, contractor="plain-experimental"),
+    DM_CIRCUIT_SEARCHED: Contender(
+        "tensorcircuit",
+        partial(dm_circuit_step, searches=True),
         ("jax", "tensorcircuit"),
     ),
     LIGHTNING_CLEAN: Contender(

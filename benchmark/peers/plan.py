@@ -9,7 +9,7 @@ from peers.contenders import (
     DEVICE_ADJOINT,
     DEVICE_ONLY,
     DM_CIRCUIT,
-    DM_CIRCUIT_PLAIN,
+    DM_CIRCUIT_SEARCHED,
     LIGHTNING,
     LIGHTNING_CLEAN,
     LIGHTNING_GPU,
@@ -79,9 +79,9 @@ FMA_TARGETS: dict[Shape, float] = {(10, 6, 256): 0.55}
 FORWARD_TARGETS: dict[Shape, float] = {(20, 6, 1): 2, (24, 6, 1): 2}
 MATRIX_TARGETS = {(10, 3, 256): {UNITARIES: 30, MATRICES: 30}, (10, 1, 64): {QCNN: 20}}
 NOISE_TARGETS: dict[tuple[Shape, str], dict[str, float]] = {
-    ((6, 4, 32), NOISY): {MIXED: 300, MIXED_JAX: 300, DM_CIRCUIT: 10, DM_CIRCUIT_PLAIN: 10},
-    ((8, 4, 64), NOISY): {DM_CIRCUIT: 100, DM_CIRCUIT_PLAIN: 100},
-    (MAIN_SHAPE, NOISY): {LIGHTNING_CLEAN: 10, DM_CIRCUIT: 2},
+    ((6, 4, 32), NOISY): {MIXED: 300, MIXED_JAX: 300, DM_CIRCUIT: 10, DM_CIRCUIT_SEARCHED: 10},
+    ((8, 4, 64), NOISY): {DM_CIRCUIT: 100, DM_CIRCUIT_SEARCHED: 100},
+    (MAIN_SHAPE, NOISY): {LIGHTNING_CLEAN: 10, DM_CIRCUIT: 2, DM_CIRCUIT_SEARCHED: 2},
     ((10, 6, 256), NOISY): {LIGHTNING_CLEAN: 30},
     ((6, 4, 32), NOISY_ANGLES): {MIXED: 100, MIXED_JAX: 100},
 }
@@ -189,12 +189,12 @@ def matrices(shapes: Sequence[Shape]) -> list[Heat]:
 
 
 def noise(shapes: Sequence[Shape]) -> list[Heat]:
-    """default.mixed and DMCircuit's plain contractor hold a density matrix a gate and sample, so
-    they take part only where those are small."""
+    """default.mixed holds a density matrix for each gate and sample, so it takes part only where
+    those are small."""
     heats = []
     for shape, circuit in [(shape, NOISY) for shape in shapes] or NOISE_TARGETS:
         targets = NOISE_TARGETS.get((shape, circuit), {})
-        peers = targets or (MIXED, MIXED_JAX, DM_CIRCUIT, DM_CIRCUIT_PLAIN, LIGHTNING_CLEAN)
+        peers = targets or (MIXED, MIXED_JAX, DM_CIRCUIT, DM_CIRCUIT_SEARCHED, LIGHTNING_CLEAN)
         names = (QDP_MIXED, *peers, QDP_MIXED_JAX)
         heats.append(
             Heat(Problem(*shape, circuit), names, {(QDP_MIXED, p): t for p, t in targets.items()})

@@ -18,7 +18,7 @@ def on_wires(
 
 def group_wires(xp: Framework, states: Any, wires: Sequence[int]) -> Any:
     (axes, ends, shape), size = _moves(states, wires), 1 << len(wires)
-    moved = xp.moveaxis(states.reshape(shape), axes, ends)
+    moved = states if axes == ends else xp.moveaxis(states.reshape(shape), axes, ends)
     return moved.reshape((states.shape[0], states.shape[1] // size, size))
 
 

@@ -13,7 +13,7 @@ from pennylane.workflow.resolution import _resolve_execution_config
 from qdp.nn.recorder import UntraceableError
 from qdp.plugin.device import has_own_recipes
 from qdp.plugin.preprocessing import is_shadow, preprocessing
-from qdp.plugin.settings import Settings, settings_of
+from qdp.plugin.settings import PURE, Settings, settings_of
 
 _MIXED_DEVICES = {"qdp.mixed", "default.mixed"}
 _EXACT_DEVICES = {"qdp.qubit", "default.qubit", "lightning.qubit", "lightning.gpu"}
@@ -80,6 +80,10 @@ def tapes_of(
         raise UntraceableError(f"has shots and diff_method={qnode.diff_method!r}")
     if any(t.shots and (has_own_recipes(t) or any(map(is_shadow, t.measurements))) for t in tapes):
         raise UntraceableError("has shots, and a classical shadow or a grad_recipe of its own")
+    # PennyLane's devices then run shot by shot, with no added wire.
+    measures = any(isinstance(op, qml.ops.MidMeasure) for t in tapes if t.shots for op in t)
+    if measures and not (is_mixed or device.name == PURE):
+        raise UntraceableError(f"has shots and mid-circuit measurements on {device.name}")
     steps = [users]
     if is_transformed and tapes:
         tapes, devices = device.preprocess_transforms(_config(qnode, tapes))(tapes)

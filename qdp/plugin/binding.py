@@ -12,7 +12,7 @@ from qdp.engine.framework import Framework
 from qdp.plugin.embedding import AmplitudeEmbedding, Embedding
 from qdp.plugin.instructions import Matrix, Node, Structure, wires_of
 from qdp.plugin.measurements import Measurements, Reading
-from qdp.plugin.nodes import NOISE, is_taken_whole, nodes_of, noise_node, refuse_noise
+from qdp.plugin.nodes import NOISE, is_taken_whole, nodes_of, noise_node
 from qdp.plugin.noisy_measurements import NoisyMeasurements, require_mixed_wires
 from qdp.plugin.queuing import not_recording
 from qdp.plugin.sampled_measurements import SampledMeasurements, Sampling
@@ -119,7 +119,6 @@ def _operations(
         if type(op) in _PREPARATIONS and used.isdisjoint(op.wires):
             starts.append(_start(op, sources, origin))
         elif not settings.is_mixed:
-            refuse_noise(op)
             nodes += nodes_of([op], sources)
         else:
             sources.is_noisy = isinstance(op, NOISE) or not noisy.isdisjoint(

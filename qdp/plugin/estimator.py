@@ -170,8 +170,9 @@ class Estimator:
 
         def chunk(number: Any, uses: Any, factors: Any, offsets: Any) -> Any:
             is_shifted = (uses[:, None] == shifts.uses)[:, None]
-            moved = table * factors[:, None, None] + offsets[:, None, None]
-            moved, squares = xp.where(is_shifted, moved, table), 1
+            # Not a choice between two tables: autograd's `where` mistakes a broadcast.
+            factors = xp.where(is_shifted, factors[:, None, None], 1)
+            moved, squares = table * factors + xp.where(is_shifted, offsets[:, None, None], 0), 1
             if self._is_state(members[0]):
                 squares = (moved**2).sum(-1)[..., None]
                 moved = moved / xp.sqrt(squares)

@@ -83,14 +83,6 @@ def _density_matrix(op: Any, sources: Sources) -> Matrix:
     return Matrix(sources.extra(op.data[0], 2), sources.wires(op.wires), (), "density matrix")
 
 
-def refuse_noise(op: Any) -> None:
-    if isinstance(op, NOISE):
-        raise DeviceError(
-            f"{op.name} is not supported on qdp.qubit, which simulates pure states with no noise. "
-            'Use qml.device("qdp.mixed").'
-        )
-
-
 def nodes_of(ops: Iterable[Operator], sources: Sources, controls: Controls = ()) -> _Nodes:
     return [node for op in ops for node in _nodes(op, sources, controls)]
 
@@ -112,8 +104,8 @@ def _nodes(op: Any, sources: Sources, controls: Controls) -> _Nodes:
         return []
     if isinstance(op, NOISE):
         raise DeviceError(
-            f"{op.name} lies within a control, an adjoint or a product, where only gates can be. "
-            'Apply it by itself, on qml.device("qdp.mixed").'
+            f"{op.name} is noise, which can be neither on qdp.qubit nor within a control or an "
+            'adjoint. Apply it by itself, on qml.device("qdp.mixed").'
         )
     wires = sources.wires(op.wires)
     if kind in _TEMPLATES and (steps := _template(op, wires, sources, controls)) is not None:

@@ -17,6 +17,7 @@ from qdp.backends import MAX_QUBITS
 from qdp.backends.memory import require_memory
 from qdp.engine.builder import TooManyWiresError
 from qdp.plugin.binding import is_kept_whole, parameters_of, unless_single
+from qdp.plugin.nodes import NOISE
 from qdp.plugin.noisy_measurements import MAX_MIXED_WIRES, require_mixed_wires
 from qdp.plugin.queuing import not_recording
 from qdp.plugin.settings import MIXED, PURE
@@ -51,6 +52,8 @@ def preprocessing(wires: Any, is_mixed: bool, keeps_templates: bool = True) -> C
         sample_measurements=default_qubit.accepted_sample_measurement,
         name=name,
     )
+    if not is_mixed:
+        pipeline.add_transform(_refuse_noise)
     pipeline.add_transform(_validate_observables, name)
     pipeline.add_transform(_split_shadows)
     return pipeline
@@ -109,6 +112,17 @@ def _defer_measurements(tape: Any, is_mixed: bool) -> Any:
             raise TooManyWiresError(f"{problem} are over the limit of {MAX_QUBITS}. {remedy}")
         require_memory(dtype.itemsize << count, xp.device, problem, remedy)
     return [QuantumScript(t.operations, t.measurements, t.shots) for t in tapes], postprocess
+
+
+@qml.transform
+def _refuse_noise(tape: Any) -> Any:
+    for op in tape.operations:
+        if isinstance(op, NOISE):
+            raise DeviceError(
+                f"{op.name} is not supported on {PURE}, which simulates pure states with no noise. "
+                f'Use qml.device("{MIXED}").'
+            )
+    return [tape], preprocess.null_postprocessing
 
 
 @qml.transform

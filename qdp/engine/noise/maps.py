@@ -9,7 +9,7 @@ import numpy as np
 from qdp.engine.noise.polynomials import Polynomial, polynomial
 
 # In multiply-adds for 16 reals: taking them through the registers, and setting up a term.
-_SWEEP, _TERM = 64, 0.3
+_SWEEP, _TERM = 64, 0.6
 _MOST_TERMS, _HIGHEST_DEGREE = 256, 8
 
 Entries = dict[tuple[int, int], Polynomial]
@@ -91,7 +91,25 @@ def product(first: Map, second: Map) -> Map:
 def fused(maps: Iterable[Map], per_sample: frozenset[int]) -> list[Map]:
     """`per_sample` holds the operands that differ by sample. Each wire's runs come first, or the
     maps on two wires would take a part of each."""
-    return _merged(_merged(maps, per_sample, False), per_sample, True)
+    return _paired(_merged(_merged(maps, per_sample, False), per_sample, True), per_sample)
+
+
+def _paired(maps: Iterable[Map], per_sample: frozenset[int]) -> list[Map]:
+    """A map on one wire waits for another such, until something else acts on its wire."""
+    found, waiting = list[Map](), dict[int, Map]()
+    for new in maps:
+        found += (waiting.pop(wire) for wire in new.wires if wire in waiting)
+        if len(new.wires) > 1:
+            found.append(new)
+            continue
+        for wire, other in waiting.items():
+            if both := _if_cheaper(other, new, per_sample):
+                found.append(both)
+                del waiting[wire]
+                break
+        else:
+            waiting[new.wires[0]] = new
+    return [*found, *waiting.values()]
 
 
 def _merged(maps: Iterable[Map], per_sample: frozenset[int], nests: bool) -> list[Map]:

@@ -21,9 +21,10 @@ def outer_factors(xp: Framework, grouped: Any, is_real: bool) -> tuple[Any, Any]
 def expectations(xp: Framework, forms: Any, left: Any, right: Any) -> Any:
     """(batch, observables), from the observables' real forms, with no density matrix made."""
     batch, rest, side = right.shape
-    columns = xp.swapaxes(forms.reshape((len(forms) * side, side)), 0, 1)
-    images = xp.matmul(right.reshape((batch * rest, side)), columns)
-    return (images.reshape((batch, rest, len(forms), side)) * left[:, :, None]).sum((1, 3))
+    if len(forms) == 1:
+        return (xp.matmul(left, forms.reshape((side, side))) * right).sum((1, 2))[:, None]
+    images = xp.matmul(left.reshape((batch * rest, side)), forms.reshape((len(forms), side, side)))
+    return xp.swapaxes((images.reshape((len(forms), *right.shape)) * right).sum((2, 3)), 0, 1)
 
 
 def from_real_form(xp: Framework, forms: Any) -> Any:

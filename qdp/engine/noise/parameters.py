@@ -38,7 +38,8 @@ class Parameters:
             parts.append(operands[number - 1].reshape((math.prod(layout.axes), layout.width)))
             if len(parts[-1]) != self.rows:
                 parts[-1] = xp.broadcast_to(parts[-1], (self.rows, layout.width))
-        return parts[0] if len(parts) == 1 else xp.concatenate(parts, -1)
+        # Always a copy: the backward pass reads it, and the caller may have refilled its own.
+        return xp.concatenate(parts, -1)
 
     def reader(self, angles: Sequence[Angle]) -> Any:
         """A function from the `joined` operands to these angles."""
