@@ -40,7 +40,7 @@ class Classifier(torch.nn.Module):
     def __init__(self, level: float, shots: int | None = None) -> None:
         super().__init__()
         self.layer = noisy_layer(level, shots)
-        self.scale = torch.nn.BatchNorm1d(1, eps=1e-16)
+        self.scale = torch.nn.BatchNorm1d(1, eps=1e-16, momentum=1.0)
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return self.scale(self.layer(images)[:, None])[:, 0]
@@ -60,6 +60,8 @@ def train(level: float, images: torch.Tensor, labels: torch.Tensor, steps: int) 
         loss.backward()
         optimizer.step()
         schedule.step()
+    with torch.no_grad():
+        model(images)  # The test will be standardised as the whole training set is.
     return model
 
 

@@ -40,4 +40,4 @@ def test_every_kind_of_kernel_becomes_neon_code(tmp_path):
         assert "llvm.x86" not in code
         assembly = machine.emit_assembly(binding.parse_assembly(code))
         with_multiply_adds += bool(re.search(r"fmla\s+v\d+\.4s", assembly))
-    assert len(files) == 15 and with_multiply_adds >= 8
+    assert len(files) == 18 and with_multiply_adds >= 9

@@ -9,7 +9,7 @@ pytest.importorskip("pennylane")
 
 import benchmark_peers
 from harness import machine
-from harness.agreement import TOLERANCE, relative_gap
+from harness.agreement import MOST_STANDARD_ERRORS, TOLERANCE, relative_gap, standard_errors
 from harness.flags import BenchmarkError
 from peers import footprint, plan, race
 from peers.contenders import (
@@ -18,6 +18,7 @@ from peers.contenders import (
     LIGHTNING,
     LIGHTNING_NUMPY,
     LIGHTNING_QNODE,
+    MIXED,
     QDP,
     QDP_GPU,
     QDP_JIT,
@@ -31,6 +32,7 @@ from peers.problem import (
     EVERY_WIRE,
     GATES,
     GRADIENT,
+    NOISY,
     REUPLOADING,
     VALUE,
     Problem,
@@ -73,8 +75,24 @@ def test_each_contender_computes_the_same_step(name):
         if not module.startswith("qdp"):
             pytest.importorskip(module, exc_type=ModuleNotFoundError)
     # The oracle spells out the gates, so this checks Problem.ring against the template too.
-    expected = answer(DEFAULT, Problem(3, 3, 5, GATES))
-    assert max(map(relative_gap, answer(name, Problem(3, 3, 5)), expected)) < TOLERANCE / 10
+    problem, expected = Problem(3, 3, 5), answer(DEFAULT, Problem(3, 3, 5, GATES))
+    if "mixed" in name or "DMCircuit" in name:
+        problem = Problem(3, 2, 5, NOISY)
+        expected = answer(MIXED, problem)
+    assert max(map(relative_gap, answer(name, problem), expected)) < TOLERANCE / 10
+
+
+def test_noise_and_shots_are_timed(capsys):
+    sections = ["--sections", "noise", "shots", "--shapes", "2,1,2"]
+    benchmark_peers.main([*QUICK, *sections, "--peers", "default-torch", "lightning"])
+    output = capsys.readouterr().out
+    assert all(name in output for name in ("with no noise", "1,000 shots", "default.qubit (torch)"))
+
+
+def test_draws_are_compared_in_standard_errors():
+    draws = [(float(n % 2), np.array([2.0 * (n % 2)])) for n in range(100)]
+    assert standard_errors(draws, (0.5, np.array([8.0]))) == pytest.approx(7, rel=0.01)
+    assert standard_errors(draws, (np.nan, np.array([1.0]))) > MOST_STANDARD_ERRORS
 
 
 def test_qsim_computes_the_same_values():

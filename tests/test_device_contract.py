@@ -63,7 +63,7 @@ def test_a_transform_sees_the_gates_that_it_would_see_on_default_qubit(body, pla
 def test_a_channel_inside_a_template_is_refused(place):
     qnode = qml.QNode(templated("StronglyEntanglingLayers"), qml.device("qdp.qubit", wires=3))
     noisy = PLACES[place](qnode, noise_after(qml.CNOT, qml.BitFlip))
-    with pytest.raises(DeviceError, match=r"BitFlip.*default\.mixed"):
+    with pytest.raises(DeviceError, match=r"BitFlip.*qdp\.mixed"):
         noisy(rand(4, 3), rand(2, 3, 3))
 
 

@@ -280,7 +280,7 @@ def test_a_users_own_operations():
 @pytest.mark.parametrize(
     ("operation", "message"),
     [
-        (lambda: qml.DepolarizingChannel(0.1, 0), "DepolarizingChannel.*default.mixed"),
+        (lambda: qml.DepolarizingChannel(0.1, 0), "DepolarizingChannel.*qdp.mixed"),
         (lambda: qml.Displacement(0.1, 0.2, 0), "Displacement.*default.gaussian"),
         (lambda: qml.RX(1j, 0), "real angles.*default.qubit"),
     ],

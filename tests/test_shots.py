@@ -451,3 +451,15 @@ def test_compiling_keeps_the_draws_fresh_and_exporting_is_refused():
     assert not compiled(inputs).equal(compiled(inputs))
     with pytest.raises(ValueError, match="shots cannot be exported"):
         torch.export.export(layer, (inputs,))
+
+
+@DEVICES
+@pytest.mark.parametrize("shots", [None, 5])
+def test_an_empty_batch(name, shots):
+    def measure():
+        return qml.probs([0, 1]), qml.expval(X(0)), qml.sample() if shots else qml.density_matrix(0)
+
+    inputs, weights = trained(rand(0, 3), rand(1, 3, 3))
+    chances, means, last = qnode(model(measure, name), name, shots)(inputs, weights)
+    assert (chances.shape, last.shape) == ((0, 4), (0, 5, 3) if shots else (0, 2, 2))
+    assert not torch.autograd.grad(means.sum(), weights)[0].any()

@@ -158,11 +158,7 @@ def rounded(tape):
 @pytest.mark.parametrize(
     ("make", "reason"),
     [
-        (lambda: qnode_on("default.mixed"), "is on default.mixed"),
-        (
-            lambda: qml.set_shots(qml.QNode(turn, qml.device("qdp.qubit", seed=1)), 9),
-            "finite shots",
-        ),
+        (lambda: qnode_on("reference.qubit"), "is on reference.qubit"),
         (lambda: qnode_on(diff_method="spsa"), "diff_method='spsa'"),
         (lambda: Halving(turn, qml.device("default.qubit")), "is a Halving"),
         (with_halved_results, "may not be an exact simulator"),
@@ -182,12 +178,11 @@ def test_trace_false_is_silent():
     torch.testing.assert_close(layer(rand(3, 1)), rand(3).cos())
 
 
-def test_a_qnode_that_is_given_shots_later_is_no_longer_traced():
+def test_a_qnode_that_is_given_shots_later_draws_them():
     layer = QuantumLayer(qnode_on(), {})
     layer(rand(3, 1))
     layer.qnode = qml.set_shots(layer.qnode, 1)
-    with pytest.warns(UserWarning, match="finite shots"):
-        assert layer(rand(3, 1)).abs().tolist() == [1, 1, 1]
+    assert layer(rand(3, 1)).abs().tolist() == [1, 1, 1]
 
 
 def test_postselection_with_a_batch_is_traced():

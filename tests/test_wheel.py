@@ -40,7 +40,7 @@ assert qdp.__file__.startswith({str(site)!r}), qdp.__file__
 torch.testing.assert_close(qdp.encode([3, 4]), torch.tensor([0.6, 0.8 + 0j]))
 (distribution,) = metadata.distributions(name="qdp", path=[{str(site)!r}])
 loaded = {{entry.name: entry.load() for entry in distribution.entry_points}}
-assert set(loaded) == {{"qdp", "qdp.qubit"}}, loaded
+assert set(loaded) == {{"qdp", "qdp.qubit", "qdp.mixed"}}, loaded
 """
     environment = os.environ | {"PYTHONPATH": str(site)}
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=environment, check=True)

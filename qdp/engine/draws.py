@@ -92,7 +92,7 @@ def _tallied(
             moved = np.moveaxis(
                 counts.reshape(rows, *[2] * bits), np.add(places, 1), range(1, 1 + len(places))
             )
-            yield number, moved.reshape(rows, 1 << len(places), -1).sum(2) / shots
+            yield number, moved.reshape(rows, 1 << len(places), size >> len(places)).sum(2) / shots
         elif kind != MEAN:
             if outcomes is None:
                 where = np.nonzero(counts)
@@ -101,7 +101,7 @@ def _tallied(
             values = outcomes[:, :, None] >> bits - 1 - np.array(places, int) & 1
             if numbers is not None:
                 values = numbers[values @ (1 << np.arange(len(places))[::-1])]
-            yield number, values.reshape(rows, -1)
+            yield number, values.reshape(rows, tallies[number].width(shots))
 
 
 def _signs(places: Sequence[int], bits: int) -> np.ndarray:

@@ -42,6 +42,10 @@ class Operand(NamedTuple):
             return self._replace(axes=(1, *self.axes))
         return Operand((size, *self.shape), (size, *self.axes), self.width, True)
 
+    def flat(self, array: Any) -> Any:
+        """As a matrix, with one row or a row for each sample."""
+        return array.reshape((math.prod(self.axes), self.width))
+
     def spread(self, xp: Framework, array: Any, batch: Shape) -> Any:
         """With shape (*batch, width)."""
         if array.shape != (*self.axes, self.width):

@@ -160,10 +160,12 @@ class Torch(Framework):
         return not is_exact or torch.is_autocast_enabled(self.device.type)
 
     def as_complex(self, reals: Any) -> Any:
-        return torch.view_as_complex(reals.reshape(*reals.shape[:-1], -1, 2).contiguous())
+        return torch.view_as_complex(
+            reals.reshape(*reals.shape[:-1], reals.shape[-1] // 2, 2).contiguous()
+        )
 
     def as_real(self, array: Any) -> Any:
-        return torch.view_as_real(array).reshape(*array.shape[:-1], -1)
+        return torch.view_as_real(array).reshape(*array.shape[:-1], 2 * array.shape[-1])
 
     def on_host(self, function: HostFunction, matrix: Any, key: Any, width: int) -> Any:
         usual = partial(super().on_host, function, key=key, width=width)

@@ -160,7 +160,9 @@ class Estimator:
         copies, widths = shifts.copies, [arrays[member].shape[-1] for member in members]
         table = xp.concatenate([arrays[member] for member in members], -1)
         tiled = [
-            xp.broadcast_to(array, (copies, *array.shape)).reshape((-1, *array.shape[1:]))
+            xp.broadcast_to(array, (copies, *array.shape)).reshape(
+                (copies * size, *array.shape[1:])
+            )
             if flag and copies > 1 and index not in members
             else array
             for index, (array, flag) in enumerate(
@@ -187,7 +189,8 @@ class Estimator:
                 new[-1] = xp.concatenate([key, xp.cast(own, xp.dtype_of(key))])
             return shifts.estimator(new).reshape((copies, size, self._width)) * squares
 
-        found = xp.each(chunk, shifts.items).reshape((-1, size, self._width))
+        found = xp.each(chunk, shifts.items)
+        found = found.reshape((len(found) * copies, size, self._width))
         return (found[shifts.picks] * shifts.weights).sum(0)
 
 

@@ -166,7 +166,9 @@ class Measurements:
             found, shape = xp.pick(values, columns) * factors, (len(values), len(products))
             for matrix in signs:
                 found = xp.matmul(found.reshape((-1, len(matrix))), matrix)
-                found = xp.swapaxes(found.reshape((len(values), -1, len(matrix))), 1, 2)
+                found = xp.swapaxes(
+                    found.reshape((shape[0], shape[1] // len(matrix), len(matrix))), 1, 2
+                )
             found = found.reshape(shape)
             # Rounding may leave a zero below 0, where a logarithm would fail.
             return found - xp.detach(xp.where(found < 0, found, 0))

@@ -147,7 +147,7 @@ class NoisyCircuit(Circuit):
 
         # Between Programs it is a real form, and after the last one it may be weights.
         operator = pure and xp.matmul(xp.swapaxes(pure[0], -1, -2), pure[1]).reshape(
-            (self._size, -1)
+            (self._size, self._reals)
         )
         for step in self._programs.steps:
             if isinstance(step, Matrix):

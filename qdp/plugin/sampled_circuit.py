@@ -9,6 +9,7 @@ from pennylane.exceptions import DeviceError
 
 from qdp.backends.plan import Preparation
 from qdp.engine.draws import Draws
+from qdp.engine.operands import Operand
 from qdp.plugin.binding import Binding, Start
 from qdp.plugin.circuit import Circuit, prepared_states
 from qdp.plugin.embedding import Embedding
@@ -74,7 +75,7 @@ class SampledCircuit(Circuit):
         """The values are the draws' columns, and the states are the Draws."""
         xp, sampling, flags = self.xp, self._sampling, list(self._is_per_sample)
         tables = [
-            xp.pick(array.reshape((self._size if flag else 1, -1)), picks)
+            xp.pick(Operand.of(array.shape, (self._size,), flag).flat(array), picks)
             for array, flag, picks in zip(arguments.angles, flags, self._picks, strict=True)
         ]
         extras, is_complex = list(arguments.extras), False

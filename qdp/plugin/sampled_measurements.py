@@ -69,7 +69,8 @@ class SampledMeasurements(Measurements):
         axes, is_plain = self._state_axes, is_sample and process.mv is None
 
         def of_bits(_: Any, drawn: Any, __: Any) -> Any:
-            bits = xp.detach(drawn[index]).reshape((len(drawn[index]), -1, len(wires)))
+            rows, width = drawn[index].shape
+            bits = xp.detach(drawn[index]).reshape((rows, width // len(wires), len(wires)))
             bits = xp.cast(bits, np.dtype(np.int64))
             if is_plain and mapped.eigvals() is None:
                 return bits

@@ -1,8 +1,9 @@
 // One pass of a circuit, forward or backward, interpreted from the tables of backends/plan.py.
 //
 // Dynamic shared memory holds, for each group in turn: the state's tile, the cotangent's tile
-// (backward only), `capacity` staged terms, and `capacity` partial sums for each warp of the group.
-// That is `tile_bytes`, a multiple of 16. No sum uses an atomic, so results repeat bit for bit.
+// (backward only), `capacity` staged terms, `capacity` partial sums for each warp of the group, and
+// one more tile if the pass has a SPARSE step. That is `tile_bytes`, a multiple of 16. No sum uses
+// an atomic, so results repeat bit for bit.
 #include "dense.cuh"
 #include "diagonals.cuh"
 #include "reals.cuh"
@@ -263,7 +264,7 @@ forward_pass(const Step* steps, long long step_count, const Term* terms, const l
             } else if (step.kind == DENSE) {
                 apply_dense<false>(unit, step, terms, walks + step.walk, [](int, Real) {});
             } else if (step.kind == SPARSE) {
-                Sparse<Real>(unit, step, terms, walks + step.walk).multiply(unit.psi);
+                Sparse<Real>(unit, step, terms, walks + step.walk).multiply(unit.psi, shape.tile_bytes);
             } else if (step.kind == TWIST) {
                 unit.twist(step, unit.psi);
             } else if (step.kind == PICK) {
@@ -337,7 +338,7 @@ backward_pass(const Step* steps, long long step_count, const Term* terms, const 
             } else if (step.kind == SPARSE) {
                 const Sparse<Real> sparse(unit, step, terms, walks + step.walk);
                 if (step.has_sinks) sparse.differentiate(emit);
-                sparse.multiply(unit.cotangent);
+                sparse.multiply(unit.cotangent, shape.tile_bytes);
             } else if (step.kind == TWIST) {
                 unit.twist(step, unit.cotangent);
             } else if (step.kind == PICK) {

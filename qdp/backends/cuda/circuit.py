@@ -46,9 +46,9 @@ _SMALL_BYTES = 1 << 26
 _FLAG = Array.dense(CONTROL, np.int64, (1, 1))
 
 
-def _tile_bytes(bits: int, lanes: int, dtype: np.dtype, capacity: int, is_backward: bool) -> int:
+def _tile_bytes(bits: int, lanes: int, dtype: np.dtype, capacity: int, tiles: int) -> int:
     """As circuit.cu lays it out. A staged term is the size of four reals."""
-    reals = (2 << bits) * (1 + is_backward) + capacity * (4 + -(-lanes // 32))
+    reals = (2 << bits) * tiles + capacity * (4 + -(-lanes // 32))
     return -(-reals * dtype.itemsize // 32) * 16
 
 
@@ -71,14 +71,12 @@ class _Block(NamedTuple):
     occupancy: float  # 0 if it does not fit.
 
 
-def _block(
-    limits: runtime.Limits, bits: int, dtype: np.dtype, capacity: int, is_backward: bool
-) -> _Block:
+def _block(limits: runtime.Limits, bits: int, dtype: np.dtype, capacity: int, tiles: int) -> _Block:
     """A thread takes 16 amplitudes, or 8 where shared memory would leave too few threads."""
     room, choices = limits.shared_bytes - STATIC_SHARED_BYTES, []
     for each in (16, 8):
         lanes = min(max((1 << bits) // each, 4), _MAX_THREADS)
-        tile_bytes = _tile_bytes(bits, lanes, dtype, capacity, is_backward)
+        tile_bytes = _tile_bytes(bits, lanes, dtype, capacity, tiles)
         groups = max(1, _SMALL_BLOCK // lanes)
         while groups * tile_bytes > room and groups > 1 and groups << (bits - 1) >= 32:
             groups //= 2
@@ -123,8 +121,7 @@ class Writer(RoutingWriter):
 
     def geometry(self, size: int, dtype: np.dtype) -> Geometry:
         shares = {
-            bits: _block(self._limits, bits, dtype, MAX_TERMS, True).occupancy
-            for bits in range(4, 16)
+            bits: _block(self._limits, bits, dtype, MAX_TERMS, 2).occupancy for bits in range(4, 16)
         }
         least = min(_LEAST_OCCUPANCY[dtype.name], max(shares.values()))
         whole = max(bits for bits, share in shares.items() if share >= least)
@@ -218,7 +215,7 @@ class Writer(RoutingWriter):
         staged = np.where(np.isin(kinds, (DENSE, SPARSE)), -(-lengths // 4), lengths)
         capacity = int(staged[kinds != PICK].max(initial=1))
         groups, lanes, tile_bytes, _ = _block(
-            self._limits, bits, chunk.dtype, capacity, is_backward
+            self._limits, bits, chunk.dtype, capacity, 1 + is_backward + (SPARSE in kinds)
         )
         if current not in self._walks:
             self._walks[current] = banks.spread_walks(current, bits, chunk.dtype)

@@ -15,8 +15,6 @@ __device__ inline Real twisted(Real value, int index, const Step& step) {
 
 template <class Real>
 struct Sparse {
-    // A thread's share of a tile, or of as much as the most threads can take (see _block).
-    static constexpr int HELD = 32;
     const Tile<Real>& tile;
     const Step& step;
     const Term* terms;
@@ -31,33 +29,27 @@ struct Sparse {
         starts = corners + (1 << step.run_bits);
     }
 
-    // In rounds of whole items. Neighbouring threads take one row of neighbouring items, and hold
-    // their products until every thread has read what it needs.
-    __device__ void multiply(InShared<Pair<Real>> values) const {
+    // Neighbouring threads take one row of neighbouring items. The products wait in the last bytes
+    // of the group's memory until every thread has read what it needs.
+    __device__ void multiply(InShared<Pair<Real>> values, int tile_bytes) const {
         const Real* entries = reinterpret_cast<const Real*>(&tile.staged[0]);
-        const int count = min(2 << tile.bits, HELD * tile.lanes), items = count >> step.run_bits;
-        const int shift = __ffs(items) - 1;
-        for (int first = 0; first < 1 << item_bits; first += items) {
-            Real held[HELD];
-#pragma unroll
-            for (int n = 0; n < HELD; ++n) {
-                const int number = tile.lane + n * tile.lanes, row = number >> shift;
-                held[n] = 0;
-                if (number >= count) continue;
-                const int origin = place_at(walk, first + (number & items - 1));
+        const int count = 2 << tile.bits, last_item = (1 << item_bits) - 1;
+        Real* products = reinterpret_cast<Real*>(&tile.psi[0]) + tile_bytes / int(sizeof(Real)) - count;
 #pragma unroll 1
-                for (int t = starts[row]; t < starts[row + 1]; ++t) {
-                    held[n] += entries[t] * real_at<Real>(values, origin | corners[terms[t].local]);
-                }
+        for (int number = tile.lane; number < count; number += tile.lanes) {
+            const int origin = place_at(walk, number & last_item), row = number >> item_bits;
+            Real sum = 0;
+#pragma unroll 1
+            for (int t = starts[row]; t < starts[row + 1]; ++t) {
+                sum += entries[t] * real_at<Real>(values, origin | corners[terms[t].local]);
             }
-            __syncthreads();
-#pragma unroll
-            for (int n = 0; n < HELD; ++n) {
-                const int number = tile.lane + n * tile.lanes;
-                if (number >= count) continue;
-                const int origin = place_at(walk, first + (number & items - 1));
-                real_at<Real>(values, origin | corners[number >> shift]) = held[n];
-            }
+            products[number] = sum;
+        }
+        __syncthreads();
+#pragma unroll 1
+        for (int number = tile.lane; number < count; number += tile.lanes) {
+            const int origin = place_at(walk, number & last_item);
+            real_at<Real>(values, origin | corners[number >> item_bits]) = products[number];
         }
     }
 
@@ -70,6 +62,7 @@ struct Sparse {
             while (starts[row + 1] <= t) ++row;
             const int met = corners[row], seen = corners[terms[t].local];
             Real sum = 0;
+#pragma unroll 1
             for (int item = member; terms[t].sink && item < 1 << item_bits; item += width) {
                 const int origin = place_at(walk, item);
                 sum += real_at<Real>(tile.cotangent, origin | seen) * real_at<Real>(tile.psi, origin | met);

@@ -24,8 +24,7 @@ class Parameters:
         """`layouts` are those of the operands from 1 on."""
         used = sorted({angle.operand for angle in angles if angle.operand})
         self._xp, self._real, self._layouts = xp, real, {n: layouts[n - 1] for n in used}
-        self.is_per_sample = any(layout.is_per_sample for layout in self._layouts.values())
-        self.rows = max((math.prod(layout.axes) for layout in self._layouts.values()), default=1)
+        self.rows = next((math.prod(o.axes) for o in self._layouts.values() if o.is_per_sample), 1)
         widths = [layout.width for layout in self._layouts.values()]
         self._starts, self._width = (
             dict(zip(used, accumulate([0, *widths]), strict=False)),
@@ -35,7 +34,7 @@ class Parameters:
     def joined(self, operands: Sequence[Any]) -> Any:
         xp, parts = self._xp, []
         for number, layout in self._layouts.items():
-            parts.append(operands[number - 1].reshape((math.prod(layout.axes), layout.width)))
+            parts.append(layout.flat(operands[number - 1]))
             if len(parts[-1]) != self.rows:
                 parts[-1] = xp.broadcast_to(parts[-1], (self.rows, layout.width))
         # Always a copy: the backward pass reads it, and the caller may have refilled its own.
