@@ -372,6 +372,17 @@ def test_nan_is_never_hidden():
         on_mixed(circuit, torch.tensor([0, 1, math.inf]))
 
 
+def test_what_can_affect_nothing_has_a_gradient_of_zeros():
+    def circuit(angle, strength):
+        qml.BitFlip(strength, 1)
+        qml.RX(angle, 1)
+        return qml.expval(Z(0))
+
+    values = [value.requires_grad_() for value in (rand(3), chances(0.1)[0])]
+    gradients = torch.autograd.grad(on_mixed(circuit, *values).sum(), values)
+    assert not any(gradient.any() for gradient in gradients)
+
+
 def test_a_matrix_that_loses_trace_is_not_dropped():
     def circuit(matrix):
         qml.BitFlip(0.25, 0)

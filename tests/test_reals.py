@@ -79,6 +79,14 @@ def test_only_some_gradients(frozen, device):
     assert_matches_twin(program, batch._replace(**{n: getattr(batch, n).detach() for n in frozen}))
 
 
+@DTYPES
+@pytest.mark.parametrize("unit", [("NEON", 4), ("AVX2", 8)], ids=lambda unit: unit[0])
+def test_narrower_vectors(unit, dtype, monkeypatch):
+    monkeypatch.setattr("qdp.backends.cpu.host.vector_unit", lambda: unit)
+    for qubits, size in [(1, 3), (2, 9), (6, 1)]:
+        assert_matches_twin(*make(qubits, size, dtype, reads=True))
+
+
 def test_more_legs_than_checkpoints(device, monkeypatch):
     monkeypatch.setattr("qdp.backends.routes._MOST_CHECKPOINTS", 3)
     program, batch = make(2, 3, device=device, count=90)

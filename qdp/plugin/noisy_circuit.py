@@ -122,11 +122,11 @@ class NoisyCircuit(Circuit):
             for table, products in self._programs.products.items()
         }
         self._bounds = BoundsCheck(xp, self._real, noisy.bounds, layouts) if noisy.bounds else None
-        self._ones = xp.array(np.ones((self._size, 1), self._real))
         self._runs: dict[Program, Run] = {}
-        if noisy.check is not None:
-            wording, shape = WITH_MATRICES if self._validate else None, (self._size, 1)
-            self._check = run_of(noisy.check, self.dtype, batch, (None, *layouts), shape, wording)
+        wording, shape = WITH_MATRICES if self._validate else None, (self._size, 1)
+        self._check = run_of(noisy.check, self.dtype, batch, (None, *layouts), shape, wording)
+        factors = (f for products in self._programs.products.values() for f in products.factors)
+        self._in_use = noisy.opening_operands | {a.operand for f in factors for a in f.arguments}
         return layouts
 
     def evolve(self, arguments: Arguments) -> tuple[Any, Any, Any]:
@@ -145,21 +145,8 @@ class NoisyCircuit(Circuit):
                 values = self._with_identity(values, (pure[0] * pure[1]).sum((1, 2)))
             return self._finished(values, ones), None, survival
 
-        # Between Programs it is a real form, and after the last one it may be weights.
-        operator = pure and xp.matmul(xp.swapaxes(pure[0], -1, -2), pure[1]).reshape(
-            (self._size, self._reals)
-        )
-        for step in self._programs.steps:
-            if isinstance(step, Matrix):
-                states, matrix = from_real_form(xp, operator), arguments.extras[step.extra]
-                states, chance = on_density_matrices(xp, step, states, matrix, self._validate)
-                operator, survival = to_real_form(xp, states), both_chances(survival, chance)
-                continue
-            operator = self._run(
-                step, None if operator is None else xp.as_complex(operator), tables
-            )
-            if step is not self._programs.steps[-1]:
-                operator = self._run(self._programs.to_matrix, xp.as_complex(operator), tables)
+        operator, chance = self._evolved(pure, tables, arguments.extras)
+        survival = both_chances(survival, chance)
         states = None
         if self._programs.pull_back is not None:
             values = self._pulled_back(operator, tables)
@@ -167,19 +154,36 @@ class NoisyCircuit(Circuit):
             values = self._summed(xp.pick(operator, self._picks))
             form = self._run(self._programs.to_matrix, xp.as_complex(operator), tables)
             places = list(map(noisy.wires.index, self._outputs.state_wires))
-            states = reduced(xp, from_real_form(xp, form if ones is None else form * ones), places)
+            states = reduced(xp, from_real_form(xp, form * ones), places)
         else:
             values = self._summed(operator)
         return self._finished(values, ones), states, survival
 
+    def _evolved(self, pure: Any, tables: Sequence[Any], extras: Sequence[Any]) -> tuple[Any, Any]:
+        """What the last step gives, and the chance of passing the steps' postselections. Between
+        steps the states are real forms."""
+        xp, steps, operator, survival = self.xp, self._programs.steps, None, None
+        if pure is not None:
+            operator = xp.matmul(xp.swapaxes(pure[0], -1, -2), pure[1])
+            operator = operator.reshape((self._size, self._reals))
+        for step in steps:
+            if isinstance(step, Matrix):
+                states, matrix = from_real_form(xp, operator), extras[step.extra]
+                states, chance = on_density_matrices(xp, step, states, matrix, self._validate)
+                operator, survival = to_real_form(xp, states), both_chances(survival, chance)
+                continue
+            rows = None if operator is None else xp.as_complex(operator)
+            operator = self._run(step, rows, tables)
+            if step is not steps[-1]:
+                operator = self._run(self._programs.to_matrix, xp.as_complex(operator), tables)
+        return operator, survival
+
     def _checked(self, angles: Sequence[Any]) -> Any:
         """1 for each sample, or NaN where a parameter is bad and that has raised no error."""
-        xp, ones = self.xp, None
-        if self._noisy.check is not None:
-            ones = xp.apply(self._check, (None, *map(xp.detach, angles)))[0]
-        if self._bounds is not None:
-            ones = self._bounds(angles, self._ones if ones is None else ones, self._validate)
-        return ones
+        # Through it, an operand that can affect nothing gets its gradient of zeros.
+        arrays = (self.xp.detach(a) if n in self._in_use else a for n, a in enumerate(angles, 1))
+        ones = self.xp.apply(self._check, (None, *arrays))[0]
+        return ones if self._bounds is None else self._bounds(angles, ones, self._validate)
 
     def _open(self, arguments: Arguments) -> tuple[Any, Any]:
         """The pure states as `outer_factors`, and the chance of passing their postselections."""
@@ -238,5 +242,5 @@ class NoisyCircuit(Circuit):
         return self.xp.concatenate([words, self.xp.stack(sums, -1)], -1)
 
     def _finished(self, values: Any, ones: Any) -> Any:
-        values = values if ones is None else values * ones
+        values = values * ones
         return values if values.shape == self.values_shape else values.reshape(self.values_shape)

@@ -38,7 +38,7 @@ class Noisy(NamedTuple):
     tail: list[Map]
     per_sample: frozenset[int]
     bounds: list[Bound]
-    check: Program | None  # Its value is 1, or NaN if an angle is not finite.
+    check: Program  # Its value is 1, or NaN if an angle is not finite.
     # The Pauli words that the outputs need: the outputs' own, and then those in their sums.
     picks: list[int]
     sums: list[tuple[list[int], list[float]]]  # The places in `picks`, and the factors.
@@ -156,7 +156,8 @@ def _steps(nodes: Sequence[Node | Matrix], moves: Moves | None) -> tuple[list[_S
                 bounds.setdefault(step[:3], step)
             elif not step.lowest <= (value := sum(a.offset for a in step.angles)) <= step.highest:
                 raise ValueError(step.problem(value))
-        steps, builder.maps = steps + builder.maps, []
+        steps += builder.maps
+        builder.maps.clear()
     return steps, list(bounds.values())
 
 
@@ -178,9 +179,9 @@ def _with_their_past(
     return apart[::-1], past[::-1], wires
 
 
-def _check(nodes: Iterable[Node | Matrix], moves: Moves | None) -> Program | None:
+def _check(nodes: Iterable[Node | Matrix], moves: Moves | None) -> Program:
     """A map leaves some weights as they are, so NaN in it might not reach the results."""
     gates = (node for node in nodes if isinstance(node, Node) and node.rule not in channels.RULES)
     angles = dict.fromkeys(angle for node in gates for angle in angles_of(node, moves))
     phases = tuple(Phase(0, angle) for angle in angles if angle.operand or angle.offset * 0)
-    return Program(3, None, phases, (Word(0, 0, 1),)) if phases else None
+    return Program(3, None, phases, (Word(0, 0, 1),))

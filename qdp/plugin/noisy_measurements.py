@@ -49,7 +49,8 @@ class NoisyMeasurements(Measurements):
         return (1 - 2 * self._readout_prob) ** len(word)
 
     def _basis_of(self, obs: Any) -> Sequence[Any]:
-        if obs is not None and any(map(qml.math.requires_grad, obs.data)):
+        arrays = () if obs is None else filter(self._sources.xp.owns, obs.data)
+        if any(map(qml.math.requires_grad, arrays)):
             raise DeviceError(
                 f"with readout error, {obs.name} is measured in its eigenbasis, which has no "
                 "gradient. Detach its values, or write it as a sum of Pauli words."
