@@ -28,6 +28,10 @@ def _moves(states: Any, wires: Sequence[int]) -> tuple[tuple[int, ...], ...]:
     return tuple(1 + wire for wire in wires), ends, (states.shape[0], *[2] * count)
 
 
+def dagger(xp: Framework, matrices: Any) -> Any:
+    return xp.conj(xp.swapaxes(matrices, -1, -2))
+
+
 def apply_matrix(
     xp: Framework,
     states: Any,

@@ -9,7 +9,7 @@ from qdp.backends.plan import MIN_QUBITS, Geometry, Pass, Plan
 from qdp.engine.fusion import Layer, dropped_angles, fuse
 from qdp.engine.program import Angle, Program
 from qdp.engine.real_tables import RealPassWriter, has_sinks
-from qdp.engine.schedule import Blocks, schedule, schedule_legs, schedule_real_legs
+from qdp.engine.schedule import Blocks, Stretch, schedule, schedule_legs, schedule_real_legs
 from qdp.engine.tables import PassWriter, Places, Wanted
 
 # In smaller blocks, setting a step up takes longer than its work.
@@ -33,6 +33,13 @@ def _fused(program: Program) -> tuple[list[Layer], list[Angle]]:
         program.cache["fused"] = layers, dropped_angles(program, layers)
     fused: tuple[list[Layer], list[Angle]] = program.cache["fused"]
     return fused
+
+
+def _scheduled(program: Program, layers: list[Layer], blocks: Blocks) -> list[Stretch]:
+    if blocks not in program.cache:
+        program.cache[blocks] = schedule(program, layers, blocks)
+    stretches: list[Stretch] = program.cache[blocks]
+    return stretches
 
 
 def _blocks(program: Program, layers: list[Layer], geometry: Geometry) -> Blocks:
@@ -66,9 +73,7 @@ def _make_plan(
         )
         passes = [backward(s).write(leg=leg) for leg, each in enumerate(after) for s in each]
         return plan(program.preparation, program.outputs, _reversed(passes, wanted), legs)
-    if blocks not in program.cache:
-        program.cache[blocks] = schedule(program, layers, blocks)
-    first, *rest = program.cache[blocks]
+    first, *rest = _scheduled(program, layers, blocks)
     if wanted is None:
         passes = [forward(first).write(dropped), *(forward(stretch).write() for stretch in rest)]
     else:
@@ -82,12 +87,10 @@ def _real_plan(
     layers, _ = _fused(program)
     blocks = _blocks(program, layers, geometry)
     plan = partial(Plan, program.state_qubits, blocks.bits + program.order)
-    stretches, forward = (
-        schedule(program, layers, blocks),
-        partial(RealPassWriter, program, sources),
-    )
+    stretches = _scheduled(program, layers, blocks)
+    forward = partial(RealPassWriter, program, sources, None)
     if wanted is None:
-        passes = [forward(None, stretch).write() for stretch in stretches]
+        passes = [forward(stretch).write() for stretch in stretches]
         return plan(program.preparation, program.outputs, passes)
     needs_state = partial(has_sinks, program, wanted)
     stretches = schedule_real_legs(stretches, needs_state, geometry.spare_tiles)
@@ -98,11 +101,9 @@ def _real_plan(
             legs.append([])
         current.leg = max(len(legs) - 2, 0)
         passes.append(current)
-        legs[-1].append(forward(None, replace(stretch, has_marginals=False)).write())
+        legs[-1].append(forward(replace(stretch, has_marginals=False)).write())
     # Something must bring the prepared state to its checkpoint.
-    legs[0] = legs[0] or [
-        forward(None, replace(stretches[0], layers=[], has_marginals=False)).write()
-    ]
+    legs[0] = legs[0] or [forward(replace(stretches[0], layers=[], has_marginals=False)).write()]
     plans = [plan(program.preparation, 0, legs[0]), *(plan(None, 0, leg) for leg in legs[1:-1])]
     return plan(program.preparation, program.outputs, _reversed(passes, wanted), tuple(plans))
 

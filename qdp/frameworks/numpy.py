@@ -106,12 +106,21 @@ def _call(operation: Operation, residual: list[Any], *arrays: Any) -> tuple[Any,
     return tuple(_public(operation, results))
 
 
+def _copies(arrays: Arrays) -> list[Any]:
+    """The caller may refill its own before the backward pass."""
+    return [None if array is None else array * 1 for array in arrays]
+
+
+def _tangents(positions: Sequence[int], given: Any, args: Sequence[Any]) -> list[Any]:
+    """One, or None, for each argument after the first two."""
+    return list(map(dict(zip(positions, given, strict=True)).get, range(2, len(args))))
+
+
 def _kept(answer: Any, args: Sequence[Any]) -> tuple[Operation, Any, list[Any]]:
-    """The arrays are copied, since the caller may refill them before the backward pass."""
     operation, (residual,), *arrays = args
     if residual is not None and not operation.results[-1].is_private:
         residual = answer[-1] * 1
-    return operation, residual, [None if array is None else array * 1 for array in arrays]
+    return operation, residual, _copies(arrays)
 
 
 def _make_vjp(positions: Sequence[int], answer: Any, args: Sequence[Any], _: Any) -> Any:
@@ -130,13 +139,12 @@ def _make_vjp(positions: Sequence[int], answer: Any, args: Sequence[Any], _: Any
 
 def _jvp(positions: Sequence[int], given: Any, answer: Any, args: Sequence[Any], _: Any) -> Any:
     operation, residual, arrays = _kept(answer, args)
-    tangents = list(map(dict(zip(positions, given, strict=True)).get, range(2, len(args))))
-    found = operation.jvp(autograd(), arrays, residual, tangents)
+    found = operation.jvp(autograd(), arrays, residual, _tangents(positions, given, args))
     return make_sequence(tuple, *_public(operation, found))
 
 
 def _make_slopes_vjp(positions: Sequence[int], _: Any, args: Sequence[Any], __: Any) -> Any:
-    slopes, arrays = args[1], [None if array is None else array * 1 for array in args[2:]]
+    slopes, arrays = args[1], _copies(args[2:])
     needs = [index in positions for index in range(2, len(args))]
 
     def vjp(cotangent: Any) -> list[Any]:
@@ -147,8 +155,7 @@ def _make_slopes_vjp(positions: Sequence[int], _: Any, args: Sequence[Any], __: 
 
 
 def _slopes_jvp(positions: Sequence[int], given: Any, _: Any, args: Sequence[Any], __: Any) -> Any:
-    tangents = list(map(dict(zip(positions, given, strict=True)).get, range(2, len(args))))
-    return args[1].jvp(args[2:], tangents)
+    return args[1].jvp(args[2:], _tangents(positions, given, args))
 
 
 _with_slopes = primitive(lambda values, *_: values)

@@ -11,7 +11,7 @@ from pennylane.workflow.qnode import _to_qfunc_output_type, _validate_qfunc_outp
 from pennylane.workflow.resolution import _resolve_execution_config
 
 from qdp.nn.recorder import UntraceableError
-from qdp.plugin.device import has_own_recipes
+from qdp.plugin.device import SHIFT_METHODS, has_own_recipes
 from qdp.plugin.preprocessing import is_shadow, preprocessing
 from qdp.plugin.settings import PURE, Settings, settings_of
 
@@ -20,7 +20,6 @@ _EXACT_DEVICES = {"qdp.qubit", "default.qubit", "lightning.qubit", "lightning.gp
 _EXACT_DEVICES |= {"lightning.kokkos", "lightning.amdgpu", *_MIXED_DEVICES}
 _DEVICE_GRADIENTS = ("best", "backprop", "adjoint", "device")
 _EXACT_GRADIENTS = (*_DEVICE_GRADIENTS, "parameter-shift", "hadamard")
-_SHOT_GRADIENTS = ("best", "parameter-shift")
 
 
 def settings_for(qnode: Any) -> Settings:
@@ -38,7 +37,7 @@ def settings_for(qnode: Any) -> Settings:
         raise UntraceableError(f"is on {device.name}, which may not be an exact simulator")
     # Parameter shift applies a device's transforms to each shifted tape.
     methods = _DEVICE_GRADIENTS if _is_transformed(qnode.device) else _EXACT_GRADIENTS
-    if qnode.diff_method not in (_SHOT_GRADIENTS if qnode.shots else methods):
+    if qnode.diff_method not in (SHIFT_METHODS if qnode.shots else methods):
         raise UntraceableError(f"has diff_method={qnode.diff_method!r}")
     if qnode.gradient_kwargs:
         raise UntraceableError("has gradient_kwargs")
@@ -76,7 +75,7 @@ def tapes_of(
     if transforms and transforms[-1].tape_transform is split and not is_transformed:
         transforms.pop()
     tapes, users = CompilePipeline(*transforms)([tape])
-    if any(tape.shots for tape in tapes) and qnode.diff_method not in _SHOT_GRADIENTS:
+    if any(tape.shots for tape in tapes) and qnode.diff_method not in SHIFT_METHODS:
         raise UntraceableError(f"has shots and diff_method={qnode.diff_method!r}")
     if any(t.shots and (has_own_recipes(t) or any(map(is_shadow, t.measurements))) for t in tapes):
         raise UntraceableError("has shots, and a classical shadow or a grad_recipe of its own")

@@ -49,7 +49,7 @@ class Binding(NamedTuple):
     def nested(self, results: Sequence[Any]) -> Any:
         """A Circuit's results as a device returns them."""
         size = len(self.readings)
-        if self.sampling is None or not self.sampling.shots.has_partitioned_shots:
+        if self.sampling is None or len(self.sampling.draws.shots) == 1:
             return unless_single(results)
         return tuple(unless_single(results[n : n + size]) for n in range(0, len(results), size))
 

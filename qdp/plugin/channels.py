@@ -12,7 +12,7 @@ from qdp.engine.noise.maps import Map
 from qdp.engine.noise.parameters import Bound
 from qdp.engine.noise.polynomials import Polynomial, affine, function_of
 from qdp.engine.program import Angle
-from qdp.plugin.instructions import Instruction, Node, PauliNoise
+from qdp.plugin.instructions import Instruction, Node, PauliNoise, word_of
 from qdp.plugin.sources import Angles, Sources
 
 _Wires = tuple[int, ...]
@@ -40,8 +40,7 @@ def _depolarizing(name: str, wires: _Wires, _: Controls, p: Angle) -> _Steps:
 
 
 def _pauli_error(letters: str, name: str, wires: _Wires, _: Controls, p: Angle) -> _Steps:
-    word = tuple(pair for pair in zip(wires, letters, strict=True) if pair[1] != "I")
-    return [_chance(f"p of {name}", p), PauliNoise(p, word)]
+    return [_chance(f"p of {name}", p), PauliNoise(p, word_of(wires, letters))]
 
 
 def _phase_damping(name: str, wires: _Wires, _: Controls, gamma: Angle) -> _Steps:

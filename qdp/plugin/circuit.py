@@ -7,7 +7,7 @@ from functools import reduce
 from typing import Any
 
 from qdp.engine.errors import Wording
-from qdp.engine.operands import Operand
+from qdp.engine.operands import Operand, Shape
 from qdp.engine.operations import Run, run_of
 from qdp.engine.results import wire_ordering
 from qdp.plugin.binding import Binding
@@ -27,13 +27,11 @@ class Circuit(ABC):
     row_bytes: int  # About what the framework holds for each sample, beyond its arguments.
     shares_work = False  # Whether a batch costs little more than one sample.
 
-    def __init__(
-        self, binding: Binding, validate: bool, is_per_sample: Sequence[bool] | None
-    ) -> None:
+    def __init__(self, binding: Binding, validate: bool, is_per_sample: Sequence[bool]) -> None:
         sources = binding.sources
         self.xp, self.dtype, self.batch_size = sources.xp, sources.dtype, binding.batch_size
         self.readings, self._validate = binding.readings, validate
-        self._is_per_sample = sources.is_per_sample if is_per_sample is None else is_per_sample
+        self._is_per_sample = is_per_sample
         self._size = 1 if self.batch_size is None else self.batch_size
 
     def reshaped(self, values_shape: tuple[int, ...]) -> "Circuit":
@@ -51,6 +49,10 @@ class Circuit(ABC):
         results = [reading(values, states, arguments) for reading in self.readings]
         return results if self.batch_size is not None else [result[0] for result in results]
 
+    def _layouts(self, angles: Sequence[Any], batch: Shape) -> list[Operand]:
+        pairs = zip(angles, self._is_per_sample, strict=True)
+        return [Operand.of(array.shape, batch, flag) for array, flag in pairs]
+
     @abstractmethod
     def evolve(self, arguments: Arguments) -> tuple[Any, Any, Any]:
         """The values, the states, and the chance of passing any postselections."""
@@ -58,11 +60,7 @@ class Circuit(ABC):
 
 class PureCircuit(Circuit):
     def __init__(
-        self,
-        binding: Binding,
-        validate: bool,
-        moves: Moves | None = None,
-        is_per_sample: Sequence[bool] | None = None,
+        self, binding: Binding, validate: bool, moves: Moves | None, is_per_sample: Sequence[bool]
     ) -> None:
         super().__init__(binding, validate, is_per_sample)
         self._starts = binding.starts
@@ -95,8 +93,7 @@ class PureCircuit(Circuit):
 
     def _make_runs(self, rows: Any, angles: Sequence[Any]) -> list[Run]:
         batch, runs = () if self.batch_size is None else (self.batch_size,), []
-        pairs = zip(angles, self._is_per_sample, strict=True)
-        operands = [Operand.of(array.shape, batch, flag) for array, flag in pairs]
+        operands = self._layouts(angles, batch)
         first = None if rows is None else Operand.of(rows.shape, batch, rows.ndim == 2)
         checked = WITH_MATRICES if self._programs[0].matrices else Wording()
         wording = checked if self._validate else None

@@ -16,6 +16,8 @@ def circuit_for(
     is_per_sample: Sequence[bool] | None = None,
 ) -> Circuit:
     """A tracer `moves` the angles into fewer operands, and says which of those are batched."""
+    if is_per_sample is None:
+        is_per_sample = binding.sources.is_per_sample
     if binding.sampling is not None:
         return SampledCircuit(binding, validate, moves, is_per_sample, circuit_for)
     kind = PureCircuit if binding.structure.noisy_nodes is None else NoisyCircuit

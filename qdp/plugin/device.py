@@ -25,7 +25,7 @@ from qdp.plugin.shadows import shadow_of
 from qdp.plugin.sources import device_of
 
 _OWN_METHODS = ("best", "backprop", "adjoint")
-_SHIFTS = ("best", "parameter-shift")
+SHIFT_METHODS = ("best", "parameter-shift")
 _JAX = (Interface.JAX, Interface.JAX_JIT)
 
 
@@ -66,7 +66,7 @@ class _QdpDevice(Device):
         would count none of them."""
         kinds = (ExpectationMP, VarianceMP, ProbabilityMP, SampleMP)
         return (
-            config.gradient_method in _SHIFTS
+            config.gradient_method in SHIFT_METHODS
             and not (config.gradient_keyword_arguments or self.tracker.active)
             and all(type(process) in kinds for process in tape.measurements)
             and not has_own_recipes(tape)
@@ -121,8 +121,7 @@ class _QdpDevice(Device):
 
     def _settings(self, config: ExecutionConfig) -> Settings:
         fills_shots = config.mcm_config.postselect_mode == "fill-shots"
-        settings = settings_of(self, isinstance(self, QdpMixed))
-        return settings._replace(fills_shots=True) if fills_shots else settings
+        return settings_of(self, isinstance(self, QdpMixed))._replace(fills_shots=fills_shots)
 
     def _result(self, tape: Any, config: ExecutionConfig, settings: Settings) -> Any:
         is_torch, is_own = (

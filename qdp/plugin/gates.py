@@ -7,7 +7,7 @@ import pennylane as qml
 
 from qdp.engine.builder import QUARTER_TURN, Controls
 from qdp.engine.program import Angle
-from qdp.plugin.instructions import Instruction, Involution, Rotate, Shift
+from qdp.plugin.instructions import Instruction, Involution, Rotate, Shift, word_of
 
 _Wires = tuple[int, ...]
 _Steps = list[Instruction]
@@ -16,11 +16,7 @@ _Rule = Callable[..., _Steps]
 
 
 def _rotation(letters: str) -> _Rule:
-    return lambda wires, controls, angle: [Rotate(angle, _word(wires, letters), controls)]
-
-
-def _word(wires: _Wires, letters: str) -> tuple[tuple[int, str], ...]:
-    return tuple(pair for pair in zip(wires, letters, strict=True) if pair[1] != "I")
+    return lambda wires, controls, angle: [Rotate(angle, word_of(wires, letters), controls)]
 
 
 def _shift(*values: int) -> _Rule:
@@ -47,7 +43,7 @@ def _u3(wires: _Wires, controls: Controls, theta: Angle, phi: Angle, delta: Angl
 
 
 def _ising_xy(wires: _Wires, controls: Controls, angle: Angle) -> _Steps:
-    return [Rotate(angle.times(-0.5), _word(wires, pair), controls) for pair in ("XX", "YY")]
+    return [Rotate(angle.times(-0.5), word_of(wires, pair), controls) for pair in ("XX", "YY")]
 
 
 def _pswap(wires: _Wires, controls: Controls, angle: Angle) -> _Steps:
@@ -82,7 +78,7 @@ RULES: dict[type, _Rule] = {
     qml.S: _fixed(_shift(1), math.pi / 2),
     qml.T: _fixed(_shift(1), math.pi / 4),
     qml.SX: lambda wires, controls: [
-        Rotate(QUARTER_TURN, _word(wires, "X"), controls),
+        Rotate(QUARTER_TURN, word_of(wires, "X"), controls),
         Shift(Angle(math.pi / 4), controls),
     ],
     qml.Hadamard: _involution("hadamard"),
@@ -120,7 +116,7 @@ RULES: dict[type, _Rule] = {
 def pauli_rotation(
     letters: str, factor: float, wires: _Wires, controls: Controls, angle: Angle
 ) -> _Steps:
-    return [Rotate(angle.times(factor), _word(wires, letters), controls)]
+    return [Rotate(angle.times(factor), word_of(wires, letters), controls)]
 
 
 def on_each_wire(rule: _Rule, wires: _Wires, controls: Controls, *angles: Angle) -> _Steps:

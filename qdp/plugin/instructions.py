@@ -1,6 +1,6 @@
 """Gates on numbered wires, as hashable records."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 from qdp.backends.plan import Preparation
@@ -11,6 +11,10 @@ from qdp.engine.program import Angle
 from qdp.plugin.sources import Angles
 
 PauliWord = tuple[tuple[int, str], ...]
+
+
+def word_of(wires: Iterable[int], letters: Iterable[str]) -> PauliWord:
+    return tuple(pair for pair in zip(wires, letters, strict=True) if pair[1] != "I")
 
 
 class Rotate(NamedTuple):

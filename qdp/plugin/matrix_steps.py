@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from qdp.engine.dense import apply_matrix
+from qdp.engine.dense import apply_matrix, dagger
 from qdp.engine.framework import Framework
-from qdp.engine.noise.matrices import dagger, diagonals, flattened, replaced
+from qdp.engine.noise.matrices import diagonals, flattened, replaced
 from qdp.engine.results import unless_bad
 from qdp.plugin.instructions import Matrix
 

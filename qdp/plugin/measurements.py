@@ -213,11 +213,11 @@ class Measurements:
             mean = square = self._chance(wires, basis_index(obs))
         else:
             terms = pauli_terms(obs, self._sources)
-            real, _ = split_parts(terms or [])
+            real, imaginary = split_parts(terms or [])
             squared = multiply(real, real) if is_variance else []
             if terms is None or squared is None:
                 return self._moment_of_state(obs, is_variance)
-            mean = self._sum(real) if is_variance else self._complex_sum(terms)
+            mean = self._complex_sum(real, [] if is_variance else imaginary)
             square = self._sum(split_parts(squared)[0]) if is_variance else mean
         if not is_variance:
             return mean
@@ -238,15 +238,15 @@ class Measurements:
         if is_variance or (len(parts) == 1 and parts[0][1] is obs):
             gates = self._basis_of(obs)
             return self._moment_of_outcomes(eigenvalues(obs), wires, is_variance, gates)
-        products = [[self._complex_sum([t for ts, op in parts if op is None for t in ts])]]
+        words = [term for terms, op in parts if op is None for term in terms]
+        products = [[self._complex_sum(*split_parts(words))]]
         for number, op in parts:
             if op is not None:
                 mean = self._moment(op, self._sources.wires(op.wires), False)
-                products.append([self._complex_sum(number), mean])
+                products.append([self._complex_sum(*split_parts(number)), mean])
         return lambda *run: sum(math.prod(part(*run) for part in each) for each in products)
 
-    def _complex_sum(self, terms: list[Term]) -> Reading:
-        real, imaginary = split_parts(terms)
+    def _complex_sum(self, real: list[Term], imaginary: list[Term]) -> Reading:
         first = self._sum(real)
         if not imaginary:
             return first
@@ -254,10 +254,6 @@ class Measurements:
         return lambda *run: first(*run) + 1j * second(*run)
 
     def _sum(self, terms: list[Term]) -> Reading:
-        terms = [term._replace(factor=term.factor * self._contrast(term.word)) for term in terms]
-        return self._weighted(terms)
-
-    def _weighted(self, terms: list[Term]) -> Reading:
         columns = [self._column(term.word) for term in terms]
         if len(terms) == 1 and terms[0].factor == 1 and terms[0].array is None:
             return Selection(columns[0])
@@ -291,21 +287,21 @@ class Measurements:
 
             mean, square = moments(states, apply)
             if is_variance:
-                return square - xp.real(mean) ** 2
+                return square() - xp.real(mean) ** 2
             if is_hermitian or not xp.is_concrete(mean):
                 return xp.real(mean)
-            return mean if (xp.imag(mean) ** 2 > rounding * square).any() else xp.real(mean)
+            return mean if (xp.imag(mean) ** 2 > rounding * square()).any() else xp.real(mean)
 
         return moment
 
     def _moments(self, wires: tuple[int, ...], is_variance: bool) -> Callable[..., Any]:
-        """From the states and an operator's action: its mean, and that of its square. Unless
-        `is_variance`, the second need only tell the operator's size."""
+        """From the states and an operator's action: its mean, and a function that gives its
+        square's. Unless `is_variance`, the second need only tell the operator's size."""
         self._needs_state, xp = True, self._sources.xp
 
         def moments(states: Any, apply: Callable[[Any], Any]) -> tuple[Any, Any]:
             image = apply(states)
-            return (xp.conj(states) * image).sum(1), _squares(xp, image).sum(1)
+            return (xp.conj(states) * image).sum(1), lambda: _squares(xp, image).sum(1)
 
         return moments
 

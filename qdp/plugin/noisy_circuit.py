@@ -38,11 +38,7 @@ _COPIES = 4
 
 class NoisyCircuit(Circuit):
     def __init__(
-        self,
-        binding: Binding,
-        validate: bool,
-        moves: Moves | None = None,
-        is_per_sample: Sequence[bool] | None = None,
+        self, binding: Binding, validate: bool, moves: Moves | None, is_per_sample: Sequence[bool]
     ) -> None:
         super().__init__(binding, validate, is_per_sample)
         structure, self._outputs = binding.structure, binding.structure.outputs
@@ -71,7 +67,7 @@ class NoisyCircuit(Circuit):
             (self.xp.array(np.array(places)), self.xp.array(np.array(factors, self._real)))
             for places, factors in noisy.sums
         ]
-        self._layouts: list[Operand] | None = None
+        self._is_prepared = False
 
     def _is_worth_pulling_back(self, observables: int) -> bool:
         noisy, size = self._noisy, self._size
@@ -113,10 +109,9 @@ class NoisyCircuit(Circuit):
         self._weights = weights if self.xp.is_concrete(weights) else None
         return weights
 
-    def _prepare(self, angles: Sequence[Any]) -> list[Operand]:
+    def _prepare(self, angles: Sequence[Any]) -> None:
         xp, batch, noisy = self.xp, (self._size,), self._noisy
-        pairs = zip(angles, self._is_per_sample, strict=True)
-        layouts = [Operand.of(array.shape, batch, flag) for array, flag in pairs]
+        layouts = self._layouts(angles, batch)
         self._tables = {
             table: MonomialTable(xp, self._real, products, layouts)
             for table, products in self._programs.products.items()
@@ -127,12 +122,12 @@ class NoisyCircuit(Circuit):
         self._check = run_of(noisy.check, self.dtype, batch, (None, *layouts), shape, wording)
         factors = (f for products in self._programs.products.values() for f in products.factors)
         self._in_use = noisy.opening_operands | {a.operand for f in factors for a in f.arguments}
-        return layouts
+        self._is_prepared = True
 
     def evolve(self, arguments: Arguments) -> tuple[Any, Any, Any]:
         xp, noisy, angles = self.xp, self._noisy, arguments.angles
-        if self._layouts is None:
-            self._layouts = self._prepare(angles)
+        if not self._is_prepared:
+            self._prepare(angles)
         ones = self._checked(angles)
         tables = [
             self._tables[n](angles) if n in self._tables else None for n in (SHARED, PER_SAMPLE)

@@ -4,6 +4,7 @@ The *head* is the steps that differ by sample or that the framework applies, wit
 before them. The *tail* is the rest, which is the same for every sample.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -13,7 +14,8 @@ from qdp.engine.noise.maps import Map
 from qdp.engine.noise.parameters import Bound, Products
 from qdp.engine.noise.paulis import number_of
 from qdp.engine.noise.programs import Compiler
-from qdp.engine.program import Phase, Program, Word
+from qdp.engine.program import Program
+from qdp.engine.results import checking
 from qdp.plugin import channels
 from qdp.plugin.instructions import (
     Matrix,
@@ -183,5 +185,4 @@ def _check(nodes: Iterable[Node | Matrix], moves: Moves | None) -> Program:
     """A map leaves some weights as they are, so NaN in it might not reach the results."""
     gates = (node for node in nodes if isinstance(node, Node) and node.rule not in channels.RULES)
     angles = dict.fromkeys(angle for node in gates for angle in angles_of(node, moves))
-    phases = tuple(Phase(0, angle) for angle in angles if angle.operand or angle.offset * 0)
-    return Program(3, None, phases, (Word(0, 0, 1),))
+    return checking(angle for angle in angles if angle.operand or not math.isfinite(angle.offset))

@@ -12,8 +12,8 @@ from pennylane.measurements import StateMP
 from qdp.backends.executable import real_of
 from qdp.backends.memory import format_bytes
 from qdp.engine.builder import TooManyWiresError
-from qdp.engine.dense import apply_matrix
-from qdp.engine.noise.matrices import dagger, diagonals, flattened, reduced
+from qdp.engine.dense import apply_matrix, dagger
+from qdp.engine.noise.matrices import diagonals, flattened, reduced
 from qdp.plugin.instructions import Outputs, PauliWord
 from qdp.plugin.measurements import Measurements, Reading, Selection
 from qdp.plugin.observables import Term
@@ -57,10 +57,11 @@ class NoisyMeasurements(Measurements):
             )
         return super()._basis_of(obs)
 
-    def _weighted(self, terms: list[Term]) -> Reading:
+    def _sum(self, terms: list[Term]) -> Reading:
         """A sum with constant factors is one observable, and is pulled back as one."""
+        terms = [term._replace(factor=term.factor * self._contrast(term.word)) for term in terms]
         if len(terms) < 2 or any(term.array is not None for term in terms):
-            return super()._weighted(terms)
+            return super()._sum(terms)
         self._after_words.append(selection := Selection(len(self._sums)))
         self._sums.append(tuple((float(term.factor.real), term.word) for term in terms))
         return selection
@@ -131,7 +132,9 @@ class NoisyMeasurements(Measurements):
 
         def moments(states: Any, apply: Callable[[Any], Any]) -> tuple[Any, Any]:
             image = apply(flattened(matrices(states)))
-            square = xp.real(diagonals(apply(image))) if is_variance else xp.abs(image) ** 2
-            return diagonals(image).sum(1), square.sum(1)
+            mean = diagonals(image).sum(1)
+            if is_variance:
+                return mean, lambda: xp.real(diagonals(apply(image))).sum(1)
+            return mean, lambda: (xp.abs(image) ** 2).sum(1)
 
         return moments

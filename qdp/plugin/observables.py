@@ -13,17 +13,15 @@ from pennylane.exceptions import DeviceError
 from pennylane.ops import LinearCombination, Prod, SProd, Sum, SymbolicOp
 from pennylane.ops.qubit.observables import BasisStateProjector
 
-from qdp.engine.dense import apply_matrix, on_wires
-from qdp.engine.framework import Framework
-from qdp.plugin.instructions import PauliWord
+from qdp.engine.dense import apply_matrix, dagger, on_wires
+from qdp.engine.noise.paulis import LETTERS, matrix_of
+from qdp.plugin.instructions import PauliWord, word_of
 from qdp.plugin.sources import Sources
 
 _MAX_MATRIX_WIRES = 3
 _MAX_PRODUCT_TERMS = 4096
 _ROUNDING = 1e-8
 _LETTERS = (qml.X, qml.Y, qml.Z, qml.Identity)
-_PAULIS = {"I": np.eye(2), "X": qml.X.compute_matrix(), "Y": qml.Y.compute_matrix()}
-_PAULIS["Z"] = qml.Z.compute_matrix()
 
 
 class Term(NamedTuple):
@@ -58,10 +56,9 @@ def pauli_terms(obs: Any, sources: Sources) -> list[Term] | None:
     if matrix.ndim != 2:
         return None
     terms = []
-    for letters in itertools.product("IXYZ", repeat=len(wires)):
-        pauli: Any = reduce(np.kron, [np.eye(1), *(_PAULIS[letter] for letter in letters)])
-        word = tuple(sorted(pair for pair in zip(wires, letters, strict=True) if pair[1] != "I"))
-        terms.append(Term(np.vdot(pauli, matrix) / len(matrix), None, word))
+    for letters in itertools.product(LETTERS, repeat=len(wires)):
+        word = tuple(sorted(word_of(wires, letters)))
+        terms.append(Term(np.vdot(matrix_of(letters), matrix) / len(matrix), None, word))
     if type(obs) is qml.Hermitian:
         terms = [term._replace(factor=term.factor.real) for term in terms]
     return [term for term in terms if term.factor]
@@ -186,12 +183,8 @@ def action_of(obs: Any, sources: Sources, is_adjoint: bool = False) -> Action:
             "device that it was made for, such as default.gaussian for continuous variables."
         )
     if is_adjoint and form == "dense":
-        return lambda states, extras: apply_matrix(xp, states, _dagger(xp, extras[index]), wires)
+        return lambda states, extras: apply_matrix(xp, states, dagger(xp, extras[index]), wires)
     return lambda states, extras: apply_matrix(xp, states, extras[index], wires, (), form)
-
-
-def _dagger(xp: Framework, matrix: Any) -> Any:
-    return xp.conj(xp.swapaxes(matrix, -1, -2))
 
 
 def _scaled(scalar: Any, obs: Any, sources: Sources, is_adjoint: bool) -> Action:
@@ -215,7 +208,7 @@ def _projection(obs: Any, wires: tuple[int, ...], sources: Sources) -> Action:
 
     def project(states: Any, extras: Sequence[Any]) -> Any:
         ket = xp.cast(extras[index], dtype, copy=True)[..., None, :]
-        return on_wires(xp, lambda rows: xp.matmul(rows, _dagger(xp, ket)) * ket, states, wires)
+        return on_wires(xp, lambda rows: xp.matmul(rows, dagger(xp, ket)) * ket, states, wires)
 
     return project
 

@@ -9,7 +9,6 @@ from pennylane.exceptions import DeviceError
 
 from qdp.backends.plan import Preparation
 from qdp.engine.draws import Draws
-from qdp.engine.operands import Operand
 from qdp.plugin.binding import Binding, Start
 from qdp.plugin.circuit import Circuit, prepared_states
 from qdp.plugin.embedding import Embedding
@@ -43,7 +42,7 @@ class SampledCircuit(Circuit):
         binding: Binding,
         validate: bool,
         moves: Moves | None,
-        is_per_sample: Sequence[bool] | None,
+        is_per_sample: Sequence[bool],
         exact: Callable[..., Circuit],
     ) -> None:
         """`exact` makes a Circuit of a Binding with no shots."""
@@ -74,9 +73,10 @@ class SampledCircuit(Circuit):
     def evolve(self, arguments: Arguments) -> tuple[Any, Any, Any]:
         """The values are the draws' columns, and the states are the Draws."""
         xp, sampling, flags = self.xp, self._sampling, list(self._is_per_sample)
+        layouts = self._layouts(arguments.angles, (self._size,))
         tables = [
-            xp.pick(Operand.of(array.shape, (self._size,), flag).flat(array), picks)
-            for array, flag, picks in zip(arguments.angles, flags, self._picks, strict=True)
+            xp.pick(layout.flat(array), picks)
+            for array, layout, picks in zip(arguments.angles, layouts, self._picks, strict=True)
         ]
         extras, is_complex = list(arguments.extras), False
         if self._starts:

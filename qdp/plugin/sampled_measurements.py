@@ -25,7 +25,6 @@ class Sampling(NamedTuple):
     distributions: list[Reading]  # Of each group, from the exact run.
     draws: Draws
     estimates: int  # This many tallies make the values. The rest are of single shots.
-    shots: Shots
     settings: Settings
 
 
@@ -108,9 +107,7 @@ class SampledMeasurements(Measurements):
                 bits = tuple(map(wires.index, request.wires[: 1 if is_binary else None]))
                 tallies[number] = Tally(request.kind, group, bits, request.numbers)
         draws = Draws(tuple(group_bits), tuple(tallies[n] for n in sorted(tallies)), tuple(shots))
-        return Sampling(
-            distributions, draws, len(requests) - len(self._single_shots), shots, settings
-        )
+        return Sampling(distributions, draws, len(requests) - len(self._single_shots), settings)
 
 
 def _grouped(requests: Sequence[_Request]) -> tuple[list[dict[int, str]], list[int]]:

@@ -23,11 +23,9 @@ class Settings(NamedTuple):
         if self.key is None:
             return self
         jax = import_module("jax")
-        data = jax.random.key_data(self.key).reshape(-1) if qml.math.is_abstract(self.key) else None
-        if data is None:
-            with jax.ensure_compile_time_eval():
-                data = np.asarray(jax.random.key_data(self.key)).reshape(-1)
-        library = np if isinstance(data, np.ndarray) else jax.numpy
+        library = jax.numpy if qml.math.is_abstract(self.key) else np
+        with jax.ensure_compile_time_eval():
+            data = library.asarray(jax.random.key_data(self.key)).reshape(-1)
         parts = data >> 16, data & 0xFFFF, np.array([number + 1], np.uint32)
         return self._replace(key=library.concatenate(parts).astype(np.int32))
 

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from qdp.engine.dense import group_wires, on_wires
+from qdp.engine.dense import dagger, group_wires, on_wires
 from qdp.engine.framework import Framework
 
 
@@ -35,11 +35,7 @@ def from_real_form(xp: Framework, forms: Any) -> Any:
 
 
 def to_real_form(xp: Framework, matrices: Any) -> Any:
-    return (xp.real(matrices) + xp.imag(matrices)).reshape((len(matrices), matrices.shape[-1] ** 2))
-
-
-def dagger(xp: Framework, matrices: Any) -> Any:
-    return xp.conj(xp.swapaxes(matrices, -1, -2))
+    return flattened(xp.real(matrices) + xp.imag(matrices))
 
 
 def flattened(matrices: Any) -> Any:

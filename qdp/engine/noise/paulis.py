@@ -34,7 +34,7 @@ def transfer(left: np.ndarray, right: np.ndarray) -> np.ndarray:
 
 
 def matrix_of(letters: Iterable[str]) -> np.ndarray:
-    return reduce(np.kron, (_MATRICES[LETTERS.index(letter)] for letter in letters))
+    return reduce(np.kron, (_MATRICES[LETTERS.index(letter)] for letter in letters), np.eye(1))
 
 
 def bits_of(wire: int, wires: int) -> tuple[int, int]:
