@@ -8,6 +8,7 @@ from qdp.encoding import encode
 __version__ = "0.1.0"
 __all__ = [
     "AmplitudeEmbedding",
+    "ShallowEmbedding",
     "data",
     "encode",
     "fidelity",
@@ -16,16 +17,19 @@ __all__ = [
     "nn",
     "profile",
     "stage",
+    "synthesize",
 ]
 
 # Loaded on first use, so that `import qdp` pulls in none of PennyLane, Numba, CuPy and PyArrow.
 _SUBMODULES = {"data", "mahout", "nn"}
 _HOMES = {
     "AmplitudeEmbedding": "qdp.plugin.embedding",
+    "ShallowEmbedding": "qdp.plugin.shallow_embedding",
     "fidelity": "qdp.encoding.fidelity",
     "jit": "qdp.nn.jit",
     "profile": "qdp.profiling",
     "stage": "qdp.profiling",
+    "synthesize": "qdp.encoding.synthesis",
 }
 
 

@@ -1,4 +1,4 @@
-"""The command line: `qdp encode` and `qdp doctor`."""
+"""The command line: `qdp encode`, `qdp synthesize` and `qdp doctor`."""
 
 import argparse
 import errno
@@ -6,17 +6,15 @@ import re
 import signal
 import sys
 import threading
-import time
 import warnings
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from pathlib import Path
 from typing import NoReturn
 
 from tqdm import tqdm
 
 from qdp import __version__
-from qdp.backends.memory import format_bytes
+from qdp.encoding.fitting import LAYERS, SWEEPS
 
 # The library's messages name its keywords; here the remedy is a flag.
 _FLAGS = {
@@ -36,13 +34,27 @@ class _Parser(argparse.ArgumentParser):
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = _Parser(prog="qdp", description="Encode data files as quantum states.")
+    parser = _Parser(prog="qdp", description="Turn data files into quantum states or circuits.")
     parser.add_argument("--version", action="version", version=f"qdp {__version__}")
     commands = parser.add_subparsers(dest="command", required=True)
     about = "stream files to one .npy of complex states"
-    add = commands.add_parser("encode", help=about, description=about).add_argument
+    _add_file_flags(commands.add_parser("encode", help=about, description=about), "states")
+    about = "fit a shallow loading circuit to each row, and write its angles and fidelity"
+    synthesize = commands.add_parser("synthesize", help=about, description=about)
+    _add_file_flags(synthesize, "angles")
+    add = synthesize.add_argument
+    add("--layers", type=int, default=LAYERS, metavar="L", help="2(N-1) CNOTs each (%(default)s)")
+    add("--sweeps", type=int, default=SWEEPS, metavar="S", help="more come nearer (%(default)s)")
+    add("--seed", type=int, default=0, help="chooses the starting point (%(default)s)")
+    about = "show versions, hardware, and which backends work"
+    commands.add_parser("doctor", help=about, description=about)
+    return parser
+
+
+def _add_file_flags(parser: argparse.ArgumentParser, results: str) -> None:
+    add = parser.add_argument
     add("inputs", nargs="+", metavar="INPUT", help="a file, folder, glob or fsspec URL")
-    add("-o", "--output", required=True, metavar="OUT.npy", help="where the states go")
+    add("-o", "--output", required=True, metavar="OUT.npy", help=f"where the {results} go")
     add("--qubits", type=int, metavar="N", help="default: the fewest that fit")
     add("--method", default="amplitude", metavar="M", help="a method of qdp.encode (%(default)s)")
     add(
@@ -59,9 +71,6 @@ def _parser() -> argparse.ArgumentParser:
     add("--on-zero", choices=["raise", "ground"], help="what a row of zeros does")
     add("--pad-with", type=float, metavar="X", help="the value that pads a row (0)")
     add("--force", action="store_true", help="replace the output if it exists")
-    about = "show versions, hardware, and which backends work"
-    commands.add_parser("doctor", help=about, description=about)
-    return parser
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -76,7 +85,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with _unwinding_on_termination(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _tell("warning", str(message))
-            print(_encode(arguments))
+            from qdp.data.conversions import convert
+
+            print(convert(arguments))
         return 0
     except KeyboardInterrupt:
         _tell("error", "interrupted.")
@@ -86,40 +97,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     except (ValueError, TypeError, MemoryError, RuntimeError, ImportError) as error:
         _tell("error", str(error) or type(error).__name__)
     return 1
-
-
-def _encode(arguments: argparse.Namespace) -> str:
-    from qdp.data.encoder import Encoder
-    from qdp.data.errors import listing
-    from qdp.data.export import beside, export
-    from qdp.data.table import Table
-    from qdp.encoding.arguments import checked_device
-
-    started = time.perf_counter()
-    output = Path(arguments.output).expanduser()
-    if output.suffix.lower() != ".npy" or "://" in arguments.output:
-        raise ValueError(f"the output must be a local path ending in .npy, not {arguments.output}.")
-    device = checked_device(arguments.device)
-    table = Table(arguments.inputs, arguments.features, arguments.label, arguments.nulls)
-    options = {
-        name: value
-        for name in ("method", "precision", "on_zero", "pad_with")
-        if (value := getattr(arguments, name)) is not None
-    }
-    encoder = Encoder(table, arguments.qubits, options)
-    # With disable=None the bar shows only on a terminal.
-    with tqdm(total=table.num_rows, unit="row", unit_scale=True, leave=False, disable=None) as bar:
-        rows, paths = export(table, encoder, device, output, arguments.force, bar.update)
-    for stale in (beside(output, "labels"), beside(output, "classes")):
-        if stale not in paths and stale.exists():
-            _tell("warning", f"{stale} is from an earlier run, and may not match {output}.")
-    summary = (
-        f"Encoded {rows:,} row(s) as {encoder.size.bit_length() - 1}-qubit "
-        f"{str(encoder.dtype).removeprefix('torch.')} states in "
-        f"{time.perf_counter() - started:.1f} s: {output} ({format_bytes(output.stat().st_size)})"
-    )
-    summary = ", ".join([summary, *map(str, paths[1:])])
-    return summary if table.classes is None else f"{summary} ({listing(table.classes, 4)})"
 
 
 @contextmanager

@@ -15,11 +15,12 @@ os.environ |= {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": sys.argv[1]}
 from llvmlite import binding
 binding.get_host_cpu_features = lambda: binding.FeatureMap()
 from qdp.backends.cpu import amplitude_kernel, circuit_kernel, driver, host, jit, steps, sums
+from qdp.backends.cpu.staircases import fit_kernel
 assert host.vector_unit() == ("NEON", 4)
 driver.driver(), sums.sum_kernel(), amplitude_kernel.encode_kernel("float32", 1, "float32", 4)
 for real, width in (("float32", 4), ("float64", 2)):
     circuit_kernel.pass_kernel(False, real, width)
-circuit_kernel.pass_kernel(True, "float32", 4)
+circuit_kernel.pass_kernel(True, "float32", 4), fit_kernel("float32", 4)
 for kind in steps._ROUTINES:
     if kind[1] < 3:
         steps.step_kernel(*kind, "float32", 4)
@@ -40,4 +41,4 @@ def test_every_kind_of_kernel_becomes_neon_code(tmp_path):
         assert "llvm.x86" not in code
         assembly = machine.emit_assembly(binding.parse_assembly(code))
         with_multiply_adds += bool(re.search(r"fmla\s+v\d+\.4s", assembly))
-    assert len(files) == 18 and with_multiply_adds >= 9
+    assert len(files) == 19 and with_multiply_adds >= 10

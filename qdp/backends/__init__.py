@@ -79,6 +79,22 @@ class Backend(Protocol):
         not wait for the device.
         """
 
+    def fit_staircases(
+        self,
+        targets: torch.Tensor,
+        gates: torch.Tensor,
+        stairs: torch.Tensor,
+        new: int,
+        losses: torch.Tensor,
+    ) -> None:
+        """Make one sweep over `gates`; or, if the last `new` of them are new, only start those.
+
+        See staircases.py. `targets` is (rows >= 1, 2**n >= 4), `gates` (rows, len(stairs), 2, 4)
+        and `losses` (rows,), all contiguous and of one real dtype. The gates need not be
+        normalised. `losses` gets the weight that the gates leave outside |0…0⟩. A row gets the same
+        bits in any batch.
+        """
+
     def machine(self, device: torch.device, state_bytes: int) -> Hashable:
         """All that a `Writer` must know of the hardware, for a batch with states of this size."""
 

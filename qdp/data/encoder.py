@@ -1,6 +1,6 @@
 """`qdp.encode` for the rows of a table: its errors name the file and row."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -22,10 +22,18 @@ _GPU_PIECE_BYTES = 64 << 20
 
 
 class Encoder:
-    def __init__(self, table: Table, num_qubits: int | None, options: dict[str, Any]) -> None:
+    def __init__(
+        self,
+        table: Table,
+        num_qubits: int | None,
+        options: dict[str, Any],
+        check: Callable[[torch.Tensor], object] | None = None,
+    ) -> None:
+        """`check` may refuse a row of states with a BadRowError."""
         if "out" in options:
             raise TypeError("out= cannot be used with files, since each batch needs its own.")
         self._table, self._num_qubits, self._options = table, num_qubits, options
+        self._check = check
         # An empty batch checks every argument before any row is read.
         empty = encode(np.empty((0, table.width), table.dtype), num_qubits, **options)
         self.size, self.dtype = empty.shape[1], empty.dtype
@@ -51,6 +59,8 @@ class Encoder:
             try:
                 with cores.leaving(self._reading_cores):
                     states = encode(rows, self._num_qubits, **options)
+                if self._check:
+                    self._check(states)
             except BadRowError as error:
                 raise self._table.locate(error, parcel.origins[piece]) from None
             yield states, None if parcel.labels is None else parcel.labels[piece]

@@ -1,11 +1,11 @@
-"""Encoding a whole table to .npy files, which take their names only when they are complete."""
+"""Writing a whole table to .npy files, which take their names only when they are complete."""
 
 import errno
 import os
 import secrets
 import shutil
 import threading
-from collections.abc import Callable, Generator
+from collections.abc import Generator, Iterable, Sequence
 from contextlib import ExitStack, closing, suppress
 from pathlib import Path
 
@@ -19,28 +19,46 @@ from qdp.data.prefetch import Prefetch
 from qdp.data.table import Table
 from qdp.data.transfer import Parcel, Sender
 
+Piece = tuple[torch.Tensor, torch.Tensor | None]
+
 
 def beside(output: Path, kind: str) -> Path:
     """OUT.labels.npy for OUT.npy."""
     return output.with_suffix(f".{kind}.npy")
 
 
+def encoded_pieces(
+    table: Table, encoder: Encoder, device: torch.device, batch_size: int = 1
+) -> Generator[Piece, None, None]:
+    """The states and labels of every row, in order."""
+
+    def read(_: threading.Event) -> Generator[Parcel, None, None]:
+        sender = Sender(device, copy=False)
+        with closing(table.blocks()) as blocks:
+            yield from map(sender.send, blocks)
+
+    with closing(Prefetch(read, 2)) as parcels:
+        for parcel in parcels:
+            parcel.receive()
+            yield from encoder.pieces(parcel, batch_size)
+
+
 def export(
     table: Table,
-    encoder: Encoder,
-    device: torch.device,
-    output: Path,
+    pieces: Iterable[Sequence[torch.Tensor | None]],
+    outputs: Sequence[Path],
+    row_bytes: int,
     force: bool,
-    progress: Callable[[int], object],
 ) -> tuple[int, list[Path]]:
-    """Write the states, labels and class names. Returns the number of rows and the paths."""
-    paths = [output]
+    """Each piece has a tensor for each output, and then the labels. Those and the class names go
+    beside the first output. Returns the number of rows and all the paths."""
+    paths, output = [*outputs], outputs[0]
     if table.readers[0].label_dtype is not None:
         paths.append(beside(output, "labels"))
     if table.classes is not None:
         paths.append(beside(output, "classes"))
     _check_targets(table, paths, force)
-    needed = (table.num_rows or 0) * encoder.size * encoder.dtype.itemsize
+    needed = (table.num_rows or 0) * row_bytes
     if needed > (free := shutil.disk_usage(output.parent).free):
         raise OSError(
             errno.ENOSPC,
@@ -48,26 +66,18 @@ def export(
             "free. Free some space, or use fewer qubits",
         )
 
-    def read(_: threading.Event) -> Generator[Parcel, None, None]:
-        sender = Sender(device, copy=False)
-        with closing(table.blocks()) as blocks:
-            yield from map(sender.send, blocks)
-
     with ExitStack() as stack:
         writers = [stack.enter_context(closing(_NpyWriter(path))) for path in paths]
-        for parcel in stack.enter_context(closing(Prefetch(read, 2))):
-            parcel.receive()
-            for states, labels in encoder.pieces(parcel, 1):
-                writers[0].append(states.cpu().numpy())
-                if labels is not None:
-                    writers[1].append(labels.cpu().numpy())
-                progress(len(states))
+        for piece in pieces:
+            for writer, tensor in zip(writers, piece, strict=False):
+                if tensor is not None:
+                    writer.append(tensor.cpu().numpy())
         if table.classes is not None:
-            writers[2].append(np.array(table.classes))
+            writers[-1].append(np.array(table.classes))
         for writer in writers:
             writer.finish()
         _check_targets(table, paths, force)
-        # The states go last, so that a new OUT.npy always has its labels.
+        # The first goes last, so that a new OUT.npy always has its labels.
         for writer in reversed(writers):
             writer.publish()
     return writers[0].rows, paths

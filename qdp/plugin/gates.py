@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 import pennylane as qml
 
+from qdp.encoding.staircases import circuit_gates
 from qdp.engine.builder import QUARTER_TURN, Controls
 from qdp.engine.program import Angle
 from qdp.plugin.instructions import Instruction, Involution, Rotate, Shift, word_of
@@ -124,6 +125,15 @@ def on_each_wire(rule: _Rule, wires: _Wires, controls: Controls, *angles: Angle)
     for place, wire in enumerate(wires):
         steps += rule((wire,), controls, *angles[place * each : (place + 1) * each])
     return steps
+
+
+def staircases(wires: _Wires, controls: Controls, *angles: Angle) -> _Steps:
+    return [
+        Involution("x", (wires[places[1]],), (*controls, (wires[places[0]], 1)))
+        if slot is None
+        else Rotate(angles[slot], ((wires[places[0]], "Y"),), controls)
+        for places, slot in circuit_gates(len(wires), len(angles))
+    ]
 
 
 def ring(links: int, reach: int, wires: _Wires, controls: Controls) -> _Steps:

@@ -17,11 +17,12 @@ from pennylane.ops import Adjoint, Controlled, Evolution, Pow, Prod
 
 from qdp.engine.builder import Controls
 from qdp.plugin.channels import channel_node
-from qdp.plugin.gates import RULES, on_each_wire, pauli_rotation, ring, rot
+from qdp.plugin.gates import RULES, on_each_wire, pauli_rotation, ring, rot, staircases
 from qdp.plugin.instructions import Matrix, Node
 from qdp.plugin.matrices import by_matrix
 from qdp.plugin.noisy_matrices import by_kraus_matrices, by_noisy_matrix
 from qdp.plugin.observables import Term, pauli_terms
+from qdp.plugin.shallow_embedding import ShallowEmbedding
 from qdp.plugin.sources import Angles, Sources
 
 _Wires = tuple[int, ...]
@@ -30,7 +31,12 @@ NOISE = (Channel, qml.QubitDensityMatrix)
 # On density matrices, a gate with c controls is 2**c maps. Past this, the framework applies it.
 MAX_NOISY_CONTROLS = 3
 _IDLE = (qml.Identity, qml.Barrier, qml.WireCut, qml.Snapshot)
-_TEMPLATES = (qml.AngleEmbedding, qml.StronglyEntanglingLayers, qml.BasicEntanglerLayers)
+_TEMPLATES = (
+    qml.AngleEmbedding,
+    qml.StronglyEntanglingLayers,
+    qml.BasicEntanglerLayers,
+    ShallowEmbedding,
+)
 _EXACT_DECOMPOSITIONS = (
     Prod,
     qml.QFT,
@@ -132,6 +138,8 @@ def _nodes(op: Any, sources: Sources, controls: Controls) -> _Nodes:
 
 def _template(op: Any, wires: _Wires, sources: Sources, controls: Controls) -> _Nodes | None:
     """The weights stay one array, where a decomposition would index out each element."""
+    if type(op) is ShallowEmbedding:
+        return [Node(staircases, wires, controls, (sources.angles(op.data[0], 1),))]
     count, settings = len(wires), op.hyperparameters
     if type(op) is qml.StronglyEntanglingLayers:
         rule, ndim, each, ranges = rot, 3, 3 * count, settings["ranges"]

@@ -311,6 +311,16 @@ def negated(_: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def square_root(_: Any, vector: Any) -> Any:
+    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+        kind, name = args[0].type, f"llvm.sqrt.v{vector.width}f{vector.element.bitwidth}"
+        root = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind]), name)
+        return builder.call(root, args)
+
+    return vector(vector), emit
+
+
+@intrinsic
 def flipped(_: Any, vector: Any, signs: Any) -> Any:
     """Reals, negated where the integers `signs` are negative."""
 

@@ -4,11 +4,13 @@ from qdp.backends.cuda.amplitude import encode_amplitude
 from qdp.backends.cuda.circuit import Writer, machine, saved_bytes
 from qdp.backends.cuda.runner import run
 from qdp.backends.cuda.runtime import available_bytes, require_device
+from qdp.backends.cuda.staircases import fit_staircases
 
 __all__ = [
     "Writer",
     "available_bytes",
     "encode_amplitude",
+    "fit_staircases",
     "machine",
     "require_device",
     "run",
