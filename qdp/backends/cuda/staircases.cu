@@ -64,7 +64,7 @@ __device__ inline Square<Real> environment_of(const Real* goal, const Real* stat
 }
 
 template <class Real>
-__global__ void __launch_bounds__(BLOCK)
+__global__ void __launch_bounds__(BLOCK, 1)
 fit_staircases(const Real* targets, Real* gates, const long long* stairs, Real* losses, Real* work,
                long long qubits, long long count, long long fresh, long long squarings,
                long long rounds, double inertia) {
