@@ -14,7 +14,7 @@ import torch
 from qdp import __version__, encode
 from qdp.backends import backend_for
 
-_PACKAGES = ("torch", "numpy", "numba", "pennylane", "pennylane-lightning", "pyarrow", "duckdb")
+_PACKAGES = ("torch", "numpy", "numba", "pennylane", "pennylane-lightning", "pyarrow")
 _GPU_PACKAGES = ("cupy", "cupy-cuda12x", "cupy-cuda13x", "pennylane-lightning-gpu")
 _GPU_REMEDY = (
     "It needs Linux, an NVIDIA GPU with its driver, and the extra that matches torch's CUDA: "

@@ -56,7 +56,7 @@ class QdpEngine:
                 f"encoding_method must be one of {', '.join(_METHODS)}, not {encoding_method!r}."
             )
         if isinstance(data, str | os.PathLike):
-            from qdp.data.table import read_rows
+            from qdp.data.file_set import read_rows
 
             try:
                 return self.encode(read_rows(data), qubits, method)

@@ -29,10 +29,10 @@ else:
 
 
 @dataclass
-class _Node:
+class _Totals:
     """The totals of one stage under one parent."""
 
-    children: dict[str, "_Node"] = field(default_factory=dict)
+    children: dict[str, "_Totals"] = field(default_factory=dict)
     calls: int = 0
     seconds: float = 0.0
     peak_bytes: int = 0
@@ -57,7 +57,7 @@ class _Node:
             figures["gpu_utilization"] = self.gpu_busy_sum / self.gpu_busy_samples / 100
         return figures
 
-    def walk(self, path: str = "") -> Iterator[tuple[str, "_Node"]]:
+    def walk(self, path: str = "") -> Iterator[tuple[str, "_Totals"]]:
         for name, child in self.children.items():
             yield path + name, child
             yield from child.walk(f"{path}{name}/")
@@ -76,10 +76,10 @@ class Profile:
     """The stages seen so far. Enter it again to add to them."""
 
     def __init__(self) -> None:
-        self._root = _Node()
+        self._root = _Totals()
         # The stages now running, outermost first: node, start time, high water, CUDA event.
-        self._open: list[tuple[_Node, float, int, Any]] = []
-        self._events: deque[tuple[_Node, Any, Any]] = deque()
+        self._open: list[tuple[_Totals, float, int, Any]] = []
+        self._events: deque[tuple[_Totals, Any, Any]] = deque()
         self._resident = self._gpu_allocated = 0
         self._gpu: int | None = None
         self._no_utilization = ""
@@ -105,7 +105,7 @@ class Profile:
         self._finished.set()
         self._sampler.join()
 
-    def _push(self, node: _Node) -> None:
+    def _push(self, node: _Totals) -> None:
         node.peak_bytes = max(node.peak_bytes, self._resident)
         node.gpu_peak_bytes = max(node.gpu_peak_bytes, self._gpu_allocated)
         high_water, event = _high_water(), _cuda_event()
@@ -215,7 +215,7 @@ class _Stage(ContextDecorator):
         if active is not None and active._open and active._thread == threading.get_ident():
             siblings = active._open[-1][0].children
             if self._name not in siblings:
-                siblings[self._name] = _Node()
+                siblings[self._name] = _Totals()
             self._profile, self._node = active, siblings[self._name]
             active._push(self._node)
 

@@ -105,8 +105,7 @@ def unit(rows, size):
 
 def use_small_blocks(monkeypatch):
     """Make a hundred rows take every path that a file larger than memory does."""
-    monkeypatch.setattr("qdp.data.block.BLOCK_BYTES", 700)
+    monkeypatch.setattr("qdp.data.row_block.BLOCK_BYTES", 700)
     monkeypatch.setattr("qdp.data.encoder.PIECE_BYTES", 500)
     monkeypatch.setattr("qdp.data.shuffle.WINDOW_BYTES", 1500)
-    monkeypatch.setattr("qdp.data.formats.parquet.SPAN_BYTES", 500)
-    monkeypatch.setattr("qdp.data.formats.csv.STRETCH_CHARACTERS", 600)
+    monkeypatch.setattr("qdp.data.formats.csv.SHEET_CHARACTERS", 600)

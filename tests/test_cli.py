@@ -55,6 +55,19 @@ def test_text_labels_as_a_module():
     assert np.load("out.classes.npy")[np.load("out.labels.npy")].tolist() == ["dog", "cat"]
 
 
+def test_the_layout_flags(capsys):
+    Path("t.tra").write_text("0\t1\n3\t\t4\n")
+    line = "t.tra -o out.npy --force"
+    for remedy in ("--format", "--separator", "--no-header"):
+        assert encode(line) == (remedy != "--no-header")
+        assert remedy in capsys.readouterr().err
+        line += {"--format": " --format csv", "--separator": " --separator whitespace"}.get(
+            remedy, ""
+        )
+    assert encode(f"{line} --header") == 0
+    assert_allclose(np.load("out.npy"), [[0.6, 0.8]])
+
+
 def test_progress_bar_on_a_terminal(monkeypatch):
     class Terminal(io.StringIO):
         def isatty(self):

@@ -1,10 +1,12 @@
 """Every format gives the rows that were saved, or says why not."""
 
 import gzip
+import ntpath
 import os
 import pickle
 import uuid
 from pathlib import Path
+from types import SimpleNamespace
 
 import fsspec
 import numpy as np
@@ -17,7 +19,7 @@ from data_files import WRITERS, content, gather, raw, sample, unit, use_small_bl
 from numpy.testing import assert_allclose, assert_array_equal
 
 from qdp.data import StateLoader
-from qdp.data.table import read_rows
+from qdp.data.file_set import read_rows
 
 SHARED = Path(__file__).parents[2] / "shared" / "data"
 needs_shared = pytest.mark.skipif(not SHARED.is_dir(), reason="../shared/data is absent")
@@ -114,12 +116,50 @@ class TestSources:
         (tmp_path / name).write_text("3,4\n")
         assert read_rows(tmp_path / name).tolist() == [[3, 4]]
 
+    def test_a_vague_name_counts_in_a_folder_only_alone(self, tmp_path):
+        (tmp_path / "wdbc.data").write_text("7,M,3,4\n")
+        (tmp_path / "wdbc.names").write_text("1. Title: a data set\n")
+        assert raw(tmp_path, features="2:").tolist() == [[3, 4]]
+        (tmp_path / "t.csv").write_text("5,12\n")
+        with pytest.warns(UserWarning, match="skipped 'wdbc.data'"):
+            assert raw(tmp_path).tolist() == [[5, 12]]
+
+    @pytest.mark.parametrize(
+        ("name", "format"),
+        [
+            ("table.csv", "CSV"),
+            ("list.parquet", "parquet"),
+            ("list.arrow", "arrow"),
+            ("array.npy", ".npy"),
+            ("named.npz", "npz"),
+            ("dict.pt", "pt"),
+            ("rows-idx2-float", "idx"),
+        ],
+    )
+    def test_format_overrides_the_name(self, tmp_path, name, format):
+        rows, labels = sample()
+        for other in ("digits.tra", "wrong.pq"):
+            (tmp_path / other).write_bytes(content(name, rows, labels))
+            assert_array_equal(raw(tmp_path / other, label=-1, format=format)[0], rows)
+        assert len(raw(tmp_path, label=-1, format=format)[0]) == 2 * len(rows)
+
+    def test_only_names_below_the_folder_hide_a_file(self, tmp_path, monkeypatch):
+        folder = tmp_path / ".cache" / "_mnist"
+        (folder / ".git").mkdir(parents=True)
+        np.save(folder / "a.npy", [[3, 4]])
+        np.save(folder / ".git" / "b.npy", [[9, 9]])
+        assert read_rows(folder).tolist() == read_rows(folder / "*").tolist() == [[3, 4]]
+        windows = SimpleNamespace(**{**vars(os), "sep": "\\"})
+        windows.path = SimpleNamespace(abspath=ntpath.normpath, expanduser=ntpath.expanduser)
+        monkeypatch.setattr("qdp.data.files.os", windows)
+        assert read_rows(str(folder).replace("/", "\\")).tolist() == [[3, 4]]
+
     def test_bad_sources(self, tmp_path):
         for source in (tmp_path / "gone.csv", tmp_path / "*.csv", tmp_path, ""):
             with pytest.raises(FileNotFoundError, match="Check the path"):
                 StateLoader(source)
         (tmp_path / "t.xlsx").touch()
-        with pytest.raises(ValueError, match=r"t\.xlsx has no known extension"):
+        with pytest.raises(ValueError, match=r"t\.xlsx has no known extension.*format="):
             StateLoader(tmp_path / "t.xlsx")
         with pytest.raises(TypeError, match=r"use qdp\.encode"):
             StateLoader(np.ones((2, 2)))

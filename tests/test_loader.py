@@ -20,9 +20,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import qdp
 from qdp.data import StateLoader
-from qdp.data.batching import count_batches, share, whole_batches
-from qdp.data.block import Block
-from qdp.data.prefetch import Prefetch
+from qdp.data.batching import count_batches, exactly, share, whole_batches
+from qdp.data.prefetch import prefetched
+from qdp.data.row_block import RowBlock
 
 
 @pytest.fixture
@@ -95,6 +95,11 @@ def test_raw_rows_are_the_callers_own(tmp_path):
         ({"batch_size": 2.5}, "batch_size must be a whole number"),
         ({"seed": -1}, "seed must be at least 0"),
         ({"nulls": "drop"}, "nulls must be"),
+        ({"format": "xlsx"}, "format must be one of"),
+        ({"separator": r"\s+"}, 'separator must be .*"whitespace"'),
+        ({"header": 0}, "header must be True, False or None"),
+        ({"separator": ";"}, "is not text, so has no separator"),
+        ({"header": False}, "is not text, so has no header"),
         ({"num_qubits": 1}, "3 features need 2 qubits"),
         ({"shufle": True}, "shufle"),
         ({"out": torch.empty(1)}, "out= cannot be used"),
@@ -162,14 +167,15 @@ class TestRanks:
         lengths[-1] += world
         ends = np.cumsum(lengths)
         blocks = [
-            Block(np.arange(end - n, end)[:, None], None, range(end - n, end))
+            RowBlock(np.arange(end - n, end)[:, None], None, range(end - n, end))
             for n, end in zip(lengths, ends, strict=True)
         ]
         total = int(ends[-1])
         count = count_batches(total, size, world, drop_last)
         seen = []
         for rank in range(world):
-            own = list(whole_batches(share(blocks, rank, world), size, drop_last, count))
+            own = whole_batches(share(blocks, rank, world), size, drop_last)
+            own = list(exactly(count, own, size))
             batches = [b.rows[i : i + size, 0] for b in own for i in range(0, len(b), size)]
             assert len(batches) == count
             assert not drop_last or all(len(batch) == size for batch in batches)
@@ -205,14 +211,15 @@ class TestBackground:
         def produce(_):
             for item in range(100):
                 made.append(item)
-                if item == 2:
+                if item == 3:
                     is_ahead.set()
                 yield item
 
-        items = Prefetch(produce, 3)
+        items = prefetched(produce, 3)
+        assert next(items) == 0
         assert is_ahead.wait(30)
         items.close()
-        assert made == [0, 1, 2]
+        assert made == [0, 1, 2, 3]
 
     def test_an_error_comes_after_the_rows_before_it(self, tmp_path):
         table = pa.table({"x": [[3, 4]] * 4})

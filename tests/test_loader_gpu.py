@@ -9,12 +9,12 @@ pytestmark = pytest.mark.gpu
 
 @pytest.mark.parametrize("encode", [True, False])
 def test_batches_on_a_busy_stream(tmp_path, monkeypatch, encode):
-    for package in ("pyarrow", "duckdb", "fsspec"):
+    for package in ("pyarrow", "fsspec"):
         pytest.importorskip(package)
     from qdp.data import StateLoader
 
     # Many blocks, so that buffers are reused while earlier work is still queued.
-    monkeypatch.setattr("qdp.data.block.BLOCK_BYTES", 1 << 16)
+    monkeypatch.setattr("qdp.data.row_block.BLOCK_BYTES", 1 << 16)
     rows = np.random.default_rng(0).integers(1, 256, (20_000, 256), np.uint8)
     np.save(tmp_path / "x.npy", rows)
     np.save(tmp_path / "y.npy", np.arange(len(rows)))

@@ -6,10 +6,10 @@ together hold the batch that one process would with `world_size` times the batch
 
 from collections.abc import Iterable, Iterator
 
-from qdp.data.block import Block, concatenate
+from qdp.data.row_block import RowBlock, concatenate
 
 
-def share(blocks: Iterable[Block], rank: int, world_size: int) -> Iterator[Block]:
+def share(blocks: Iterable[RowBlock], rank: int, world_size: int) -> Iterator[RowBlock]:
     seen = 0
     for block in blocks:
         yield block[(rank - seen) % world_size :: world_size]
@@ -23,45 +23,30 @@ def count_batches(rows: int, batch_size: int, world_size: int, drop_last: bool) 
     return steps if drop_last or not left else min(steps + 1, rows // world_size)
 
 
-def whole_batches(
-    blocks: Iterable[Block], batch_size: int, drop_last: bool, batches: int | None = None
-) -> Iterator[Block]:
-    """Regroup into blocks that each hold whole batches, or else one short batch.
-
-    Only a batch that straddles two blocks is copied. With `batches`, exactly that many come out:
-    a rank that is one row short of the last step splits its last full batch to join it.
-    """
-    pending: list[Block] = []
-    pending_rows = 0
-    # The last two batches are held back until it is known how many rows there are for them.
-    free = None if batches is None or drop_last else max(0, batches - 2) * batch_size
-    if batches is not None and drop_last:
-        free = batches * batch_size
+def whole_batches(blocks: Iterable[RowBlock], size: int, drop_last: bool) -> Iterator[RowBlock]:
+    """Regroup so that no batch straddles two blocks. Only one that did is copied."""
+    pending, missing = [], 0
     for block in blocks:
-        if pending and pending_rows < batch_size and free != 0:
-            head, block = block[: batch_size - pending_rows], block[batch_size - pending_rows :]
-            pending.append(head)
-            pending_rows += len(head)
-            if pending_rows < batch_size:
+        if missing:
+            pending.append(block[:missing])
+            block, missing = block[missing:], max(0, missing - len(block))
+            if missing:
                 continue
             yield concatenate(pending)
-            pending, pending_rows = [], 0
-            free = None if free is None else free - batch_size
-        whole = len(block) - len(block) % batch_size
-        if free is not None:
-            whole = min(whole, free)
-            free -= whole
-        if whole:
+        if whole := len(block) - len(block) % size:
             yield block[:whole]
-        if whole < len(block):
-            pending.append(block[whole:])
-            pending_rows += len(block) - whole
-    if drop_last or not pending:
-        return
-    tail = concatenate(pending)
-    if batches is None or batches == 1:
-        yield tail[:batch_size]
-        return
-    cut = min(batch_size, len(tail) - 1)
-    yield tail[:cut]
-    yield tail[cut : cut + batch_size]
+        pending, missing = [block[whole:]], -len(block) % size
+    if missing and not drop_last:
+        yield concatenate(pending)
+
+
+def exactly(batches: int, blocks: Iterable[RowBlock], size: int) -> Iterator[RowBlock]:
+    """This many of the `whole_batches`. A rank that is one short makes its last row a batch."""
+    held = None
+    for block in blocks:
+        if batches:
+            yield from [held] if held else []
+            held = block[: batches * size]
+            batches -= -(-len(held) // size)
+    if held:
+        yield from [held[:-1], held[-1:]] if batches else [held]

@@ -1,62 +1,14 @@
 """Which columns are the features and the label."""
 
-import operator
 import os
 import re
-import unicodedata
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
 
 from qdp.data.errors import DataError, listing
+from qdp.data.request import Request, fold, is_position
 
-Features = str | int | slice | Iterable[str | int | slice] | None
-Label = str | int | os.PathLike[str] | None
-
-POSITION = re.compile(r"-?\d+")
 _SPAN = re.compile(r"(-?\d+)?:(-?\d+)?")
-
-
-@dataclass(frozen=True)
-class Selection:
-    """What the caller asked for, before any file is seen."""
-
-    features: tuple[str | int | slice, ...] | None = None
-    label: Label = None
-    fill_nulls: bool = False
-
-    @classmethod
-    def checked(cls, features: Features, label: Label, nulls: str) -> "Selection":
-        if nulls not in ("raise", "zero"):
-            raise ValueError(f'nulls must be "raise" or "zero", not {nulls!r}.')
-        if label is not None and not isinstance(label, str | os.PathLike):
-            label = _position("label", label)
-        if features is None:
-            return cls(None, label, nulls == "zero")
-        is_one = isinstance(features, str) or not isinstance(features, Iterable)
-        keys = tuple(
-            key if isinstance(key, str | slice) else _position("features", key)
-            for key in ([features] if is_one else features)  # type: ignore[union-attr]
-        )
-        return cls(keys, label, nulls == "zero")
-
-    @property
-    def names(self) -> set[str]:
-        """The words used to choose columns, folded."""
-        keys = (*(self.features or ()), self.label)
-        words = [word for key in keys if isinstance(key, str) for word in {key, *key.split(",")}]
-        return {fold(word) for word in words if not POSITION.fullmatch(word)}
-
-
-def _position(argument: str, key: object) -> int:
-    if isinstance(key, bool) or not hasattr(key, "__index__"):
-        raise TypeError(f"{argument} must give a column's name or position, not {key!r:.60}.")
-    return operator.index(key)
-
-
-def fold(name: str) -> str:
-    """Equal for names that differ only in letter case, outer spaces or Unicode form."""
-    return unicodedata.normalize("NFKC", name).strip().casefold()
 
 
 class Columns:
@@ -68,20 +20,20 @@ class Columns:
         for position, name in enumerate(names or ()):
             self._by_name[fold(name)].append(position)
 
-    def choose(self, selection: Selection) -> tuple[Sequence[int], int | None]:
+    def choose(self, request: Request) -> tuple[Sequence[int], int | None]:
         """The positions of the features, by default all but the label, and of the label."""
         label = None
-        if selection.label is not None:
-            key = selection.label
+        if request.label is not None:
+            key = request.label
             label, *others = self._find(key if isinstance(key, int) else os.fspath(key)) or [0, 0]
             if others:
                 raise DataError(f"{self._file_name}: label must be one column, not {key!r}.")
         features: Sequence[int]
-        if selection.features is not None:
-            features = [position for key in selection.features for position in self._find(key)]
+        if request.features is not None:
+            features = [position for key in request.features for position in self._find(key)]
             if label in features:
                 raise DataError(
-                    f"{self._file_name}: the label, {selection.label!r}, is also among the "
+                    f"{self._file_name}: the label, {request.label!r}, is also among the "
                     "features. Leave it out of features=."
                 )
         elif label is None:
@@ -124,7 +76,7 @@ class Columns:
         if matches:
             return matches
         # Only a word that names no column is read as the command line's "3", "0:10" or "x,y".
-        if POSITION.fullmatch(key.strip()):
+        if is_position(key):
             return self._find(int(key))
         if span := _SPAN.fullmatch(key.strip()):
             return self._find(slice(*(end and int(end) for end in span.groups())))

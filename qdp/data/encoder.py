@@ -1,4 +1,4 @@
-"""`qdp.encode` for the rows of a table: its errors name the file and row."""
+"""`qdp.encode` for the rows of files: its errors name the file and row."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from qdp.backends import cores
-from qdp.data.table import Table
+from qdp.data.file_set import FileSet
 from qdp.data.transfer import Parcel
 from qdp.encoding import encode
 from qdp.engine.errors import BadRowError
@@ -24,7 +24,7 @@ _GPU_PIECE_BYTES = 64 << 20
 class Encoder:
     def __init__(
         self,
-        table: Table,
+        file_set: FileSet,
         num_qubits: int | None,
         options: dict[str, Any],
         check: Callable[[torch.Tensor], object] | None = None,
@@ -32,13 +32,13 @@ class Encoder:
         """`check` may refuse a row of states with a BadRowError."""
         if "out" in options:
             raise TypeError("out= cannot be used with files, since each batch needs its own.")
-        self._table, self._num_qubits, self._options = table, num_qubits, options
+        self._file_set, self._num_qubits, self._options = file_set, num_qubits, options
         self._check = check
         # An empty batch checks every argument before any row is read.
-        empty = encode(np.empty((0, table.width), table.dtype), num_qubits, **options)
+        empty = encode(np.empty((0, file_set.width), file_set.dtype), num_qubits, **options)
         self.size, self.dtype = empty.shape[1], empty.dtype
         # A mapped file needs no decoding; any other keeps up to two threads busy.
-        self._reading_cores = 0 if all(reader.is_seekable for reader in table.readers) else 2
+        self._reading_cores = 0 if all(reader.is_seekable for reader in file_set.readers) else 2
 
     def checked(self, parcel: Parcel) -> Parcel:
         """Looks for bad rows now, so that `pieces` need not wait for a GPU to report them."""
@@ -62,5 +62,5 @@ class Encoder:
                 if self._check:
                     self._check(states)
             except BadRowError as error:
-                raise self._table.locate(error, parcel.origins[piece]) from None
+                raise self._file_set.locate(error, parcel.origins[piece]) from None
             yield states, None if parcel.labels is None else parcel.labels[piece]

@@ -21,6 +21,7 @@ _DECODING_ERRORS = (
     zlib.error,
     lzma.LZMAError,
     zipfile.BadZipFile,
+    RuntimeError,  # zipfile's word for flags that it does not support.
 )
 
 
@@ -31,8 +32,8 @@ class DataError(ValueError):
 def damaged(name: str, cause: object) -> DataError:
     reason = " ".join(str(cause).split())[:160].rstrip(".")
     return DataError(
-        f"{name} is truncated, corrupt or not in the format that its name says ({reason}). "
-        "Copy or save it again."
+        f"{name} is truncated, corrupt or in another format ({reason}). Copy or save it again, "
+        "or name its format with format=."
     )
 
 

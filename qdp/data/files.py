@@ -17,16 +17,22 @@ from qdp.data.errors import DataError, listing
 Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
 _COMPRESSIONS = {".gz": "gzip", ".bz2": "bz2", ".xz": "xz"}
-_FORMATS = {
-    **dict.fromkeys((".parquet", ".parq", ".pq"), "parquet"),
-    **dict.fromkeys((".arrow", ".arrows", ".feather", ".ipc"), "ipc"),
-    **dict.fromkeys((".csv", ".tsv", ".tab", ".txt"), "csv"),
-    **dict.fromkeys((".pt", ".pth"), "pt"),
-    ".npy": "npy",
-    ".npz": "npz",
+_EXTENSIONS = {
+    "parquet": "parquet parq pq",
+    "arrow": "arrow arrows feather ipc",
+    "csv": "csv tsv tab txt data dat",
+    "npy": "npy",
+    "npz": "npz",
+    "pt": "pt pth",
+    "idx": "idx",
 }
+_FORMATS = {word: name for name, words in _EXTENSIONS.items() for word in words.split()}
 _IDX_NAME = re.compile(r"[-._]idx(\d-?\w*)?$|-ubyte$")
-_NOTES = re.compile(r"^(readme|licen[cs]e)(\.\w+)?$|\.(md|json|ya?ml)$", re.IGNORECASE)
+_NOTES = re.compile(r"^(readme|licen[cs]e)(\.\w+)?$|\.(md|json|ya?ml|names)$", re.IGNORECASE)
+# These may hold anything, so in a folder they count only if nothing else does.
+_VAGUE = re.compile(r"\.data?(\.\w+)?$", re.IGNORECASE)
+# Spark and Arrow mark what is not data, such as _SUCCESS, with these.
+_HIDDEN = (".", "_")
 
 
 @dataclass(frozen=True)
@@ -36,35 +42,38 @@ class File:
     filesystem: fsspec.AbstractFileSystem
     path: str
     name: str
-
-    @property
-    def compression(self) -> str | None:
-        return _COMPRESSIONS.get(PurePosixPath(self.path).suffix.lower())
-
-    @property
-    def format(self) -> str | None:
-        path = PurePosixPath(self.path.lower())
-        if self.compression:
-            path = path.with_suffix("")
-        return _FORMATS.get(path.suffix) or ("idx" if _IDX_NAME.search(path.name) else None)
+    format: str
 
     @property
     def is_local(self) -> bool:
         return isinstance(self.filesystem, LocalFileSystem)
 
     @property
-    def is_mappable(self) -> bool:
-        return self.is_local and not self.compression
+    def mappable_path(self) -> str | None:
+        return self.path if self.is_local and not _compression(self.path) else None
 
     def open(self) -> "fsspec.core.OpenFile | BinaryIO":
         """A context manager for the file's bytes, decompressed."""
-        if self.is_mappable:
+        if self.mappable_path:
             return open(self.path, "rb")
-        return fsspec.core.OpenFile(self.filesystem, self.path, compression=self.compression)
+        return fsspec.core.OpenFile(self.filesystem, self.path, compression=_compression(self.path))
 
 
-def find_files(source: Source) -> list[File]:
+def _compression(path: str) -> str | None:
+    return _COMPRESSIONS.get(PurePosixPath(path).suffix.lower())
+
+
+def _format_of(path: str) -> str:
+    name = PurePosixPath(path.lower())
+    name = name.with_suffix("") if _compression(path) else name
+    return _FORMATS.get(name.suffix[1:], "idx" if _IDX_NAME.search(name.name) else "")
+
+
+def find_files(source: Source, format: str | None = None) -> list[File]:
     """The files of a path, glob, folder or URL, sorted by name; or of a list of them, in order."""
+    chosen = "" if format is None else _FORMATS.get(str(format).lower().removeprefix("."))
+    if chosen is None:
+        raise ValueError(f"format must be one of {listing([*_EXTENSIONS])}, not {format!r}.")
     is_one = isinstance(source, str | os.PathLike) or not isinstance(source, Iterable)
     files = []
     for item in [source] if is_one else source:  # type: ignore[union-attr]
@@ -73,58 +82,50 @@ def find_files(source: Source) -> list[File]:
                 "source must be a path, glob, folder or URL, or a list of them, not "
                 f"{type(source).__name__}. For data in memory, use qdp.encode."
             )
-        files += _expand(os.fspath(item))
+        files += _expand(os.fspath(item), chosen)
     if not files:
         raise ValueError("source is an empty list. Give at least one file.")
     return files
 
 
-def _expand(text: str) -> list[File]:
-    is_url = "://" in text
+def _expand(text: str, format: str) -> list[File]:
+    is_url, remedy = "://" in text, f"pass format= with one of {listing([*_EXTENSIONS])}"
     filesystem, path = fsspec.url_to_fs(text) if is_url else (LocalFileSystem(), text)
-    if not is_url:
-        path = os.path.abspath(os.path.expanduser(text)) if text else text
-
-    def found(match: str) -> File:
-        return File(filesystem, match, filesystem.unstrip_protocol(match) if is_url else match)
-
+    if text and not is_url:
+        path = os.path.abspath(os.path.expanduser(text)).replace(os.sep, "/")
     # A name such as "run[1].csv" is itself before it is a pattern.
     if path and filesystem.isfile(path):
-        file = File(filesystem, path, text)
-        if file.format is None:
-            raise DataError(
-                f"{text} has no known extension. Name it after its format: .parquet, .arrow, "
-                ".csv, .tsv, .npy, .npz, .pt or .idx."
-            )
-        return [file]
-    if path and filesystem.isdir(path):
-        folders, matches = [path], []
-    else:
-        entries = filesystem.glob(path, detail=True) if glob.has_magic(path) else {}
-        if not entries:
-            raise FileNotFoundError(f"{text!r} matches no file. Check the path.")
-        # As in a shell, * passes over hidden names.
-        names = [name for name in entries if not _is_hidden(PurePosixPath(name).name)]
-        folders = [name for name in names if entries[name]["type"] == "directory"]
-        matches = [name for name in names if entries[name]["type"] != "directory"]
-    for folder in folders:
-        depth = len(PurePosixPath(folder).parts)
-        matches += [
-            match
-            for match in filesystem.find(folder)
-            if not any(map(_is_hidden, PurePosixPath(match).parts[depth:]))
-        ]
-    files = [found(m) for m in sorted(set(matches)) if not _NOTES.search(PurePosixPath(m).name)]
-    unknown = [PurePosixPath(file.path).name for file in files if file.format is None]
-    if len(unknown) == len(files):
+        if not (format := format or _format_of(path)):
+            raise DataError(f"{text} has no known extension. Rename it, or {remedy}.")
+        return [File(filesystem, path, text, format)]
+    if not (matches := _matches(filesystem, path)):
+        raise FileNotFoundError(f"{text!r} matches no file. Check the path.")
+    known = [match for match in matches if format or _format_of(match)]
+    known = [match for match in known if format or not _VAGUE.search(match)] or known
+    if not known:
         raise FileNotFoundError(
-            f"{text} holds no Parquet, Arrow, CSV, NumPy, torch or IDX file. Check the path."
+            f"{text} holds no file of a known kind. Check the path, or {remedy}."
         )
-    if unknown:
-        warnings.warn(f"{text}: skipped {listing(unknown)}, in no known format.", stacklevel=2)
-    return [file for file in files if file.format]
+    if skipped := [PurePosixPath(match).name for match in sorted({*matches} - {*known})]:
+        warnings.warn(f"{text}: skipped {listing(skipped)}, in no known format.", stacklevel=2)
+    name_of = filesystem.unstrip_protocol if is_url else str
+    return [File(filesystem, m, name_of(m), format or _format_of(m)) for m in known]
 
 
-def _is_hidden(name: str) -> bool:
-    """Spark and Arrow mark what is not data, such as _SUCCESS, with these."""
-    return name.startswith((".", "_"))
+def _matches(filesystem: fsspec.AbstractFileSystem, path: str) -> list[str]:
+    """The files of a folder or glob, sorted. Only the names below it can hide one."""
+    folders, found = [], {}
+    if path and filesystem.isdir(path):
+        folders.append(path)
+    elif glob.has_magic(path):
+        for match, entry in filesystem.glob(path, detail=True).items():
+            if entry["type"] != "directory":
+                found[match] = PurePosixPath(match).name
+            elif not PurePosixPath(match).name.startswith(_HIDDEN):
+                folders.append(match)
+    for folder in folders:
+        for _, inner, entries in filesystem.walk(folder, detail=True):
+            for name in [name for name in inner if name.startswith(_HIDDEN)]:
+                del inner[name]
+            found |= {entry["name"]: name for name, entry in entries.items() if name}
+    return sorted(m for m, name in found.items() if not (name[0] in _HIDDEN or _NOTES.search(name)))

@@ -13,14 +13,14 @@ import numpy as np
 import torch
 import torch.distributed as dist
 
-from qdp.data.batching import count_batches, share, whole_batches
-from qdp.data.block import Block
-from qdp.data.columns import Features, Label
+from qdp.data.batching import count_batches, exactly, share, whole_batches
 from qdp.data.encoder import Encoder
+from qdp.data.file_set import FileSet
 from qdp.data.files import Source
-from qdp.data.prefetch import Prefetch
+from qdp.data.prefetch import prefetched
+from qdp.data.request import Features, Label, Request
+from qdp.data.row_block import RowBlock
 from qdp.data.shuffle import shuffled
-from qdp.data.table import Table
 from qdp.data.transfer import Parcel, Sender
 from qdp.encoding.arguments import checked_device, state_dtype
 
@@ -31,8 +31,7 @@ class StateLoader:
     """Streams files as batches of `states`, or of `(states, labels)`, in bounded memory.
 
     Args:
-        source: A path, glob, folder or fsspec URL, or a list of them. Parquet, Arrow IPC, CSV,
-            TSV, `.npy`, `.npz`, `.pt` and IDX are read.
+        source: A path, glob, folder or fsspec URL, or a list of them.
         num_qubits: As in `qdp.encode`.
         batch_size: Rows in a batch, on each rank.
         features: Columns by name, position or slice. `None` takes all but the label.
@@ -43,7 +42,14 @@ class StateLoader:
         nulls: `"raise"`, or `"zero"` to read a missing feature as 0.
         encode: `False` yields the raw rows, for a `QuantumLayer` that encodes them itself.
         device: Where batches and labels go. A GPU gets the raw rows and encodes them.
-        rank, world_size: This process's share. By default, those of `torch.distributed`.
+        rank: This process's number. By default, that of `torch.distributed`.
+        world_size: How many processes share the rows. Give it together with `rank`.
+        format: `"csv"`, `"parquet"`, `"arrow"`, `"npy"`, `"npz"`, `"pt"` or `"idx"`. `None` goes
+            by each file's name.
+        separator: For text: one character, `"tab"`, or `"whitespace"` for any run of spaces and
+            tabs. `None` goes by the first lines.
+        header: For text: whether the first line after any title names the columns. `None` goes by
+            the first lines.
         **options: Passed to `qdp.encode`: `method`, `precision`, `on_zero` and so on.
 
     Attributes:
@@ -69,6 +75,9 @@ class StateLoader:
         device: torch.device | str | int | None = None,
         rank: int | None = None,
         world_size: int | None = None,
+        format: str | None = None,
+        separator: str | None = None,
+        header: bool | None = None,
         **options: Any,
     ) -> None:
         self._batch_size = _at_least(1, "batch_size", batch_size)
@@ -76,10 +85,10 @@ class StateLoader:
         self._shuffle, self._drop_last = shuffle, drop_last
         self._share = _checked_share(rank, world_size)
         self._device = checked_device("cpu" if device is None else device)
-        self._table = Table(source, features, label, nulls)
-        self._encoder = Encoder(self._table, num_qubits, options) if encode else None
-        self._raw_dtype = None if encode else _raw_dtype(self._table, options)
-        self.classes = self._table.classes
+        self._file_set = FileSet(source, Request(features, label, nulls, format, separator, header))
+        self._encoder = Encoder(self._file_set, num_qubits, options) if encode else None
+        self._raw_dtype = None if encode else _raw_dtype(self._file_set, options)
+        self.classes = self._file_set.classes
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the order of the next pass. Call it before each epoch, on every rank."""
@@ -87,13 +96,13 @@ class StateLoader:
 
     def __len__(self) -> int:
         """The number of batches on each rank. A TypeError for CSV, which states no row count."""
-        if self._table.num_rows is None:
+        if self._file_set.num_rows is None:
             raise TypeError(
                 "CSV files state no row count, so this loader has no len(). Count the batches as "
                 "they come, or convert the data to Parquet."
             )
         _, world_size = self._rank_and_world_size()
-        return count_batches(self._table.num_rows, self._batch_size, world_size, self._drop_last)
+        return count_batches(self._file_set.num_rows, self._batch_size, world_size, self._drop_last)
 
     def __iter__(self) -> Iterator[Any]:
         rank, world_size = self._rank_and_world_size()
@@ -102,7 +111,7 @@ class StateLoader:
 
     def _batches(self, produce: Any) -> Generator[Any, None, None]:
         size = self._batch_size
-        with closing(Prefetch[Parcel](produce, _BLOCKS_AHEAD)) as parcels:
+        with closing(prefetched(produce, _BLOCKS_AHEAD)) as parcels:
             for parcel in parcels:
                 parcel.receive()
                 for values, labels in self._pieces(parcel):
@@ -122,13 +131,13 @@ class StateLoader:
         check = self._encoder.checked if self._encoder else None
         sender = Sender(self._device, self._encoder is None, check)
         with ExitStack() as stack:
-            blocks = _until(closed, stack.enter_context(closing(self._table.blocks())))
+            blocks = _until(closed, stack.enter_context(closing(self._file_set.blocks())))
             if self._shuffle:
                 rng = np.random.default_rng([self._seed, epoch])
-                blocks = stack.enter_context(closing(shuffled(self._table, blocks, rng)))
-            own = share(blocks, rank, world_size)
-            for block in whole_batches(own, self._batch_size, self._drop_last, batches):
-                yield sender.send(block)
+                blocks = stack.enter_context(closing(shuffled(self._file_set, blocks, rng)))
+            size = self._batch_size
+            own = whole_batches(share(blocks, rank, world_size), size, self._drop_last)
+            yield from map(sender.send, own if batches is None else exactly(batches, own, size))
 
     def _rank_and_world_size(self) -> tuple[int, int]:
         # Asked at each pass, so the loader may be made before the process group.
@@ -138,7 +147,7 @@ class StateLoader:
 
     def _agree_on_batches(self, world_size: int) -> int:
         """Every rank finds the same number from the same files, so none needs to be told."""
-        rows = self._table.counted_rows
+        rows = self._file_set.counted_rows
         if rows < world_size:
             raise ValueError(
                 f"{rows} row(s) cannot be shared among {world_size} ranks. Use fewer processes."
@@ -162,7 +171,7 @@ def _cut(tensor: torch.Tensor, size: int) -> Iterator[torch.Tensor]:
         yield from part.split(size)
 
 
-def _until(closed: threading.Event, blocks: Iterator[Block]) -> Iterator[Block]:
+def _until(closed: threading.Event, blocks: Iterator[RowBlock]) -> Iterator[RowBlock]:
     """Lets the caller leave while a shuffle is still copying its input."""
     for block in blocks:
         if closed.is_set():
@@ -188,10 +197,10 @@ def _checked_share(rank: int | None, world_size: int | None) -> tuple[int, int] 
     return int(rank), int(world_size)
 
 
-def _raw_dtype(table: Table, options: dict[str, Any]) -> torch.dtype | None:
+def _raw_dtype(file_set: FileSet, options: dict[str, Any]) -> torch.dtype | None:
     if unused := sorted(options.keys() - {"precision"}):
         raise TypeError(f"{unused[0]} has no meaning with encode=False. Leave it out.")
     if options.get("precision") is None:
         return None
     dtype = state_dtype(options["precision"], torch.float32)
-    return dtype if table.dtype.kind == "c" else dtype.to_real()
+    return dtype if file_set.dtype.kind == "c" else dtype.to_real()

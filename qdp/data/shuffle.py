@@ -12,25 +12,25 @@ from typing import IO
 
 import numpy as np
 
-from qdp.data.block import Block, concatenate, rows_per_block
+from qdp.data.file_set import FileSet
 from qdp.data.formats.raw import read_rows_at
-from qdp.data.table import Table
+from qdp.data.row_block import RowBlock, concatenate, rows_per_block
 
 WINDOW_BYTES = 64 << 20
 _RUNS_PER_WINDOW = 4096
 # Bounds the permutation of the runs to 32 MiB: past 64 GiB of rows, the runs grow longer instead.
 _MAX_RUNS = 1 << 22
 
-Blocks = Generator[Block, None, None]
+_RowBlocks = Generator[RowBlock, None, None]
 
 
-def shuffled(table: Table, blocks: Iterator[Block], rng: np.random.Generator) -> Blocks:
+def shuffled(file_set: FileSet, blocks: Iterator[RowBlock], rng: np.random.Generator) -> _RowBlocks:
     """The rows of `table` in random order. `blocks` is read only if they must be read in order."""
     # A row also costs its origin and its place in the permutation.
-    window = max(1, WINDOW_BYTES // (table.row_bytes + 16))
-    if all(reader.is_seekable for reader in table.readers):
-        counts = [reader.num_rows or 0 for reader in table.readers]
-        yield from _mixed(counts, table.read_rows_at, window, rng)
+    window = max(1, WINDOW_BYTES // (file_set.row_bytes + 16))
+    if all(reader.is_seekable for reader in file_set.readers):
+        counts = [reader.num_rows or 0 for reader in file_set.readers]
+        yield from _mixed(counts, file_set.read_rows_at, window, rng)
         return
     held, count = [], 0
     for block in blocks:
@@ -44,8 +44,8 @@ def shuffled(table: Table, blocks: Iterator[Block], rng: np.random.Generator) ->
     record = np.dtype(
         [
             ("origin", np.int64),
-            ("label", table.label_dtype, table.label_shape),
-            ("row", table.dtype, (table.width,)),
+            ("label", file_set.label_dtype, file_set.label_shape),
+            ("row", file_set.dtype, (file_set.width,)),
         ]
     )
     has_labels = held[0].labels is not None
@@ -54,16 +54,16 @@ def shuffled(table: Table, blocks: Iterator[Block], rng: np.random.Generator) ->
         held.clear()
         count += _write(spill, record, blocks)
 
-        def read(_: int, rows: np.ndarray) -> Block:
+        def read(_: int, rows: np.ndarray) -> RowBlock:
             records = read_rows_at(spill, 0, record, rows)
-            return Block(
+            return RowBlock(
                 records["row"], records["label"] if has_labels else None, records["origin"]
             )
 
         yield from _mixed([count], read, window, rng)
 
 
-def _write(spill: IO[bytes], record: np.dtype, blocks: Iterable[Block]) -> int:
+def _write(spill: IO[bytes], record: np.dtype, blocks: Iterable[RowBlock]) -> int:
     count = 0
     for block in blocks:
         records = np.zeros(len(block), record)
@@ -87,10 +87,10 @@ def _write(spill: IO[bytes], record: np.dtype, blocks: Iterable[Block]) -> int:
 
 def _mixed(
     counts: list[int],
-    read: Callable[[int, np.ndarray], Block],
+    read: Callable[[int, np.ndarray], RowBlock],
     window: int,
     rng: np.random.Generator,
-) -> Blocks:
+) -> _RowBlocks:
     """Shuffle files of `counts` rows, given `read(file, rising rows)`."""
     ends = np.cumsum(counts)
     total = int(ends[-1])
@@ -108,11 +108,11 @@ def _mixed(
         yield from _permuted(parts, rng)
 
 
-def _permuted(parts: list[Block], rng: np.random.Generator) -> Blocks:
+def _permuted(parts: list[RowBlock], rng: np.random.Generator) -> _RowBlocks:
     """Empties `parts`, so that a window is freed before the next is read."""
     whole = concatenate(parts)
     parts.clear()
-    whole = Block(whole.rows, whole.labels, whole.origin_array())
+    whole = RowBlock(whole.rows, whole.labels, whole.origin_array())
     order = rng.permutation(len(whole))
     step = rows_per_block(whole.rows[0].nbytes)
     for start in range(0, len(order), step):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from qdp.data.block import Block
+from qdp.data.row_block import RowBlock
 from qdp.encoding.arrays import as_tensor
 
 
@@ -48,7 +48,7 @@ class Sender:
             torch.cuda.set_device(device)
             self._stream = torch.cuda.Stream(device)
 
-    def send(self, block: Block) -> Parcel:
+    def send(self, block: RowBlock) -> Parcel:
         if self._stream is None:
             rows = np.require(block.rows, requirements=["C", "W"]) if self._copy else block.rows
             labels = None if block.labels is None else as_tensor(np.ascontiguousarray(block.labels))

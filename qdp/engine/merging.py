@@ -1,4 +1,4 @@
-"""Multiplying runs of constant gates on a few wires into one matrix, where that is cheaper."""
+"""Multiplying streaks of constant gates on a few wires into one matrix, where that is cheaper."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -30,28 +30,28 @@ def _dense_cost(wires: int) -> int:
     return max(_SWEEP, 4 << wires)
 
 
-class _Run(Footprint):
-    def __init__(self, runs: Sequence["_Run"], last: Gate) -> None:
-        """Takes over the gates of `runs`, which are independent of each other."""
+class _Streak(Footprint):
+    def __init__(self, streaks: Sequence["_Streak"], last: Gate) -> None:
+        """Takes over the gates of `streaks`, which are independent of each other."""
         super().__init__()
-        self.parts, self.last = runs, last
-        for run in runs:
-            for flip in run.flips.basis():
+        self.parts, self.last = streaks, last
+        for streak in streaks:
+            for flip in streak.flips.basis():
                 self.flips.add(flip)
-            for mask in run.reads.basis():
+            for mask in streak.reads.basis():
                 self.reads.add(mask)
         self.add(last)
 
     def gates(self) -> list[Gate]:
         found, waiting = [], [self]
         while waiting:
-            found.append((run := waiting.pop()).last)
-            waiting += run.parts
+            found.append((streak := waiting.pop()).last)
+            waiting += streak.parts
         return found[::-1]
 
 
 def merged_into_matrices(gates: list[Gate]) -> list[Gate]:
-    # Narrow runs first: a wide one that would not pay may hold some that do.
+    # Narrow streaks first: a wide one that would not pay may hold some that do.
     for wires in range(1, MAX_DENSE_WIRES + 1):
         if sum(_cost(g) for g in gates if g.flips and _is_constant(g)) >= _dense_cost(wires) // 2:
             gates = list(_merged(gates, wires))
@@ -63,34 +63,34 @@ def _is_constant(gate: Gate) -> bool:
 
 
 def _merged(gates: list[Gate], wires: int) -> Iterator[Gate]:
-    """The open runs are independent of each other, and of every gate given out since they began."""
-    runs: list[_Run] = []
+    """The open streaks are independent of each other, and of every gate given out since they began."""
+    streaks: list[_Streak] = []
     for gate in gates:
-        touched = [run for run in runs if not run.is_independent_of(gate)]
+        touched = [streak for streak in streaks if not streak.is_independent_of(gate)]
         is_constant = _is_constant(gate)
-        runs = [run for run in runs if run not in touched] if touched else runs
-        if is_constant and touched and _fits(joined := _Run(touched, gate), wires):
-            runs.append(joined)
+        streaks = [streak for streak in streaks if streak not in touched] if touched else streaks
+        if is_constant and touched and _fits(joined := _Streak(touched, gate), wires):
+            streaks.append(joined)
             continue
-        for run in touched:
-            yield from _cheapest(run)
-        if is_constant and gate.flips and _fits(alone := _Run([], gate), wires):
-            runs.append(alone)
+        for streak in touched:
+            yield from _cheapest(streak)
+        if is_constant and gate.flips and _fits(alone := _Streak([], gate), wires):
+            streaks.append(alone)
         else:
             yield gate
-    for run in runs:
-        yield from _cheapest(run)
+    for streak in streaks:
+        yield from _cheapest(streak)
 
 
-def _fits(run: _Run, wires: int) -> bool:
-    return max(len(run.flips), len(run.reads)) <= wires
+def _fits(streak: _Streak, wires: int) -> bool:
+    return max(len(streak.flips), len(streak.reads)) <= wires
 
 
-def _cheapest(run: _Run) -> list[Gate]:
-    gates, reads = run.gates(), run.reads.basis()
+def _cheapest(streak: _Streak) -> list[Gate]:
+    gates, reads = streak.gates(), streak.reads.basis()
     if sum(map(_cost, gates)) <= _dense_cost(len(reads)):
         return gates
-    if (flips := dual_basis(run.flips.basis(), reads)) is None:
+    if (flips := dual_basis(streak.flips.basis(), reads)) is None:
         return gates
     size = 1 << len(flips)
     places = [_combination(flips, number) for number in range(size)]

@@ -36,10 +36,10 @@ def differentiated(xp: Framework, operation: Operation, tensors: Arrays, level: 
         # The backward pass reads these. The caller may refill its buffers before then, and through
         # NumPy or `.data` torch would not notice.
         tensors = [None if tensor is None else tensor.clone() for tensor in tensors]
-    return _Node.apply((xp, operation.for_derivatives(xp), level), *tensors)  # type: ignore[attr-defined]
+    return _OperationFunction.apply((xp, operation.for_derivatives(xp), level), *tensors)  # type: ignore[attr-defined]
 
 
-class _Node(torch.autograd.function._SingleLevelFunction):
+class _OperationFunction(torch.autograd.function._SingleLevelFunction):
     @staticmethod
     def forward(ctx: Any, call: tuple[Framework, Operation, Any], *tensors: Any) -> Any:
         xp, operation, level = ctx.call = call

@@ -15,7 +15,7 @@ from qdp.frameworks.torch_levels import is_watched, outside_transforms
 _is_legacy_batched = torch._C._functorch.is_legacy_batchedtensor
 
 
-class _Step(torch.autograd.function._SingleLevelFunction):
+class _StepFunction(torch.autograd.function._SingleLevelFunction):
     @staticmethod
     def forward(ctx: Any, xp: Framework, run: Run, *tensors: Any) -> Any:
         (rows, shared, per_sample), layout = run.inputs(xp, tensors, True)
@@ -58,4 +58,4 @@ class _Restored(torch.autograd.function._SingleLevelFunction):
 
 
 _restored = _Restored.apply  # type: ignore[attr-defined]
-step = _Step.apply  # type: ignore[attr-defined]
+step = _StepFunction.apply  # type: ignore[attr-defined]

@@ -1,7 +1,7 @@
 """One real call of a QNode, recorded so that later calls need no PennyLane.
 
-A trace is: the torch calls that compute the gates' parameters, a `Stage` for each tape, and the
-torch calls of the transforms' post-processing.
+A trace is: the torch calls that compute the gates' parameters, a `TracedTape` for each tape, and
+the torch calls of the transforms' post-processing.
 """
 
 import os
@@ -21,10 +21,10 @@ from qdp.nn.guard import Guard
 from qdp.nn.reach import Reach
 from qdp.nn.recorder import Call, Recorder, UntraceableError, unwatched
 from qdp.nn.saving import saving_copies
-from qdp.nn.stage import Stage
 from qdp.nn.tapes import settings_for, tapes_of
+from qdp.nn.traced_tape import TracedTape
 from qdp.plugin.binding import Binding, bind
-from qdp.plugin.circuits import circuit_for
+from qdp.plugin.circuit_kinds import circuit_for
 from qdp.plugin.queuing import not_recording
 from qdp.plugin.sampled_circuit import needs_pennylanes_shifts
 
@@ -104,11 +104,11 @@ class Recording:
         )
         self._check_captured()
         with unwatched():
-            stages = [] if self.refusal else list(map(self._stage, self._bindings))
+            traced_tapes = [] if self.refusal else list(map(self._traced_tape, self._bindings))
         self._before = len(self._recorder.calls)
         # What an audit costs: the rest is what the call would take anyway.
         self.seconds = time.perf_counter() - began
-        self._results = [self._run(index, stages) for index in range(len(self._bindings))]
+        self._results = [self._run(index, traced_tapes) for index in range(len(self._bindings))]
         self._result_slots = [list(map(self._recorder.add, part)) for part in self._results]
         results = tuple(map(Binding.nested, self._bindings, self._results))
         returned = self._observe(partial(postprocess, results))
@@ -119,7 +119,7 @@ class Recording:
         self._check_captured()
         self._check_counts(returned)
         with unwatched():
-            self.trace = None if self.refusal else self._trace(stages, returned)
+            self.trace = None if self.refusal else self._trace(traced_tapes, returned)
         self.seconds += time.perf_counter() - began
 
     @property
@@ -169,16 +169,16 @@ class Recording:
         if others != {id(leaf) for leaf in leaves if not torch.is_tensor(leaf)}:
             self._recorder.refuse("has a transform that reads counts")
 
-    def _stage(self, binding: Binding) -> Stage:
-        return Stage(binding, self._recorder, self._validate)
+    def _traced_tape(self, binding: Binding) -> TracedTape:
+        return TracedTape(binding, self._recorder, self._validate)
 
-    def _run(self, index: int, stages: list[Stage]) -> list[torch.Tensor]:
-        if stages:
-            return _run_stage(stages, index, self._recorder.tensors, self._rows)
+    def _run(self, index: int, traced_tapes: list[TracedTape]) -> list[torch.Tensor]:
+        if traced_tapes:
+            return _run_tape(traced_tapes, index, self._recorder.tensors, self._rows)
         binding = self._bindings[index]
         return circuit_for(binding, self._validate)(binding.sources.arguments())
 
-    def _trace(self, stages: list[Stage], returned: Any) -> Trace:
+    def _trace(self, traced_tapes: list[TracedTape], returned: Any) -> Trace:
         recorder, guard = self._recorder, self._reach.guard
         results = {id(result) for part in self._results for result in part}
         leaves, structure = pytrees.flatten(returned, lambda item: id(item) in results)
@@ -186,7 +186,7 @@ class Recording:
         for tensor in recorder.captured:
             # A replay reads the values afresh, but the trace depends on everything else.
             guard.watch("an outside tensor's shape or type", _has_kind, tensor, _kind_of(tensor))
-        roots = [slot for stage in stages for slot in stage.roots]
+        roots = [slot for traced in traced_tapes for slot in traced.roots]
         calls, start = recorder.replay_plan([*roots, *leaf_slots])
         early = set(recorder.calls[: self._before])
         before, after = [c for c in calls if c in early], [c for c in calls if c not in early]
@@ -200,7 +200,7 @@ class Recording:
         def general(slots: list[Any]) -> Any:
             for index, places in enumerate(result_slots):
                 for slot, result in zip(
-                    places, _run_stage(stages, index, slots, rows), strict=True
+                    places, _run_tape(traced_tapes, index, slots, rows), strict=True
                 ):
                     slots[slot] = result
             if after:
@@ -212,7 +212,7 @@ class Recording:
             return picked
 
         is_direct = result_slots == [leaf_slots] and not after and torch.is_tensor(self.output)
-        rest = (is_direct and stages[0].selection(arrange, self.output.dtype)) or general
+        rest = (is_direct and traced_tapes[0].selection(arrange, self.output.dtype)) or general
         used = [recorder.slot_of(t) for part in self._bindings for t in part.sources.arrays()]
         circuits = [
             (part.starts, part.structure, part.readings, part.sampling) for part in self._bindings
@@ -226,11 +226,13 @@ class Recording:
         return Trace(guard, signature, [*start, None], before, rest, outside, is_random)
 
 
-def _run_stage(stages: list[Stage], index: int, slots: list[Any], rows: int) -> list[torch.Tensor]:
+def _run_tape(
+    traced_tapes: list[TracedTape], index: int, slots: list[Any], rows: int
+) -> list[torch.Tensor]:
     try:
-        return stages[index](slots)
+        return traced_tapes[index](slots)
     except BadRowError as error:
-        if stages[index].is_batched or len(stages) != rows:
+        if traced_tapes[index].is_batched or len(traced_tapes) != rows:
             raise
         raise error.at(index) from None  # A transform has made a tape of each row.
 

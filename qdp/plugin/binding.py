@@ -26,7 +26,7 @@ _UNTOUCHING = (qml.Barrier, qml.Identity, qml.Snapshot)
 Origin = Callable[[Any], tuple[Any, Embedding] | None]
 
 
-class Start(NamedTuple):
+class StateInput(NamedTuple):
     wires: tuple[int, ...]
     extra: int
     embedding: Embedding
@@ -39,7 +39,7 @@ class Start(NamedTuple):
 class Binding(NamedTuple):
     structure: Structure
     sources: Sources
-    starts: list[Start]
+    starts: list[StateInput]
     batch_size: int | None
     readings: list[Reading]
     # Arrays within the measurements whose values are read, so that a trace could not follow them.
@@ -110,9 +110,9 @@ def bind(
 
 def _operations(
     operations: Sequence[Any], sources: Sources, settings: Settings, origin: Origin | None
-) -> tuple[list[Start], list[Node | Matrix], list[Node | Matrix]]:
+) -> tuple[list[StateInput], list[Node | Matrix], list[Node | Matrix]]:
     """The prepared states, the nodes that no noise comes before, and the rest."""
-    starts, nodes, noisy_nodes = list[Start](), list[Node | Matrix](), list[Node | Matrix]()
+    starts, nodes, noisy_nodes = list[StateInput](), list[Node | Matrix](), list[Node | Matrix]()
     used, noisy = set[Hashable](), set[int]()
     for op in operations:
         # Nothing has touched fresh wires, so their state may as well be there from the start.
@@ -147,7 +147,7 @@ def wire_order(tape: Any) -> list[Hashable]:
     return list(tape.wires)
 
 
-def _start(op: Any, sources: Sources, origin: Origin | None) -> Start:
+def _start(op: Any, sources: Sources, origin: Origin | None) -> StateInput:
     features, wires = op.data[0], sources.wires(op.wires)
     if isinstance(op, AmplitudeEmbedding):
         embedding = op.embedding
@@ -161,4 +161,4 @@ def _start(op: Any, sources: Sources, origin: Origin | None) -> Start:
         normalize = settings["normalize"] or settings["pad_with"] is not None
         shape = qml.math.shape(features)
         embedding = Embedding.of(shape, len(wires), None, normalize, checks_norm=False)
-    return Start(wires, sources.extra(features, 1), embedding)
+    return StateInput(wires, sources.extra(features, 1), embedding)

@@ -15,7 +15,7 @@ from pennylane.measurements import ExpectationMP, ProbabilityMP, SampleMP, Varia
 from pennylane.transforms.core import CompilePipeline
 
 from qdp.plugin.binding import Binding, bind, parameters_of, unless_single
-from qdp.plugin.circuits import circuit_for
+from qdp.plugin.circuit_kinds import circuit_for
 from qdp.plugin.gates import RULES
 from qdp.plugin.preprocessing import is_shadow, preprocessing
 from qdp.plugin.queuing import not_recording

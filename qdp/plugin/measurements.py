@@ -23,7 +23,7 @@ from qdp.engine.dense import apply_matrix, group_wires
 from qdp.engine.framework import Framework
 from qdp.plugin.instructions import Outputs, PauliWord
 from qdp.plugin.observables import (
-    Term,
+    PauliTerm,
     action_of,
     basis_index,
     is_of_paulis,
@@ -246,14 +246,14 @@ class Measurements:
                 products.append([self._complex_sum(*split_parts(number)), mean])
         return lambda *run: sum(math.prod(part(*run) for part in each) for each in products)
 
-    def _complex_sum(self, real: list[Term], imaginary: list[Term]) -> Reading:
+    def _complex_sum(self, real: list[PauliTerm], imaginary: list[PauliTerm]) -> Reading:
         first = self._sum(real)
         if not imaginary:
             return first
         second = self._sum(imaginary)
         return lambda *run: first(*run) + 1j * second(*run)
 
-    def _sum(self, terms: list[Term]) -> Reading:
+    def _sum(self, terms: list[PauliTerm]) -> Reading:
         columns = [self._column(term.word) for term in terms]
         if len(terms) == 1 and terms[0].factor == 1 and terms[0].array is None:
             return Selection(columns[0])

@@ -21,7 +21,7 @@ from qdp.plugin.gates import RULES, on_each_wire, pauli_rotation, ring, rot, sta
 from qdp.plugin.instructions import Matrix, Node
 from qdp.plugin.matrices import by_matrix
 from qdp.plugin.noisy_matrices import by_kraus_matrices, by_noisy_matrix
-from qdp.plugin.observables import Term, pauli_terms
+from qdp.plugin.observables import PauliTerm, pauli_terms
 from qdp.plugin.shallow_embedding import ShallowEmbedding
 from qdp.plugin.sources import Angles, Sources
 
@@ -121,7 +121,7 @@ def _nodes(op: Any, sources: Sources, controls: Controls) -> _Nodes:
         return [Node(pauli_rotation, wires, controls, (sources.angles(op.data[0]),), (word, 1))]
     if kind is Evolution and not sources.holds_arrays(op.base):
         match pauli_terms(op.base, sources):
-            case [Term(factor, _, word)] if not factor.imag:
+            case [PauliTerm(factor, _, word)] if not factor.imag:
                 time, factor = op.param, 2 * factor.real
                 if not sources.xp.owns(time):
                     time, factor = np.multiply(time, factor), 1

@@ -16,7 +16,7 @@ from qdp.engine.dense import apply_matrix, dagger
 from qdp.engine.noise.matrices import diagonals, flattened, reduced
 from qdp.plugin.instructions import Outputs, PauliWord
 from qdp.plugin.measurements import Measurements, Reading, Selection
-from qdp.plugin.observables import Term
+from qdp.plugin.observables import PauliTerm
 from qdp.plugin.sources import Sources
 
 MAX_MIXED_WIRES = 14
@@ -57,7 +57,7 @@ class NoisyMeasurements(Measurements):
             )
         return super()._basis_of(obs)
 
-    def _sum(self, terms: list[Term]) -> Reading:
+    def _sum(self, terms: list[PauliTerm]) -> Reading:
         """A sum with constant factors is one observable, and is pulled back as one."""
         terms = [term._replace(factor=term.factor * self._contrast(term.word)) for term in terms]
         if len(terms) < 2 or any(term.array is not None for term in terms):
@@ -67,11 +67,12 @@ class NoisyMeasurements(Measurements):
         return selection
 
     def _chance(self, wires: tuple[int, ...], outcome: int) -> Reading:
-        terms = [Term(0.5 ** len(wires), None, ())]
+        terms = [PauliTerm(0.5 ** len(wires), None, ())]
         for place, wire in enumerate(reversed(wires)):
             sign = -1 if outcome >> place & 1 else 1
             terms += [
-                Term(sign * t.factor, None, tuple(sorted((*t.word, (wire, "Z"))))) for t in terms
+                PauliTerm(sign * t.factor, None, tuple(sorted((*t.word, (wire, "Z")))))
+                for t in terms
             ]
         return self._sum(terms)
 

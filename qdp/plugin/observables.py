@@ -24,7 +24,7 @@ _ROUNDING = 1e-8
 _LETTERS = (qml.X, qml.Y, qml.Z, qml.Identity)
 
 
-class Term(NamedTuple):
+class PauliTerm(NamedTuple):
     """factor · array · word, where the array is a real scalar, or None for 1."""
 
     factor: complex
@@ -32,15 +32,15 @@ class Term(NamedTuple):
     word: PauliWord
 
 
-def pauli_terms(obs: Any, sources: Sources) -> list[Term] | None:
+def pauli_terms(obs: Any, sources: Sources) -> list[PauliTerm] | None:
     """The observable as a sum, or None if that would be long or cannot be had.
 
     PennyLane's `pauli_rep` is no use here: it holds the coefficients' values at construction.
     """
     if type(obs) in (qml.X, qml.Y, qml.Z):
-        return [Term(1, None, ((sources.wires(obs.wires)[0], obs.name[-1]),))]
+        return [PauliTerm(1, None, ((sources.wires(obs.wires)[0], obs.name[-1]),))]
     if type(obs) is qml.Identity:
-        return [Term(1, None, ())]
+        return [PauliTerm(1, None, ())]
     if isinstance(obs, Sum):
         parts = [
             multiply(_scalar(c, sources), pauli_terms(op, sources)) for c, op in _summands(obs)
@@ -58,7 +58,7 @@ def pauli_terms(obs: Any, sources: Sources) -> list[Term] | None:
     terms = []
     for letters in itertools.product(LETTERS, repeat=len(wires)):
         word = tuple(sorted(word_of(wires, letters)))
-        terms.append(Term(np.vdot(matrix_of(letters), matrix) / len(matrix), None, word))
+        terms.append(PauliTerm(np.vdot(matrix_of(letters), matrix) / len(matrix), None, word))
     if type(obs) is qml.Hermitian:
         terms = [term._replace(factor=term.factor.real) for term in terms]
     return [term for term in terms if term.factor]
@@ -70,7 +70,7 @@ def is_of_paulis(obs: Any) -> bool:
     return is_of_paulis(obs.base) if isinstance(obs, SProd) else type(obs) in _LETTERS
 
 
-def measured_apart(obs: Any, sources: Sources) -> list[tuple[list[Term], Any]]:
+def measured_apart(obs: Any, sources: Sources) -> list[tuple[list[PauliTerm], Any]]:
     """The observable as a sum of products of a Pauli sum and of None, or of a number and an
     operator that is measured in its own eigenbasis."""
     if is_of_paulis(obs) and (terms := pauli_terms(obs, sources)) is not None:
@@ -79,7 +79,7 @@ def measured_apart(obs: Any, sources: Sources) -> list[tuple[list[Term], Any]]:
     pairs = [(obs.scalar, obs.base)] if isinstance(obs, SProd) else pairs
     scalars = [_scalar(scalar, sources) for scalar, _ in pairs]
     if not pairs or None in scalars:
-        return [([Term(1, None, ())], obs)]
+        return [([PauliTerm(1, None, ())], obs)]
     return [
         (multiply(scalar, terms) or [], rest)
         for scalar, (_, op) in zip(scalars, pairs, strict=True)
@@ -87,11 +87,11 @@ def measured_apart(obs: Any, sources: Sources) -> list[tuple[list[Term], Any]]:
     ]
 
 
-def split_parts(terms: list[Term]) -> tuple[list[Term], list[Term]]:
+def split_parts(terms: list[PauliTerm]) -> tuple[list[PauliTerm], list[PauliTerm]]:
     """A and B, with real factors, of the sum A + iB. B is empty if the sum is Hermitian."""
-    imaginary: dict[tuple[int, PauliWord], Term] = {}
+    imaginary: dict[tuple[int, PauliWord], PauliTerm] = {}
     for factor, array, word in terms:
-        known = imaginary.get((id(array), word), Term(0, array, word))
+        known = imaginary.get((id(array), word), PauliTerm(0, array, word))
         imaginary[id(array), word] = known._replace(factor=known.factor + factor.imag)
     rounding = _ROUNDING * max((abs(term.factor) for term in terms), default=0)
     return (
@@ -122,14 +122,14 @@ def _summands(obs: Sum) -> list[tuple[Any, Any]]:
     return [(1.0, operand) for operand in obs.operands]
 
 
-def _scalar(value: Any, sources: Sources) -> list[Term] | None:
+def _scalar(value: Any, sources: Sources) -> list[PauliTerm] | None:
     if not sources.xp.owns(value):
-        return None if np.ndim(value) else [Term(complex(value), None, ())]
+        return None if np.ndim(value) else [PauliTerm(complex(value), None, ())]
     value = sources.xp.array(value)
-    return None if value.ndim or not _is_real(value) else [Term(1, value, ())]
+    return None if value.ndim or not _is_real(value) else [PauliTerm(1, value, ())]
 
 
-def multiply(left: list[Term] | None, right: list[Term] | None) -> list[Term] | None:
+def multiply(left: list[PauliTerm] | None, right: list[PauliTerm] | None) -> list[PauliTerm] | None:
     if left is None or right is None:
         return None
     if min(len(left), len(right)) > 1 and len(left) * len(right) > _MAX_PRODUCT_TERMS:
@@ -137,7 +137,7 @@ def multiply(left: list[Term] | None, right: list[Term] | None) -> list[Term] | 
     return [_product(a, b) for a in left for b in right]
 
 
-def _product(left: Term, right: Term) -> Term:
+def _product(left: PauliTerm, right: PauliTerm) -> PauliTerm:
     factor, letters = left.factor * right.factor, dict(left.word)
     for wire, letter in right.word:
         before = letters.pop(wire, None)
@@ -149,7 +149,7 @@ def _product(left: Term, right: Term) -> Term:
     array = right.array if left.array is None else left.array
     if left.array is not None and right.array is not None:
         array = left.array * right.array
-    return Term(factor, array, tuple(sorted(letters.items())))
+    return PauliTerm(factor, array, tuple(sorted(letters.items())))
 
 
 # Takes (batch, 2**n) states and the run's extras to the observable times those states.

@@ -9,7 +9,7 @@ from pennylane.exceptions import DeviceError
 
 from qdp.backends.plan import Preparation
 from qdp.engine.draws import Draws
-from qdp.plugin.binding import Binding, Start
+from qdp.plugin.binding import Binding, StateInput
 from qdp.plugin.circuit import Circuit, prepared_states
 from qdp.plugin.embedding import Embedding
 from qdp.plugin.estimator import AMPLITUDE, Estimator, Model
@@ -59,7 +59,7 @@ class SampledCircuit(Circuit):
             preparation = Preparation(len(structure.prepared_wires), 0j, False)
             structure = structure._replace(preparation=preparation)
             embedding = Embedding(preparation, False)
-            starts = [Start(structure.prepared_wires, len(sources.extras), embedding)]
+            starts = [StateInput(structure.prepared_wires, len(sources.extras), embedding)]
         readings = self._sampling.distributions
         self._inner = binding._replace(
             structure=structure, starts=starts, readings=readings, sampling=None

@@ -28,7 +28,7 @@ class Sampling(NamedTuple):
     settings: Settings
 
 
-class _Request(NamedTuple):
+class _Demand(NamedTuple):
     kind: str
     wires: tuple[int, ...]
     letters: Sequence[str] | None  # None for a basis that only `gates` reach.
@@ -41,17 +41,17 @@ class SampledMeasurements(Measurements):
 
     def __init__(self, sources: Sources) -> None:
         super().__init__(sources)
-        self._frequencies: list[_Request] = []
-        self._single_shots: list[_Request] = []
+        self._frequencies: list[_Demand] = []
+        self._single_shots: list[_Demand] = []
 
     def probabilities(self, wires: tuple[int, ...], gates: Sequence[Any] = ()) -> Reading:
         self._frequencies.append(self._request(FREQUENCIES, wires, gates))
         return self._marginal(wires, 0, 1 << len(wires))
 
-    def _request(self, kind: str, wires: tuple[int, ...], gates: Sequence[Any]) -> _Request:
+    def _request(self, kind: str, wires: tuple[int, ...], gates: Sequence[Any]) -> _Demand:
         names = [(self._sources.wires(gate.wires), gate.name) for gate in gates]
         letters = [_LETTERS.get(tuple(n for on, n in names if wire in on), "") for wire in wires]
-        return _Request(kind, wires, letters if all(letters) else None, gates)
+        return _Demand(kind, wires, letters if all(letters) else None, gates)
 
     def _of_state(self, process: Any, wires: tuple[int, ...]) -> Reading:
         xp, index, gates = self._sources.xp, len(self._single_shots), self._basis_of(process.obs)
@@ -86,7 +86,7 @@ class SampledMeasurements(Measurements):
     def sampling(self, exact: Measurements, shots: Shots, settings: Settings) -> Sampling:
         """Once every reading has been asked for."""
         words: Sequence[PauliWord] = self.finish().words
-        means = [_Request(MEAN, tuple(dict(w)), list(dict(w).values())) for w in words]
+        means = [_Demand(MEAN, tuple(dict(w)), list(dict(w).values())) for w in words]
         requests = [*means, *self._frequencies, *self._single_shots]
         bases, homes = _grouped(requests)
         distributions, group_bits, tallies = [], [], dict[int, Tally]()
@@ -110,7 +110,7 @@ class SampledMeasurements(Measurements):
         return Sampling(distributions, draws, len(requests) - len(self._single_shots), settings)
 
 
-def _grouped(requests: Sequence[_Request]) -> tuple[list[dict[int, str]], list[int]]:
+def _grouped(requests: Sequence[_Demand]) -> tuple[list[dict[int, str]], list[int]]:
     """Each group's letter on each of its wires, and each request's group. A request joins the
     first that agrees with it on their common wires. None may join a group with empty letters."""
     bases: list[dict[int, str]] = []

@@ -8,7 +8,7 @@ import torch
 from pennylane.exceptions import DeviceError
 
 from qdp.plugin.binding import bind, unless_single, wire_order
-from qdp.plugin.circuits import circuit_for
+from qdp.plugin.circuit_kinds import circuit_for
 from qdp.plugin.settings import Settings
 
 

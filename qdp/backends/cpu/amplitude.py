@@ -8,7 +8,7 @@ import torch
 
 from qdp.backends.cpu import amplitude_kernel as kernel
 from qdp.backends.cpu import host, threads
-from qdp.backends.cpu.jit import Kernel
+from qdp.backends.cpu.jit import CompiledKernel
 from qdp.backends.executable import NULL, Array, real_of
 from qdp.backends.plan import Preparation
 from qdp.backends.rows import NUMPY_DTYPES, readable
@@ -20,7 +20,7 @@ _SEGMENT_AMPLITUDES = 1 << 17
 
 def encoding(
     rows: Array, out: Array, preparation: Preparation, machine: tuple[str, int, int]
-) -> tuple[Kernel, int, dict[str, Any]]:
+) -> tuple[CompiledKernel, int, dict[str, Any]]:
     """The kernel, its number of threads, and the fields of its job but for the addresses."""
     (count, features), size, (_, floats, usable) = rows.shape, out.shape[1], machine
     thread_count = threads.threads_for(out.nbytes / _BYTES_PER_THREAD, usable)
@@ -62,7 +62,7 @@ def _template(
     pad_with: complex,
     grounds: bool,
     machine: tuple[str, int, int],
-) -> tuple[Kernel, int, bytes]:
+) -> tuple[CompiledKernel, int, bytes]:
     rows = Array(NULL, 0, NUMPY_DTYPES[row_dtype], shape, strides)
     out = Array.dense(NULL, NUMPY_DTYPES[dtype], (shape[0], size))
     preparation = Preparation(size.bit_length() - 1, pad_with, True, grounds)

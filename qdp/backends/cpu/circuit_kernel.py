@@ -8,7 +8,7 @@ import numpy as np
 from qdp.backends.cpu import simd, transfers
 from qdp.backends.cpu.amplitude_kernel import ENCODE_JOB
 from qdp.backends.cpu.directory import call, find
-from qdp.backends.cpu.jit import Kernel, compile_kernel, routine
+from qdp.backends.cpu.jit import CompiledKernel, compile_kernel, routine
 from qdp.backends.cpu.simd import pointer, scalars, shifted, splat, trailing_zeros, width_of
 from qdp.backends.cpu.steps import NOTICE
 from qdp.backends.cpu.threads import NO_BAD_ROW, UNKNOWN_WORK, read
@@ -75,7 +75,7 @@ def _clear(sums: Any, count: int) -> None:
 
 
 @cache
-def pass_kernel(is_whole: bool, real_name: str, width: int) -> Kernel:
+def pass_kernel(is_whole: bool, real_name: str, width: int) -> CompiledKernel:
     """It does one ticket, in the scratch that follows its job (see driver.py)."""
     real = np.dtype(real_name).type(0)
     integer = np.dtype(f"i{real.itemsize}").type(0)

@@ -17,7 +17,7 @@ import numpy as np
 
 from qdp.backends.cpu import directory, host, threads
 from qdp.backends.cpu.directory import call, find
-from qdp.backends.cpu.jit import Kernel, compile_kernel, routine
+from qdp.backends.cpu.jit import CompiledKernel, compile_kernel, routine
 from qdp.backends.cpu.simd import pointer, record
 from qdp.backends.cpu.threads import NO_BAD_ROW, UNKNOWN_WORK, lower_to, read, take_ticket
 from qdp.backends.executable import (
@@ -134,7 +134,7 @@ def _work(address: int) -> None:
 
 
 @cache
-def driver() -> Kernel:
+def driver() -> CompiledKernel:
     return compile_kernel(_work)
 
 

@@ -20,7 +20,7 @@ _announced: set[str] = set()
 _compiled: list[CFunc] = []  # The directory holds their addresses.
 
 
-class Kernel(NamedTuple):
+class CompiledKernel(NamedTuple):
     address: int
     call: Callable[[int], None]  # Releases the GIL.
     owner: CFunc
@@ -44,7 +44,7 @@ def macro(function: Callable[..., Any]) -> Any:
 
 def compile_kernel(
     function: Callable[[int], Any], variant: str = "", notice: str = "", returns: bool = False
-) -> Kernel:
+) -> CompiledKernel:
     """Compile `function`, or load it from the disk cache. Compiling shows `notice`, once."""
     # A name of its own gives each variant its own cache index. Processes that add different
     # entries to one index at the same time can leave it pointing at the wrong code.
@@ -63,7 +63,7 @@ def compile_kernel(
     _compiled.append(kernel)
     key = directory.key_of(function.__qualname__)
     directory.enter(key, kernel.address)
-    return Kernel(kernel.address, kernel.ctypes, kernel, key)
+    return CompiledKernel(kernel.address, kernel.ctypes, kernel, key)
 
 
 def _announce_compiling(kernel: CFunc, notice: str) -> None:

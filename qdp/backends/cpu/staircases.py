@@ -13,7 +13,7 @@ import torch
 
 from qdp.backends import cores
 from qdp.backends.cpu import host, threads
-from qdp.backends.cpu.jit import Kernel, compile_kernel, inlined, routine
+from qdp.backends.cpu.jit import CompiledKernel, compile_kernel, inlined, routine
 from qdp.backends.cpu.quaternions import SCRATCH_VECTORS, dot, improve, normalise, write_matrix
 from qdp.backends.cpu.simd import (
     bits_of,
@@ -184,7 +184,7 @@ def _run(address: int, scalar: Any, like: Any) -> None:
 
 
 @cache
-def fit_kernel(real: str, width: int) -> Kernel:
+def fit_kernel(real: str, width: int) -> CompiledKernel:
     scalar = np.dtype(real).type(0)
 
     def fit(address: int) -> None:

@@ -7,7 +7,7 @@ import numpy as np
 
 from qdp.backends import plan
 from qdp.backends.cpu import dense, measurements, reals, simd
-from qdp.backends.cpu.jit import Kernel, compile_kernel, routine
+from qdp.backends.cpu.jit import CompiledKernel, compile_kernel, routine
 from qdp.backends.cpu.phases import apply_phases
 from qdp.backends.cpu.rotations import apply_controlled, apply_rotations
 from qdp.backends.cpu.shears import apply_shear
@@ -43,7 +43,7 @@ _ROUTINES = {
 
 
 @cache
-def step_kernel(kind: int, wires: int, real_name: str, width: int) -> Kernel:
+def step_kernel(kind: int, wires: int, real_name: str, width: int) -> CompiledKernel:
     """It takes the job of a pass, and applies `lanes.step` to the tile."""
     if (apply := _ROUTINES.get((kind, wires))) is None:
         raise RuntimeError("qdp's kernels met a step of a kind that they do not know.")

@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from qdp.backends.cpu.jit import Kernel, compile_kernel
+from qdp.backends.cpu.jit import CompiledKernel, compile_kernel
 from qdp.backends.cpu.simd import pointer, record
 from qdp.backends.cpu.threads import JOB_HEAD, integer_fields
 
@@ -39,5 +39,5 @@ def _add_up(address: int) -> None:
 
 
 @cache
-def sum_kernel() -> Kernel:
+def sum_kernel() -> CompiledKernel:
     return compile_kernel(_add_up)

@@ -9,7 +9,7 @@ from functools import cache
 from qdp.backends.cpu import directory, xla_frame
 from qdp.backends.cpu.directory import call, find
 from qdp.backends.cpu.driver import BUFFERS_OFFSET, CONTROL_RECORD, Control, driver, wait_for
-from qdp.backends.cpu.jit import Kernel, compile_kernel, routine
+from qdp.backends.cpu.jit import CompiledKernel, compile_kernel, routine
 from qdp.backends.cpu.simd import pointer, record
 from qdp.backends.cpu.threads import NO_BAD_ROW, UNKNOWN_WORK, take_ticket
 from qdp.backends.cpu.xla_frame import API, FRAME, attribute, calloc, free, stack
@@ -93,7 +93,7 @@ def _handle_on_cpu(frame: int) -> int:
 
 
 @cache
-def handler() -> Kernel:
+def handler() -> CompiledKernel:
     directory.enter(_DRIVER, driver().address)
     directory.enter(_HELPER, compile_kernel(_help).address)
     return compile_kernel(_handle_on_cpu, returns=True)

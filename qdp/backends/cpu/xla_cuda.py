@@ -15,7 +15,7 @@ import torch
 from qdp.backends.cpu import directory, xla_frame
 from qdp.backends.cpu.directory import call, find
 from qdp.backends.cpu.driver import aligned, next_launch, write_arguments
-from qdp.backends.cpu.jit import Kernel, compile_kernel, routine
+from qdp.backends.cpu.jit import CompiledKernel, compile_kernel, routine
 from qdp.backends.cpu.simd import pointer, record
 from qdp.backends.cpu.xla_frame import API, FRAME, attribute, calloc, failure, free, stack, text
 from qdp.backends.cuda import runtime
@@ -105,7 +105,7 @@ def driver_library() -> Any:
 
 
 @cache
-def handler() -> Kernel:
+def handler() -> CompiledKernel:
     library = driver_library()
     for name in FUNCTIONS:
         directory.enter(directory.key_of(name), getattr(library, name))

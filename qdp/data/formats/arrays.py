@@ -11,15 +11,16 @@ from typing import Protocol
 import numpy as np
 import pyarrow as pa
 
-from qdp.data.block import rows_per_block
-from qdp.data.columns import Columns, Selection, fold
+from qdp.data.columns import Columns
 from qdp.data.errors import TEXT_REMEDY, DataError
 from qdp.data.files import File
 from qdp.data.formats.raw import RawArray
-from qdp.data.formats.reader import TEXT, Chunk, Labels, Reader
+from qdp.data.formats.reader import TEXT, LabelledRows, Labels, Reader
+from qdp.data.request import Request, fold
+from qdp.data.row_block import rows_per_block
 
 
-class Array(Protocol):
+class StoredArray(Protocol):
     """An array in a file. `name` is what messages call it."""
 
     name: str
@@ -34,24 +35,24 @@ class ArrayReader(Reader):
     def __init__(
         self,
         file: File,
-        arrays: dict[str, Array],
-        selection: Selection,
-        labels: Array | None = None,
+        arrays: dict[str, StoredArray],
+        request: Request,
+        labels: StoredArray | None = None,
     ) -> None:
         self.file = file
         self._label_position = None
         names, every = list(arrays), list(arrays.values())
         if not arrays:
             raise DataError(f"{file.name} holds no array. Check the path.")
-        if len(arrays) == 1 and fold(names[0]) not in selection.names:
+        if len(arrays) == 1 and fold(names[0]) not in request.names:
             self._features = every
             count = _width(every[0])
-            self.positions, self._label_position = Columns(file.name, count).choose(selection)
+            self.positions, self._label_position = Columns(file.name, count).choose(request)
             self.width = len(self.positions)
         else:
             columns = Columns(file.name, len(names), names)
-            features, label = columns.choose(selection)
-            if selection.features is None:
+            features, label = columns.choose(request)
+            if request.features is None:
                 columns.require_one_vector(features, [i for i in features if _width(every[i]) > 1])
             self._features = [every[i] for i in features]
             self.names = [names[i] for i in features]
@@ -97,22 +98,18 @@ class ArrayReader(Reader):
                     f"{first.shape[0]}. Choose arrays of one length with features= and label=."
                 )
 
-    def chunks(self) -> Generator[Chunk, None, None]:
-        step = rows_per_block(sum(_width(a) * a.dtype.itemsize for a in self._arrays))
+    def chunks(self, labels_only: bool = False) -> Generator[LabelledRows, None, None]:
+        arrays = self._arrays[-1:] if labels_only else self._arrays
+        step = rows_per_block(sum(_width(a) * a.dtype.itemsize for a in arrays))
         with ExitStack() as stack:
-            streams = [stack.enter_context(closing(a.slices(step))) for a in self._arrays]
+            streams = [stack.enter_context(closing(a.slices(step))) for a in arrays]
             for parts in zip(*streams, strict=True):
-                yield self._chunk(parts)
+                yield (np.empty(0), _text(parts[0])) if labels_only else self._chunk(parts)
 
-    def text_labels(self) -> Generator[pa.Array, None, None]:
-        if self._labels:
-            with closing(self._labels.slices(rows_per_block(self._labels.dtype.itemsize))) as parts:
-                yield from map(_text, parts)
-
-    def take(self, rows: np.ndarray) -> Chunk:
+    def take(self, rows: np.ndarray) -> LabelledRows:
         return self._chunk([array.take(rows) for array in self._seekable])
 
-    def _chunk(self, parts: Sequence[np.ndarray]) -> Chunk:
+    def _chunk(self, parts: Sequence[np.ndarray]) -> LabelledRows:
         flat = [part.reshape(len(part), -1) for part in parts[: len(self._features)]]
         rows = flat[0] if len(flat) == 1 else np.hstack(flat)
         labels: Labels = None
@@ -123,7 +120,7 @@ class ArrayReader(Reader):
         return rows[:, self._index], labels
 
 
-def _width(array: Array) -> int:
+def _width(array: StoredArray) -> int:
     return math.prod(array.shape[1:])
 
 

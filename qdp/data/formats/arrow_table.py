@@ -9,22 +9,23 @@ from contextlib import closing
 import numpy as np
 import pyarrow as pa
 
-from qdp.data.block import rows_per_block
-from qdp.data.columns import Columns, Selection
+from qdp.data.columns import Columns
 from qdp.data.errors import LABEL_REMEDY, NULL_REMEDY, TEXT_REMEDY, DataError
 from qdp.data.files import File
 from qdp.data.formats import arrow_values as values
-from qdp.data.formats.reader import TEXT, Chunk, Labels, Reader
+from qdp.data.formats.reader import TEXT, LabelledRows, Labels, Reader
+from qdp.data.request import Request
+from qdp.data.row_block import rows_per_block
 
 Batches = Generator[pa.RecordBatch, None, None]
 
 
 class ArrowReader(Reader):
-    def __init__(self, file: File, selection: Selection, schema: pa.Schema, num_rows: int) -> None:
-        self.file, self.num_rows, self._fill_nulls = file, num_rows, selection.fill_nulls
+    def __init__(self, file: File, request: Request, schema: pa.Schema, num_rows: int) -> None:
+        self.file, self.num_rows, self._fill_nulls = file, num_rows, request.nulls == "zero"
         if not num_rows:
             return
-        self._features, self._label = _choose(file, schema, selection)
+        self._features, self._label = _choose(file, schema, request)
         self.names = self._features
         labels = [] if self._label is None else [self._label]
         self._columns = [*dict.fromkeys(self._features + labels)]
@@ -56,33 +57,22 @@ class ArrowReader(Reader):
     def batches(self, columns: list[str], step: int) -> Batches:
         """The named columns, and maybe others, at most `step` rows at a time."""
 
-    @abstractmethod
-    def first_values(self, column: str) -> Generator[pa.Array, None, None]:
-        """A column from its start, a few rows at a time, with nothing read ahead."""
-
-    def chunks(self) -> Generator[Chunk, None, None]:
+    def chunks(self, labels_only: bool = False) -> Generator[LabelledRows, None, None]:
         # Parquet decodes even a byte as an int32.
         step = rows_per_block((self.width + self.label_width) * max(4, self.dtype.itemsize))
-        start = 0
-        with closing(self.batches(self._columns, step)) as batches:
+        columns, start = self._columns[-1:] if labels_only else self._columns, 0
+        with closing(self.batches(columns, step)) as batches:
             for batch in batches:
-                yield self._rows(batch, start), self._labels(batch, start)
-                start += len(batch)
-
-    def text_labels(self) -> Generator[pa.Array, None, None]:
-        start = 0
-        with closing(self.batches(self._columns[-1:], rows_per_block(64))) as batches:
-            for batch in batches:
-                yield self._labels(batch, start)
+                rows = np.empty(0) if labels_only else self._rows(batch, start)
+                yield rows, self._labels(batch, start)
                 start += len(batch)
 
     def _find_shape(self, name: str, depth: int) -> values.Shape:
         if not depth:
             return ()
-        with closing(self.first_values(name)) as arrays:
-            for array in arrays:
-                shape = values.first_shape(array, depth)
-                if shape and all(shape):
+        with closing(self.batches([name], 4)) as batches:
+            for batch in batches:
+                if (shape := values.first_shape(batch[name], depth)) and all(shape):
                     return shape
         raise DataError(
             f"{self.file.name}: column {name!r} holds only null or empty lists. Choose another."
@@ -127,11 +117,11 @@ class ArrowReader(Reader):
         )
 
 
-def _choose(file: File, schema: pa.Schema, selection: Selection) -> tuple[list[str], str | None]:
+def _choose(file: File, schema: pa.Schema, request: Request) -> tuple[list[str], str | None]:
     names = schema.names
     columns = Columns(file.name, len(names), names)
-    features, label = columns.choose(selection)
-    if selection.features is None:
+    features, label = columns.choose(request)
+    if request.features is None:
         # pandas stores a DataFrame's index as a column, and says so.
         index = (schema.pandas_metadata or {}).get("index_columns", [])
         features = [i for i in features if names[i] not in index] or features

@@ -2,14 +2,14 @@
 
 import mmap
 import os
-from collections.abc import Callable, Generator, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 import pyarrow as pa
 
-from qdp.data.columns import Selection
 from qdp.data.files import File
 from qdp.data.formats.arrow_table import ArrowReader, Batches
+from qdp.data.request import Request
 
 _FILE_MAGIC = b"ARROW1"
 # Forgetting pages costs a system call, which tiny record batches should not each pay.
@@ -17,7 +17,7 @@ _RELEASE_BYTES = 4 << 20
 
 
 class IpcReader(ArrowReader):
-    def __init__(self, file: File, selection: Selection) -> None:
+    def __init__(self, file: File, request: Request) -> None:
         self.file = file
         # The footer gives no row count, so visit each batch; of a mapped one, only its header.
         with self._open() as (schema, batches, release):
@@ -25,7 +25,7 @@ class IpcReader(ArrowReader):
             for batch in batches:
                 num_rows += len(batch)
                 release(_RELEASE_BYTES)
-        super().__init__(file, selection, schema, num_rows)
+        super().__init__(file, request, schema, num_rows)
 
     @contextmanager
     def _open(self) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch], Callable[[int], None]]]:
@@ -34,7 +34,7 @@ class IpcReader(ArrowReader):
             is_file = stream.read(len(_FILE_MAGIC)) == _FILE_MAGIC
             stream.seek(0)
             mapping = None
-            if self.file.is_mappable and os.path.getsize(self.file.path):
+            if self.file.mappable_path and os.path.getsize(self.file.path):
                 mapping = mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ)
             used = 0
 
@@ -53,10 +53,6 @@ class IpcReader(ArrowReader):
             else:
                 batches = reader = pa.ipc.open_stream(source)
             yield reader.schema, iter(batches), release
-
-    def first_values(self, column: str) -> Generator[pa.Array, None, None]:
-        for batch in self.batches([column], 4):
-            yield batch[column]
 
     def batches(self, columns: list[str], step: int) -> Batches:
         with self._open() as (_, batches, release):

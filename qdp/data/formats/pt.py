@@ -10,12 +10,12 @@ import torch
 
 from qdp.data.errors import DataError, damaged
 from qdp.data.files import File
-from qdp.data.formats.arrays import Array
+from qdp.data.formats.arrays import StoredArray
 
 
-def open_arrays(file: File) -> dict[str, Array]:
+def tensors(file: File) -> dict[str, StoredArray]:
     # torch can map only its zip format, and only from a path.
-    is_mapped = file.is_mappable and zipfile.is_zipfile(file.path)
+    is_mapped = bool(file.mappable_path) and zipfile.is_zipfile(file.path)
     return {
         key: _Tensor(file, key, tensor, is_mapped) for key, tensor in _load(file, is_mapped).items()
     }

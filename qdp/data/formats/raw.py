@@ -14,8 +14,7 @@ import numpy as np
 
 from qdp.data.errors import damaged, reading
 
-# Fault the pages in at once, on the reading thread, rather than one by one under the encoder.
-_POPULATE = getattr(mmap, "MAP_POPULATE", 0)
+Opener = Callable[[], AbstractContextManager[IO[bytes]]]
 
 
 @dataclass
@@ -25,7 +24,7 @@ class RawArray:
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype
-    open: Callable[[], AbstractContextManager[IO[bytes]]]
+    open: Opener
     offset: int
     path: str | None = None
     is_fortran: bool = False
@@ -76,17 +75,13 @@ class RawArray:
         begin = self.offset + start * self._row_bytes
         lead = begin % mmap.ALLOCATIONGRANULARITY
         size, offset = lead + count * self._row_bytes, begin - lead
-        if _POPULATE:
-            flags = mmap.MAP_SHARED | _POPULATE
-            mapping = mmap.mmap(stream.fileno(), size, flags, mmap.PROT_READ, offset=offset)
-        else:
-            mapping = mmap.mmap(stream.fileno(), size, access=mmap.ACCESS_READ, offset=offset)
+        mapping = mmap.mmap(stream.fileno(), size, access=mmap.ACCESS_READ, offset=offset)
         return np.frombuffer(mapping, self.dtype, offset=lead).reshape(count, *self.shape[1:])
 
     def _gathered(
         self, stream: IO[bytes], spans: Iterator[tuple[int, int]]
     ) -> Iterator[np.ndarray]:
-        """Fortran order, as a DataFrame's values have: each feature is one stretch of the file."""
+        """Fortran order, as a DataFrame's values have: each feature is one run of the file."""
         with ExitStack() as stack:
             if not self.path:
                 # Seeking backwards in a compressed stream would decompress it again each time.

@@ -13,7 +13,7 @@ from qdp.data.files import File
 TEXT = np.dtype(object)
 
 Labels: TypeAlias = np.ndarray | pa.Array | None
-Chunk = tuple[np.ndarray, Labels]
+LabelledRows = tuple[np.ndarray, Labels]
 
 
 class Reader(ABC):
@@ -31,14 +31,11 @@ class Reader(ABC):
     is_seekable = False
 
     @abstractmethod
-    def chunks(self) -> Generator[Chunk, None, None]:
-        """All rows in order, as (n, width) arrays of about a block's size, with their labels."""
+    def chunks(self, labels_only: bool = False) -> Generator[LabelledRows, None, None]:
+        """All rows in order, as (n, width) arrays of about a block's size, with their labels.
+        Text labels may be asked for alone, and the rows are then empty."""
 
-    @abstractmethod
-    def text_labels(self) -> Generator[pa.Array, None, None]:
-        """The labels alone, where they are text."""
-
-    def take(self, rows: np.ndarray) -> Chunk:
+    def take(self, rows: np.ndarray) -> LabelledRows:
         """The given rows, in rising order, where `is_seekable`."""
         raise TypeError(f"{self.file.name} can only be read in order.")
 

@@ -5,6 +5,7 @@ import warnings
 from argparse import Namespace
 from collections.abc import Generator
 from contextlib import closing
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +13,11 @@ import torch
 from tqdm import tqdm
 
 from qdp.backends.memory import format_bytes
+from qdp.cli.export import beside, encoded_pieces, export
 from qdp.data.encoder import Encoder
 from qdp.data.errors import listing
-from qdp.data.export import beside, encoded_pieces, export
-from qdp.data.table import Table
+from qdp.data.file_set import FileSet
+from qdp.data.request import Request
 from qdp.encoding.arguments import checked_device
 from qdp.encoding.fitting import Fitter
 from qdp.encoding.staircases import angle_count
@@ -33,14 +35,14 @@ def convert(flags: Namespace) -> str:
     if output.suffix.lower() != ".npy" or "://" in flags.output:
         raise ValueError(f"the output must be a local path ending in .npy, not {flags.output}.")
     device = checked_device(flags.device)
-    table = Table(flags.inputs, flags.features, flags.label, flags.nulls)
+    file_set = FileSet(flags.inputs, Request(*(getattr(flags, f.name) for f in fields(Request))))
     options = {
         name: value
         for name in ("method", "precision", "on_zero", "pad_with")
         if (value := getattr(flags, name)) is not None
     }
     command = _encode if flags.command == "encode" else _synthesize
-    done, paths = command(flags, table, options, device, output)
+    done, paths = command(flags, file_set, options, device, output)
     for stale in (beside(output, kind) for kind in ("fidelity", "labels", "classes")):
         if stale not in paths and stale.exists():
             warnings.warn(
@@ -48,43 +50,43 @@ def convert(flags: Namespace) -> str:
             )
     seconds, size = time.perf_counter() - started, format_bytes(output.stat().st_size)
     summary = ", ".join([f"{done} in {seconds:.1f} s: {output} ({size})", *map(str, paths[1:])])
-    return summary if table.classes is None else f"{summary} ({listing(table.classes, 4)})"
+    return summary if file_set.classes is None else f"{summary} ({listing(file_set.classes, 4)})"
 
 
 def _encode(
-    flags: Namespace, table: Table, options: dict[str, Any], device: torch.device, output: Path
+    flags: Namespace, file_set: FileSet, options: dict[str, Any], device: torch.device, output: Path
 ) -> _Outcome:
-    encoder = Encoder(table, flags.qubits, options)
+    encoder = Encoder(file_set, flags.qubits, options)
 
     def pieces() -> _Pieces:
         # With disable=None the bar shows only on a terminal.
-        bar = tqdm(total=table.num_rows, unit="row", unit_scale=True, leave=False, disable=None)
-        with bar, closing(encoded_pieces(table, encoder, device)) as encoded:
+        bar = tqdm(total=file_set.num_rows, unit="row", unit_scale=True, leave=False, disable=None)
+        with bar, closing(encoded_pieces(file_set, encoder, device)) as encoded:
             for states, labels in encoded:
                 yield states, labels
                 bar.update(len(states))
 
     with closing(pieces()) as found:
         row_bytes = encoder.size * encoder.dtype.itemsize
-        rows, paths = export(table, found, [output], row_bytes, flags.force)
+        rows, paths = export(file_set, found, [output], row_bytes, flags.force)
     kind = f"{encoder.size.bit_length() - 1}-qubit {str(encoder.dtype).removeprefix('torch.')}"
     return f"Encoded {rows:,} row(s) as {kind} states", paths
 
 
 def _synthesize(
-    flags: Namespace, table: Table, options: dict[str, Any], device: torch.device, output: Path
+    flags: Namespace, file_set: FileSet, options: dict[str, Any], device: torch.device, output: Path
 ) -> _Outcome:
     fitter = Fitter(flags.layers, flags.sweeps, flags.seed)
-    encoder = Encoder(table, flags.qubits, options, require_real)
+    encoder = Encoder(file_set, flags.qubits, options, require_real)
     qubits, step = encoder.size.bit_length() - 1, fitter.piece_rows(encoder.size, device)
     total, lowest = 0.0, 1.0
 
     def pieces() -> _Pieces:
         nonlocal total, lowest
         # Reading is quick beside fitting, so a first pass finds a bad row before any time is lost.
-        with closing(encoded_pieces(table, encoder, device)) as encoded:
+        with closing(encoded_pieces(file_set, encoder, device)) as encoded:
             bar = progress_bar(sum(len(states) for states, _ in encoded), None)
-        with bar, closing(encoded_pieces(table, encoder, device, step)) as encoded:
+        with bar, closing(encoded_pieces(file_set, encoder, device, step)) as encoded:
             for states, labels in encoded:
                 for piece in (slice(n, n + step) for n in range(0, len(states), step)):
                     angles, fidelity = fitter(states[piece], bar.update)
@@ -95,7 +97,7 @@ def _synthesize(
     with closing(pieces()) as found:
         row_bytes = (angle_count(qubits, flags.layers) + 1) * encoder.dtype.to_real().itemsize
         outputs = [output, beside(output, "fidelity")]
-        rows, paths = export(table, found, outputs, row_bytes, flags.force)
+        rows, paths = export(file_set, found, outputs, row_bytes, flags.force)
     return (
         f"Fitted {rows:,} {qubits}-qubit circuit(s) of {2 * flags.layers * (qubits - 1)} CNOTs "
         f"(mean fidelity {total / rows:.4f}, lowest {lowest:.4f})"

@@ -15,10 +15,10 @@ def rows_per_block(row_bytes: int) -> int:
 
 
 @dataclass(frozen=True)
-class Block:
+class RowBlock:
     """`rows` is (n, width), of any strides, and may be a read-only view of a mapped file.
 
-    `origins` numbers the rows as `Table.place` reads them; a range while they are in file order.
+    `origins` numbers the rows as `FileSet.place` reads them; a range while they are in file order.
     """
 
     rows: np.ndarray
@@ -28,25 +28,25 @@ class Block:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def __getitem__(self, index: slice) -> "Block":
+    def __getitem__(self, index: slice) -> "RowBlock":
         labels = None if self.labels is None else self.labels[index]
-        return Block(self.rows[index], labels, self.origins[index])
+        return RowBlock(self.rows[index], labels, self.origins[index])
 
     def origin_array(self) -> np.ndarray:
         if isinstance(self.origins, range):
             return np.arange(self.origins.start, self.origins.stop, self.origins.step)
         return self.origins
 
-    def take(self, order: np.ndarray) -> "Block":
+    def take(self, order: np.ndarray) -> "RowBlock":
         labels = None if self.labels is None else self.labels[order]
-        return Block(self.rows[order], labels, self.origin_array()[order])
+        return RowBlock(self.rows[order], labels, self.origin_array()[order])
 
 
-def concatenate(blocks: Sequence[Block]) -> Block:
+def concatenate(blocks: Sequence[RowBlock]) -> RowBlock:
     if len(blocks) == 1:
         return blocks[0]
     labels = [block.labels for block in blocks if block.labels is not None]
-    return Block(
+    return RowBlock(
         np.concatenate([block.rows for block in blocks]),
         np.concatenate(labels) if labels else None,
         np.concatenate([block.origin_array() for block in blocks]),

@@ -20,7 +20,10 @@ from qdp.encoding.fitting import LAYERS, SWEEPS
 _FLAGS = {
     r'\bnulls="zero"': "--nulls zero",
     r'\bon_zero="ground"': "--on-zero ground",
-    r"\b(features|label)=(?=[ ,.]|$)": r"--\1",
+    r"\bheader=True": "--header",
+    r"\bheader=False": "--no-header",
+    r"\b(features|label|format|separator|header)=(?=[ ,.]|$)": r"--\1",
+    r"\bseparator=": "--separator ",
     r"\bnum_qubits\b": "--qubits",
     r"\bpad_with\b": "--pad-with",
 }
@@ -65,6 +68,9 @@ def _add_file_flags(parser: argparse.ArgumentParser, results: str) -> None:
         help="names, positions or spans such as 0:10 (default: all but the label)",
     )
     add("--label", metavar="COL", help="the column to write to OUT.labels.npy, or a file of labels")
+    add("--format", metavar="F", help="csv, parquet, arrow, npy, npz, pt or idx (default: by name)")
+    add("--separator", metavar="S", help="of text: a mark, tab or whitespace (default: detected)")
+    add("--header", action=argparse.BooleanOptionalAction, help="of text (default: detected)")
     add("--precision", choices=["float32", "float64"], help="default: float64 for float64 data")
     add("--device", default="cpu", metavar="D", help="cpu (default), cuda or cuda:N")
     add("--nulls", choices=["raise", "zero"], default="raise", help="what a missing feature does")
@@ -85,7 +91,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with _unwinding_on_termination(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _tell("warning", str(message))
-            from qdp.data.conversions import convert
+            from qdp.cli.conversions import convert
 
             print(convert(arguments))
         return 0

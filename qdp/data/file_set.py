@@ -13,12 +13,12 @@ import pyarrow.compute as pc
 import torch
 
 from qdp.backends.memory import require_memory
-from qdp.data.block import Block, concatenate
-from qdp.data.columns import Features, Label, Selection, fold
 from qdp.data.errors import LABEL_REMEDY, DataError, listing, reading
 from qdp.data.files import Source, find_files
 from qdp.data.formats import open_reader, open_readers
-from qdp.data.formats.reader import TEXT, Chunk, Reader
+from qdp.data.formats.reader import TEXT, LabelledRows, Reader
+from qdp.data.request import Request, fold
+from qdp.data.row_block import RowBlock, concatenate
 from qdp.engine.errors import BadRowError
 
 # A row's origin is its file's number above these bits, and its row in that file below.
@@ -26,20 +26,17 @@ _ROW_BITS = 40
 _CPU = torch.device("cpu")
 
 
-class Table:
+class FileSet:
     """Holds no file open: each pass over `blocks` opens and closes its own."""
 
-    def __init__(
-        self, source: Source, features: Features = None, label: Label = None, nulls: str = "raise"
-    ) -> None:
-        selection = Selection.checked(features, label, nulls)
-        self.files = find_files(source)
-        readers = [r for r in open_readers(self.files, selection) if r.num_rows != 0]
+    def __init__(self, source: Source, request: Request) -> None:
+        self.files = find_files(source, request.format)
+        readers = [r for r in open_readers(self.files, request) if r.num_rows != 0]
         if not readers:
             others = ", nor does any other file" if len(self.files) > 1 else ""
             raise DataError(f"{self.files[0].name} holds no rows of data{others}. Check the path.")
         first = readers[0]
-        self.readers = [_aligned(reader, first, selection) for reader in readers]
+        self.readers = [_aligned(reader, first, request) for reader in readers]
         self.width = first.width
         self.dtype = np.result_type(*{reader.dtype for reader in readers})
         self.label_shape = () if first.label_width == 1 else (first.label_width,)
@@ -58,7 +55,7 @@ class Table:
         """The number of rows, at the price of a pass where the format does not state it."""
         return sum(map(len, self.blocks())) if self.num_rows is None else self.num_rows
 
-    def blocks(self) -> Generator[Block, None, None]:
+    def blocks(self) -> Generator[RowBlock, None, None]:
         """Every row, in order."""
         for number, reader in enumerate(self.readers):
             start = first = number << _ROW_BITS
@@ -73,7 +70,7 @@ class Table:
                     f"{start - first}. It is corrupt, or has changed since it was opened."
                 )
 
-    def read_rows_at(self, number: int, rows: np.ndarray) -> Block:
+    def read_rows_at(self, number: int, rows: np.ndarray) -> RowBlock:
         """The given rows, in rising order, of a file whose reader `is_seekable`."""
         reader = self.readers[number]
         with reading(reader.file.name):
@@ -92,7 +89,7 @@ class Table:
         )
         return DataError(f"{self.place(origin)} {problem}")
 
-    def _block(self, chunk: Chunk, origins: range | np.ndarray) -> Block:
+    def _block(self, chunk: LabelledRows, origins: range | np.ndarray) -> RowBlock:
         rows, labels = chunk
         if isinstance(labels, pa.Array):
             labels = pc.index_in(labels, self._class_array).to_numpy(zero_copy_only=False)
@@ -101,13 +98,13 @@ class Table:
                 row = np.argwhere(np.isnan(labels))[0, 0]
                 raise DataError(f"{self.place(origins[row])} has no label. {LABEL_REMEDY}")
             labels = labels.reshape(len(rows), *self.label_shape).astype(self.label_dtype)
-        return Block(rows.astype(self.dtype, copy=False), labels, origins)
+        return RowBlock(rows.astype(self.dtype, copy=False), labels, origins)
 
     def _find_classes(self) -> list[str]:
         classes: set[str] = set()
         for reader in self.readers:
-            with reading(reader.file.name), closing(reader.text_labels()) as chunks:
-                for labels in chunks:
+            with reading(reader.file.name), closing(reader.chunks(labels_only=True)) as chunks:
+                for _, labels in chunks:
                     classes.update(pc.unique(labels).drop_null().to_pylist())
         spellings: dict[str, str] = {}
         for name in sorted(classes):
@@ -122,13 +119,13 @@ class Table:
         return sorted(classes)
 
 
-def _aligned(reader: Reader, first: Reader, selection: Selection) -> Reader:
+def _aligned(reader: Reader, first: Reader, request: Request) -> Reader:
     """`reader`, with its features in the order of the first file's; an error if they differ."""
     if reader.names and first.names and len(first.names) > 1:
         ours, theirs = [*map(fold, reader.names)], [*map(fold, first.names)]
-        is_by_position = selection.features is not None and not selection.names
+        is_by_position = request.features is not None and not request.names
         if ours != theirs and sorted(ours) == sorted(theirs):
-            return open_reader(reader.file, replace(selection, features=tuple(first.names)))
+            return open_reader(reader.file, replace(request, features=tuple(first.names)))
         if ours != theirs and not is_by_position:
             raise DataError(
                 f"{reader.file.name} and {first.file.name} differ in the column(s) "
@@ -160,14 +157,14 @@ def _label_dtype(readers: list[Reader]) -> np.dtype:
 
 def read_rows(source: Source) -> np.ndarray:
     """All the rows of `source`, as one 2-D array that the caller owns."""
-    table = Table(source)
+    file_set = FileSet(source, Request())
     remedy = "Stream it with qdp.data.StateLoader."
-    what = f"Reading all of {table.files[0].name}"
-    with closing(table.blocks()) as blocks:
-        if table.num_rows is None:
+    what = f"Reading all of {file_set.files[0].name}"
+    with closing(file_set.blocks()) as blocks:
+        if file_set.num_rows is None:
             return concatenate([*blocks]).rows
-        require_memory(table.num_rows * table.row_bytes, _CPU, what, remedy)
-        rows, start = np.empty((table.num_rows, table.width), table.dtype), 0
+        require_memory(file_set.num_rows * file_set.row_bytes, _CPU, what, remedy)
+        rows, start = np.empty((file_set.num_rows, file_set.width), file_set.dtype), 0
         for block in blocks:
             rows[start : start + len(block)] = block.rows
             start += len(block)

@@ -13,12 +13,12 @@ from qdp.nn.recorder import Recorder
 from qdp.nn.saving import has_hooks, saving_copies
 from qdp.nn.vectorise import Vectoriser
 from qdp.plugin.binding import Binding
-from qdp.plugin.circuits import circuit_for
+from qdp.plugin.circuit_kinds import circuit_for
 from qdp.plugin.measurements import Selection
 from qdp.plugin.sources import Arguments, as_angles
 
 
-class Stage:
+class TracedTape:
     """Its methods take the trace's tensors by slot, and read those in `roots`."""
 
     def __init__(self, binding: Binding, recorder: Recorder, validate: bool) -> None:

@@ -1,4 +1,4 @@
-"""Writing a whole table to .npy files, which take their names only when they are complete."""
+"""Writing all the rows to .npy files, which take their names only when they are complete."""
 
 import errno
 import os
@@ -15,11 +15,11 @@ from numpy.lib import format as npy_format
 
 from qdp.backends.memory import format_bytes
 from qdp.data.encoder import Encoder
-from qdp.data.prefetch import Prefetch
-from qdp.data.table import Table
+from qdp.data.file_set import FileSet
+from qdp.data.prefetch import prefetched
 from qdp.data.transfer import Parcel, Sender
 
-Piece = tuple[torch.Tensor, torch.Tensor | None]
+_Encoded = tuple[torch.Tensor, torch.Tensor | None]
 
 
 def beside(output: Path, kind: str) -> Path:
@@ -28,23 +28,23 @@ def beside(output: Path, kind: str) -> Path:
 
 
 def encoded_pieces(
-    table: Table, encoder: Encoder, device: torch.device, batch_size: int = 1
-) -> Generator[Piece, None, None]:
+    file_set: FileSet, encoder: Encoder, device: torch.device, batch_size: int = 1
+) -> Generator[_Encoded, None, None]:
     """The states and labels of every row, in order."""
 
     def read(_: threading.Event) -> Generator[Parcel, None, None]:
         sender = Sender(device, copy=False)
-        with closing(table.blocks()) as blocks:
+        with closing(file_set.blocks()) as blocks:
             yield from map(sender.send, blocks)
 
-    with closing(Prefetch(read, 2)) as parcels:
+    with closing(prefetched(read, 2)) as parcels:
         for parcel in parcels:
             parcel.receive()
             yield from encoder.pieces(parcel, batch_size)
 
 
 def export(
-    table: Table,
+    file_set: FileSet,
     pieces: Iterable[Sequence[torch.Tensor | None]],
     outputs: Sequence[Path],
     row_bytes: int,
@@ -53,12 +53,12 @@ def export(
     """Each piece has a tensor for each output, and then the labels. Those and the class names go
     beside the first output. Returns the number of rows and all the paths."""
     paths, output = [*outputs], outputs[0]
-    if table.readers[0].label_dtype is not None:
+    if file_set.readers[0].label_dtype is not None:
         paths.append(beside(output, "labels"))
-    if table.classes is not None:
+    if file_set.classes is not None:
         paths.append(beside(output, "classes"))
-    _check_targets(table, paths, force)
-    needed = (table.num_rows or 0) * row_bytes
+    _check_targets(file_set, paths, force)
+    needed = (file_set.num_rows or 0) * row_bytes
     if needed > (free := shutil.disk_usage(output.parent).free):
         raise OSError(
             errno.ENOSPC,
@@ -72,18 +72,18 @@ def export(
             for writer, tensor in zip(writers, piece, strict=False):
                 if tensor is not None:
                     writer.append(tensor.cpu().numpy())
-        if table.classes is not None:
-            writers[-1].append(np.array(table.classes))
+        if file_set.classes is not None:
+            writers[-1].append(np.array(file_set.classes))
         for writer in writers:
             writer.finish()
-        _check_targets(table, paths, force)
+        _check_targets(file_set, paths, force)
         # The first goes last, so that a new OUT.npy always has its labels.
         for writer in reversed(writers):
             writer.publish()
     return writers[0].rows, paths
 
 
-def _check_targets(table: Table, paths: list[Path], force: bool) -> None:
+def _check_targets(file_set: FileSet, paths: list[Path], force: bool) -> None:
     for path in paths:
         if not path.parent.is_dir():
             raise FileNotFoundError(f"there is no folder {path.parent}. Make it first.")
@@ -91,7 +91,7 @@ def _check_targets(table: Table, paths: list[Path], force: bool) -> None:
             continue
         if not path.is_file():
             raise FileExistsError(f"{path} is a folder or a device. Choose another output.")
-        if any(file.is_local and path.samefile(file.path) for file in table.files):
+        if any(file.is_local and path.samefile(file.path) for file in file_set.files):
             raise FileExistsError(f"{path} is also an input. Choose another output.")
         if not force:
             raise FileExistsError(f"{path} exists. Pass --force to replace it.")
