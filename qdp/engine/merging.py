@@ -63,7 +63,7 @@ def _is_constant(gate: Gate) -> bool:
 
 
 def _merged(gates: list[Gate], wires: int) -> Iterator[Gate]:
-    """The open streaks are independent of each other, and of every gate given out since they began."""
+    """Open streaks are independent of each other, and of each gate given out since they began."""
     streaks: list[_Streak] = []
     for gate in gates:
         touched = [streak for streak in streaks if not streak.is_independent_of(gate)]
