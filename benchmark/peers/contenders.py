@@ -31,6 +31,7 @@ Step = Callable[[], tuple[Any, Any]]
 
 QDP, QDP_GPU = "qdp", "qdp (GPU)"
 DEVICE_ONLY, DEVICE_ADJOINT = "qdp.qubit in TorchLayer", "qdp.qubit in TorchLayer, adjoint"
+DEVICE_SHIFT = "qdp.qubit, parameter-shift"
 LIGHTNING, LIGHTNING_GPU = "lightning.qubit", "lightning.gpu"
 DEFAULT, DEFAULT_GPU = "default.qubit (torch)", "default.qubit (torch, GPU)"
 DEFAULT_JAX, QDP_JAX, QDP_JAX_VMAP = "default.qubit (JAX)", "qdp (JAX)", "qdp (JAX, vmap)"
@@ -312,6 +313,7 @@ CONTENDERS = {
     QDP_GPU: Contender("qdp-gpu", partial(_qdp, traced=True, device="cuda"), _QDP_IMPORTS),
     DEVICE_ONLY: Contender("qdp-device", partial(_qdp, diff_method="best"), _QDP_IMPORTS),
     DEVICE_ADJOINT: Contender("qdp-adjoint", partial(_qdp, diff_method="adjoint"), _QDP_IMPORTS),
+    DEVICE_SHIFT: Contender("qdp-shift", partial(_qdp, diff_method="parameter-shift")),
     TENSORCIRCUIT: Contender("tensorcircuit", tensorcircuit_step, ("jax", "tensorcircuit")),
     TENSORCIRCUIT_PLAIN: Contender(
         "tensorcircuit-plain",

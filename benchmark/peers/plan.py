@@ -8,6 +8,7 @@ from peers.contenders import (
     DEFAULT_JAX,
     DEVICE_ADJOINT,
     DEVICE_ONLY,
+    DEVICE_SHIFT,
     DM_CIRCUIT,
     DM_CIRCUIT_SEARCHED,
     LIGHTNING,
@@ -229,9 +230,10 @@ def circuits(shapes: Sequence[Shape]) -> list[Heat]:
 
 def device_only(shapes: Sequence[Shape]) -> list[Heat]:
     ours = (DEVICE_ONLY, DEVICE_ADJOINT)
+    names = (*ours, DEVICE_SHIFT, LIGHTNING)
     targets: dict[tuple[str, str], float] = {(n, LIGHTNING): DEVICE_ONLY_TARGET for n in ours}
     return [
-        Heat(Problem(*shape), (*ours, LIGHTNING), targets if shape == MAIN_SHAPE else {})
+        Heat(Problem(*shape), names, targets if shape == MAIN_SHAPE else {})
         for shape in shapes or [MAIN_SHAPE]
     ]
 
