@@ -46,7 +46,7 @@ def read_split(folder: Path, split: str) -> tuple[torch.Tensor, torch.Tensor]:
             raise ValueError("it holds NaN or infinity")
     except (OSError, ValueError) as error:
         raise BenchmarkError(
-            f"folder: cannot use {path} ({error}). docs/benchmarks.md says where to get the files."
+            f"folder: cannot use {path} ({error}). See docs/running-benchmarks.md."
         ) from None
     return torch.from_numpy(table[:, :-1]), torch.from_numpy(table[:, -1])
 

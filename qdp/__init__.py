@@ -1,9 +1,18 @@
 """Fast quantum state encoding and batched circuit training for PennyLane, PyTorch and JAX."""
 
 from importlib import import_module
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from qdp.encoding import encode
+
+if TYPE_CHECKING:  # For editors and the API reference. At run time, see __getattr__.
+    from qdp import data, mahout, nn
+    from qdp.encoding.fidelity import fidelity
+    from qdp.encoding.synthesis import synthesize
+    from qdp.nn.jit import jit
+    from qdp.plugin.embedding import AmplitudeEmbedding
+    from qdp.plugin.shallow_embedding import ShallowEmbedding
+    from qdp.profiling import profile, stage
 
 __version__ = "0.1.0"
 __all__ = [

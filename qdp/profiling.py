@@ -230,12 +230,24 @@ class _Stage(ContextDecorator):
 
 
 def profile() -> Profile:
-    """`with qdp.profile() as p:` collects this thread's stages; `str(p)` is their tree."""
+    """Collect the stages that this thread runs inside `with qdp.profile() as p:`.
+
+    Returns:
+        A context manager, which may be entered again to add to it. `str(p)` shows the stages as a
+            tree, `p.to_dict()` gives each one's figures, and `p.total_ms` is the whole time.
+    """
     return Profile()
 
 
 def stage(name: str) -> _Stage:
-    """Name a block or a function, for `qdp.profile` and for `torch.profiler`."""
+    """Name a part of your code, for `qdp.profile` and for `torch.profiler`.
+
+    Args:
+        name: Any text without a `/`, which joins the names of nested stages.
+
+    Returns:
+        A context manager, which also serves as a function's decorator.
+    """
     if not isinstance(name, str) or not name or "/" in name:
         raise ValueError(
             f"name must be a non-empty string without '/', which joins paths, not {name!r}."

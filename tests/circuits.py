@@ -4,11 +4,13 @@ import warnings
 from contextlib import contextmanager
 
 import pennylane as qml
+import pytest
 import torch
 
 from qdp.nn import QuantumLayer
 
 TOLERANCE = {torch.float32: 1e-5, torch.float64: 1e-10}
+REAL_DTYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["f32", "f64"])
 
 
 def rand(*shape, dtype=torch.float64, seed=0):

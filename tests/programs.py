@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+import pytest
 import torch
 
 from qdp.backends.plan import Preparation
@@ -17,6 +18,9 @@ from qdp.engine.twin import run_twin
 from qdp.frameworks.torch import torch_on
 
 TOLERANCE = {torch.complex64: 1e-5, torch.complex128: 1e-10}
+COMPLEX_DTYPES = pytest.mark.parametrize(
+    "dtype", [torch.complex64, torch.complex128], ids=["c64", "c128"]
+)
 SHARED_COUNT, COLUMNS = 12, 5
 # The operands of these Programs.
 SHARED, PER_SAMPLE = 1, 2

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from programs import (
+    COMPLEX_DTYPES,
     PER_SAMPLE,
     SHARED,
     TOLERANCE,
@@ -22,8 +23,6 @@ from qdp.backends import backend_for
 from qdp.backends.plan import Plan, Preparation
 from qdp.engine.builder import Builder
 from qdp.engine.program import Angle
-
-DTYPES = pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128], ids=["c64", "c128"])
 
 
 def make(wires, size, dtype=torch.complex128, device="cpu", matrices=4, gates=20, **settings):
@@ -52,13 +51,13 @@ def chain(count, width, source, size, dtype, device, wires=6, controls=()):
     return program, batch._replace(per_sample=table.requires_grad_())
 
 
-@DTYPES
+@COMPLEX_DTYPES
 @pytest.mark.parametrize(("wires", "size"), [(1, 5), (2, 17), (4, 33), (5, 1), (7, 3), (10, 2)])
 def test_random_programs(wires, size, dtype, device):
     assert_matches_twin(*make(wires, size, dtype, device))
 
 
-@DTYPES
+@COMPLEX_DTYPES
 @pytest.mark.parametrize("prepare", ["none", "normalised", "given"])
 @pytest.mark.parametrize(("wires", "size", "widest"), [(6, 17, 2), (8, 3, 3), (9, 1, 4)])
 def test_tiled_passes(wires, size, widest, prepare, dtype, device, small_blocks):
@@ -67,7 +66,7 @@ def test_tiled_passes(wires, size, widest, prepare, dtype, device, small_blocks)
     assert most_legs(program) > 1
 
 
-@DTYPES
+@COMPLEX_DTYPES
 @pytest.mark.parametrize("controls", [(), ((5, 0),)], ids=["plain", "controlled"])
 @pytest.mark.parametrize("source", [SHARED, PER_SAMPLE])
 @pytest.mark.parametrize("width", [1, 2, 3, 4])
@@ -77,7 +76,7 @@ def test_unitary_values_are_undone(width, source, controls, dtype, device):
     assert most_legs(program) == 0
 
 
-@DTYPES
+@COMPLEX_DTYPES
 @pytest.mark.parametrize("source", [SHARED, PER_SAMPLE])
 @pytest.mark.parametrize("factor", [0, 0.5, 1 + 1e-4])
 def test_one_column_of_one_matrix_is_not_unitary(factor, source, dtype, device):
@@ -152,7 +151,7 @@ def test_higher_derivatives(case, device, small_blocks):
     assert bool(most_legs(program)) == (case == "not unitary" or device.type == "cuda")
 
 
-@DTYPES
+@COMPLEX_DTYPES
 @pytest.mark.parametrize("unit", [("NEON", 4), ("AVX2", 8)], ids=lambda unit: unit[0])
 def test_narrower_vectors(unit, dtype, monkeypatch):
     monkeypatch.setattr("qdp.backends.cpu.host.vector_unit", lambda: unit)
@@ -200,7 +199,7 @@ def test_constant_gates_merge_into_the_same_circuit(seed):
     assert sum(len(layer.movers) for layer in layers) < sum(bool(g.flips) for g in program.gates)
 
 
-@DTYPES
+@COMPLEX_DTYPES
 def test_a_phase_with_many_controls(dtype, device, small_blocks):
     builder = Builder(8, range(8))
     builder.x(3, ((7, 1),))

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import torch
 from programs import (
+    COMPLEX_DTYPES,
     PER_SAMPLE,
     SHARED,
     Batch,
@@ -22,8 +23,6 @@ from qdp.backends.plan import Plan, Preparation
 from qdp.engine.builder import Builder
 from qdp.engine.program import Angle
 
-DTYPES = pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128], ids=["c64", "c128"])
-
 
 def make(wires, size, dtype=torch.complex128, device="cpu", seed=0, **settings):
     rng = np.random.default_rng([wires, size, seed])
@@ -35,7 +34,7 @@ def most_passes(program):
     return max(len(plan.passes) for plan in program.cache.values() if isinstance(plan, Plan))
 
 
-@DTYPES
+@COMPLEX_DTYPES
 @pytest.mark.parametrize(
     ("wires", "size"),
     [(1, 65), (2, 17), (3, 1), (4, 65), (5, 3), (6, 17), (7, 1), (8, 3), (9, 17), (10, 3), (12, 1)],
@@ -44,13 +43,13 @@ def test_random_programs(wires, size, dtype, device):
     assert_matches_twin(*make(wires, size, dtype, device))
 
 
-@DTYPES
+@COMPLEX_DTYPES
 @pytest.mark.parametrize(("wires", "size"), [(13, 2), (15, 1)])
 def test_random_programs_at_the_edge_of_fast_memory(wires, size, dtype, device):
     assert_matches_twin(*make(wires, size, dtype, device, gates=15))
 
 
-@DTYPES
+@COMPLEX_DTYPES
 @pytest.mark.parametrize("prepare", ["none", "normalised", "given"])
 @pytest.mark.parametrize(("wires", "size"), [(6, 17), (7, 3), (9, 1)])
 def test_tiled_passes(wires, size, prepare, dtype, device, small_blocks):
@@ -189,7 +188,7 @@ def test_torch_func_forward_mode_and_batched_gradients():
     torch.testing.assert_close(torch.func.jacfwd(function)(batch.shared), expected)
 
 
-@DTYPES
+@COMPLEX_DTYPES
 @pytest.mark.parametrize("unit", [("NEON", 4), ("AVX2", 8), ("AVX-512", 16)], ids=lambda u: u[0])
 def test_every_vector_width(unit, dtype, monkeypatch):
     from qdp.backends.cpu import host
@@ -213,7 +212,7 @@ def test_every_vector_width(unit, dtype, monkeypatch):
         assert_matches_twin(program, batch)
 
 
-@DTYPES
+@COMPLEX_DTYPES
 @pytest.mark.parametrize("size", [1, 2, 5])
 @pytest.mark.parametrize("lowest", range(5))
 def test_blocks_with_any_number_of_directions_within_a_line(lowest, size, dtype, monkeypatch):
@@ -237,7 +236,7 @@ def test_a_small_batch_is_spread_over_the_lanes():
     assert all(plan.block_bits <= 10 for plan in program.cache.values() if isinstance(plan, Plan))
 
 
-@DTYPES
+@COMPLEX_DTYPES
 def test_a_large_state_is_one_tile_where_samples_fill_the_lanes(dtype, monkeypatch):
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     program, batch = make(13, 31, dtype, gates=15)
@@ -245,7 +244,7 @@ def test_a_large_state_is_one_tile_where_samples_fill_the_lanes(dtype, monkeypat
     assert most_passes(program) == 1
 
 
-@DTYPES
+@COMPLEX_DTYPES
 def test_rotations_at_and_near_a_cosine_of_zero(dtype, device):
     builder = Builder(6, range(6))
     for wire in range(6):

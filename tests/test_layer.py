@@ -7,6 +7,7 @@ from functools import partial
 import pennylane as qml
 import pytest
 import torch
+import torch.nn.utils.prune
 import torch.utils.checkpoint
 from circuits import assert_layer_matches, assert_layers_match, layer_pair, rand
 from pennylane import Z
@@ -259,6 +260,28 @@ def test_per_sample_gradients_with_torch_func():
     actual = torch.func.vmap(torch.func.grad(loss), (None, 0))(layer.weights.detach(), inputs)
     expected = [torch.autograd.grad(layer(sample).sum(), layer.weights)[0] for sample in inputs]
     torch.testing.assert_close(actual, torch.stack(expected))
+
+
+def swapped_weights(layer, inputs, other):
+    return torch.func.functional_call(layer, {"weights": other}, inputs), other
+
+
+def pruned_weights(layer, inputs, _):
+    torch.nn.utils.prune.l1_unstructured(layer, "weights", 0.5)
+    return layer(inputs), layer.weights_orig * layer.weights_mask
+
+
+@pytest.mark.parametrize("call", [swapped_weights, pruned_weights])
+@pytest.mark.parametrize("kind", [QuantumLayer, qml.qnn.TorchLayer])
+def test_weights_that_torch_replaces_take_effect_here_but_not_in_torch_layer(kind, call):
+    """docs/torch.md says both, so it must change once PennyLane mends its layer."""
+    torch.manual_seed(0)
+    qnode, inputs = qml.QNode(classifier, qml.device("default.qubit")), rand(4, 5)
+    layer = kind(qnode, SHAPES).double()
+    layer(inputs)
+    actual, weights = call(layer, inputs, rand(2, 3, 3))
+    expected = torch.stack(qnode(inputs, weights), 1)
+    assert torch.allclose(actual, expected) == (kind is QuantumLayer)
 
 
 @pytest.mark.parametrize("method", ["amplitude", "iqp"])

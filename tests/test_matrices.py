@@ -4,7 +4,7 @@ import numpy as np
 import pennylane as qml
 import pytest
 import torch
-from circuits import assert_device_matches, assert_layer_matches, rand
+from circuits import REAL_DTYPES, assert_device_matches, assert_layer_matches, rand
 from frameworks import assert_trees_close, normal
 from scipy.stats import unitary_group
 
@@ -12,7 +12,6 @@ from qdp.backends import plan
 from qdp.plugin import lowering
 
 ORDER = [3, 0, 4, 1, 2]
-DTYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["f32", "f64"])
 
 
 @pytest.fixture
@@ -45,7 +44,7 @@ def matrices(wires, *batch, is_unitary=True):
     return found if is_unitary else found * rand(*found.shape).cos()
 
 
-@DTYPES
+@REAL_DTYPES
 @pytest.mark.parametrize("is_unitary", [True, False], ids=["unitary", "not unitary"])
 @pytest.mark.parametrize("batch", [(), (3,)], ids=["shared", "per-sample"])
 @pytest.mark.parametrize("wires", [1, 2, 3, 4])
@@ -65,7 +64,7 @@ def test_a_trainable_matrix(wires, batch, is_unitary, dtype, device, programs):
     assert len(programs) == 1 and forward_kinds(programs[0]).count(plan.DENSE) >= 3
 
 
-@DTYPES
+@REAL_DTYPES
 @pytest.mark.parametrize("batch", [(), (3,)], ids=["shared", "per-sample"])
 def test_special_unitaries_of_several_sizes(batch, dtype, device, programs):
     def circuit(pairs, single, triple):

@@ -7,7 +7,7 @@ import numpy as np
 import pennylane as qml
 import pytest
 import torch
-from circuits import assert_device_matches, double_default, rand
+from circuits import REAL_DTYPES, assert_device_matches, double_default, rand
 from pennylane import X, Y, Z
 from pennylane.exceptions import DeviceError
 from programs import random_unitary
@@ -17,7 +17,6 @@ from qdp.engine.errors import BadRowError
 from qdp.plugin.noisy_circuit import NoisyCircuit
 
 matches = partial(assert_device_matches, kind="mixed")
-DTYPES = pytest.mark.parametrize("dtype", [torch.float32, torch.float64], ids=["f32", "f64"])
 
 
 def on_mixed(circuit, *args, **settings):
@@ -70,7 +69,7 @@ def around(channel):
     return circuit
 
 
-@DTYPES
+@REAL_DTYPES
 @pytest.mark.parametrize("name", CHANNELS)
 def test_each_channel_with_trained_strengths(name, dtype, device):
     matches(around(CHANNELS[name]), rand(2, 3, 3), chances(0.3, 0.2), dtype=dtype, device=device)

@@ -5,6 +5,7 @@ import pytest
 import torch
 from programs import (
     COLUMNS,
+    COMPLEX_DTYPES,
     PER_SAMPLE,
     SHARED,
     SHARED_COUNT,
@@ -16,8 +17,6 @@ from programs import (
 from qdp.backends import backend_for
 from qdp.backends.plan import MIN_QUBITS, Plan, Preparation
 from qdp.engine.program import Angle, Program, Readout, Sparse, Twist
-
-DTYPES = pytest.mark.parametrize("dtype", [torch.complex64, torch.complex128], ids=["c64", "c128"])
 
 
 def random_sparse(rng, qubits):
@@ -56,14 +55,14 @@ def backward_plan(program):
     return next(p for p in program.cache.values() if isinstance(p, Plan) and p.legs)
 
 
-@DTYPES
+@COMPLEX_DTYPES
 @pytest.mark.parametrize("is_given", [True, False], ids=["given", "from nothing"])
 @pytest.mark.parametrize(("qubits", "size"), [(1, 5), (2, 17), (3, 33), (4, 1), (6, 1), (7, 2)])
 def test_random_programs(qubits, size, is_given, dtype, device):
     assert_matches_twin(*make(qubits, size, dtype, device, is_given=is_given, reads=size % 3 > 1))
 
 
-@DTYPES
+@COMPLEX_DTYPES
 @pytest.mark.parametrize(("qubits", "size"), [(5, 3), (6, 2)])
 def test_tiled_passes(qubits, size, dtype, device, small_blocks):
     program, batch = make(qubits, size, dtype, device, count=20, reads=True)
@@ -79,7 +78,7 @@ def test_only_some_gradients(frozen, device):
     assert_matches_twin(program, batch._replace(**{n: getattr(batch, n).detach() for n in frozen}))
 
 
-@DTYPES
+@COMPLEX_DTYPES
 @pytest.mark.parametrize("unit", [("NEON", 4), ("AVX2", 8)], ids=lambda unit: unit[0])
 def test_narrower_vectors(unit, dtype, monkeypatch):
     monkeypatch.setattr("qdp.backends.cpu.host.vector_unit", lambda: unit)

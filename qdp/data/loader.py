@@ -1,6 +1,5 @@
 """`qdp.data.StateLoader`: read, shuffle, share and batch on a thread; encode on the caller's."""
 
-import operator
 import threading
 import warnings
 from collections.abc import Generator, Iterable, Iterator
@@ -22,7 +21,7 @@ from qdp.data.request import Features, Label, Request
 from qdp.data.row_block import RowBlock
 from qdp.data.shuffle import shuffled
 from qdp.data.transfer import Parcel, Sender
-from qdp.encoding.arguments import checked_device, state_dtype
+from qdp.encoding.arguments import checked_device, checked_whole, state_dtype
 
 _BLOCKS_AHEAD = 4
 
@@ -80,8 +79,8 @@ class StateLoader:
         header: bool | None = None,
         **options: Any,
     ) -> None:
-        self._batch_size = _at_least(1, "batch_size", batch_size)
-        self._seed, self._epoch = _at_least(0, "seed", seed), 0
+        self._batch_size = checked_whole("batch_size", batch_size, 1)
+        self._seed, self._epoch = checked_whole("seed", seed, 0), 0
         self._shuffle, self._drop_last = shuffle, drop_last
         self._share = _checked_share(rank, world_size)
         self._device = checked_device("cpu" if device is None else device)
@@ -92,7 +91,7 @@ class StateLoader:
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the order of the next pass. Call it before each epoch, on every rank."""
-        self._epoch = _at_least(0, "epoch", epoch)
+        self._epoch = checked_whole("epoch", epoch, 0)
 
     def __len__(self) -> int:
         """The number of batches on each rank. A TypeError for CSV, which states no row count."""
@@ -179,20 +178,12 @@ def _until(closed: threading.Event, blocks: Iterator[RowBlock]) -> Iterator[RowB
         yield block
 
 
-def _at_least(least: int, name: str, value: Any) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be a whole number, not {value!r}.")
-    if value < least:
-        raise ValueError(f"{name} must be at least {least}, not {value}.")
-    return operator.index(value)
-
-
 def _checked_share(rank: int | None, world_size: int | None) -> tuple[int, int] | None:
     if rank is None and world_size is None:
         return None
     if rank is None or world_size is None:
         raise ValueError("rank and world_size go together. Pass both, or neither.")
-    if _at_least(0, "rank", rank) >= _at_least(1, "world_size", world_size):
+    if checked_whole("rank", rank, 0) >= checked_whole("world_size", world_size, 1):
         raise ValueError(f"rank must be below world_size, which is {world_size}, not {rank}.")
     return int(rank), int(world_size)
 

@@ -25,7 +25,7 @@ _RowBlocks = Generator[RowBlock, None, None]
 
 
 def shuffled(file_set: FileSet, blocks: Iterator[RowBlock], rng: np.random.Generator) -> _RowBlocks:
-    """The rows of `table` in random order. `blocks` is read only if they must be read in order."""
+    """All the rows in random order. `blocks` is read only if they must be read in order."""
     # A row also costs its origin and its place in the permutation.
     window = max(1, WINDOW_BYTES // (file_set.row_bytes + 16))
     if all(reader.is_seekable for reader in file_set.readers):

@@ -1,4 +1,4 @@
-"""Checks of the arguments that every encoding method shares."""
+"""Checks of the arguments that several entry points share."""
 
 import cmath
 import operator
@@ -11,15 +11,20 @@ from qdp.backends import MAX_QUBITS, backend_for
 _STATE_DTYPES = {"float32": torch.complex64, "float64": torch.complex128}
 
 
+def checked_whole(name: str, value: Any, lowest: int, highest: int | None = None) -> int:
+    if isinstance(value, bool) or not hasattr(value, "__index__"):
+        raise TypeError(f"{name} must be a whole number, not {value!r}.")
+    number = operator.index(value)
+    if number < lowest or (highest is not None and number > highest):
+        span = f"at least {lowest}" if highest is None else f"from {lowest} to {highest:,}"
+        raise ValueError(f"{name} must be {span}, not {number}.")
+    return number
+
+
 def checked_qubits(num_qubits: Any) -> int:
     if type(num_qubits) is int and 1 <= num_qubits <= MAX_QUBITS:
         return num_qubits
-    if isinstance(num_qubits, bool) or not hasattr(num_qubits, "__index__"):
-        raise TypeError(f"num_qubits must be a whole number, not {num_qubits!r}.")
-    count = operator.index(num_qubits)
-    if not 1 <= count <= MAX_QUBITS:
-        raise ValueError(f"num_qubits must be from 1 to {MAX_QUBITS}, not {count}.")
-    return count
+    return checked_whole("num_qubits", num_qubits, 1, MAX_QUBITS)
 
 
 def state_dtype(precision: str | None, data_dtype: torch.dtype) -> torch.dtype:

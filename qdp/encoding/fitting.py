@@ -1,16 +1,15 @@
 """Fitting loading circuits to real states, and measuring how near they come."""
 
-import operator
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any
 
 import numpy as np
 import torch
 
 from qdp.backends import backend_for
 from qdp.backends.memory import require_memory
+from qdp.encoding.arguments import checked_whole
 from qdp.encoding.staircases import (
     angle_count,
     angles_of,
@@ -38,13 +37,6 @@ _PIECE_NUMBERS, _CPU_PIECE_ROWS = 1 << 24, 1024
 _MEASURED_AMPLITUDES = 1 << 19
 
 
-def _whole_number(name: str, value: Any, lowest: int, highest: int) -> None:
-    if isinstance(value, bool) or not hasattr(value, "__index__"):
-        raise TypeError(f"{name} must be a whole number, not {value!r}.")
-    if not lowest <= operator.index(value) <= highest:
-        raise ValueError(f"{name} must be from {lowest} to {highest:,}, not {value}.")
-
-
 @dataclass(frozen=True)
 class Fitter:
     layers: int
@@ -52,9 +44,9 @@ class Fitter:
     seed: int
 
     def __post_init__(self) -> None:
-        _whole_number("layers", self.layers, 1, MAX_LAYERS)
-        _whole_number("sweeps", self.sweeps, 1, 10**9)
-        _whole_number("seed", self.seed, 0, 2**64 - 1)
+        checked_whole("layers", self.layers, 1, MAX_LAYERS)
+        checked_whole("sweeps", self.sweeps, 1, 10**9)
+        checked_whole("seed", self.seed, 0, 2**64 - 1)
 
     def piece_rows(self, size: int, device: torch.device) -> int:
         """How many states of this size to fit at a time. Raises if not even one has room."""

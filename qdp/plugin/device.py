@@ -217,7 +217,9 @@ class QdpMixed(_QdpDevice):
     """The same on density matrices, so that circuits may hold noise. It takes up to 14 wires.
 
     Args:
-        wires, shots, seed: As on `qdp.qubit`.
+        wires: As on `qdp.qubit`.
+        shots: As on `qdp.qubit`.
+        seed: As on `qdp.qubit`.
         validate: `False` also skips the check of strengths that are arrays. One that is out of its
             range then gives NaN.
         readout_prob: The chance that each measured bit is read wrongly.
