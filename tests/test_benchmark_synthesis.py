@@ -3,6 +3,7 @@
 import json
 
 import numpy as np
+import pennylane as qml
 import pytest
 import torch
 
@@ -52,3 +53,10 @@ def test_the_studys_exact_loader_is_exact():
     states = qdp.encode(torch.rand(2, 784, generator=torch.Generator().manual_seed(0))).real
     loaded = study_loading.rebuilt(study_loading.load_exactly, study_loading.exact_angles(states))
     torch.testing.assert_close(loaded.real, states, atol=1e-5, rtol=0)
+
+
+def test_the_study_puts_noise_on_every_cnot_of_loader_and_model():
+    layer = study_loading.classifier(qdp.ShallowEmbedding, 0.01)[0]
+    tape = qml.workflow.construct_tape(layer.qnode)(torch.zeros(46), layer.weights)
+    names = [op.name for op in tape.operations]
+    assert names.count("CNOT") == 18 + 36 and names.count("DepolarizingChannel") == 2 * (18 + 36)

@@ -222,6 +222,43 @@ def noisy(qnode):
     return qml.add_noise(qnode, qml.NoiseModel({qml.noise.op_eq(qml.CNOT): channel}))
 
 
+def noisy_device(qnode):
+    return qml.QNode(qnode.func, noisy(qnode.device))
+
+
+NOISE_TRANSFORMS = {
+    "add_noise": noisy,
+    "add_noise on the device": noisy_device,
+    "insert": lambda qnode: qml.noise.insert(qnode, qml.AmplitudeDamping, 0.05),
+    "insert after RYs": lambda qnode: qml.noise.insert(qnode, qml.BitFlip, 0.05, qml.RY),
+    "folded": lambda qnode: noisy(qml.noise.fold_global(qnode, 3)),
+}
+
+
+@pytest.mark.filterwarnings("error:qdp.jit runs")
+@pytest.mark.parametrize("name", ["qdp.mixed", "default.mixed"])
+@pytest.mark.parametrize("kind", NOISE_TRANSFORMS)
+def test_noise_reaches_every_gate_of_the_template(kind, name):
+    def template(angles):
+        qdp.ShallowEmbedding(angles, range(2))
+        return qml.probs(range(2))
+
+    def by_hand(angles):
+        for place in range(6):
+            if place in (2, 4):
+                qml.CNOT([0, 1])
+            qml.RY(angles[place], place % 2)
+        return qml.probs(range(2))
+
+    transform, angles = NOISE_TRANSFORMS[kind], random(6)
+    clean = qml.QNode(by_hand, qml.device("default.mixed", wires=2))
+    expected = transform(clean)(angles)
+    assert (expected - clean(angles)).abs().max() > 0.01
+    qnode = transform(qml.QNode(template, qml.device(name, wires=2)))
+    for call in (qnode, *[qdp.jit(qnode)] * 2):
+        torch.testing.assert_close(call(angles), expected)
+
+
 @pytest.mark.filterwarnings("error:QuantumLayer runs")
 @pytest.mark.parametrize(
     ("ours", "theirs", "transform"),

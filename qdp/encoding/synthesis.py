@@ -36,10 +36,10 @@ def synthesize(
     Args:
         data: Real `(..., features)` data, in any form that `qdp.encode` takes.
         num_qubits: `None` takes the fewest that fit.
-        layers: From 1 to 1,000. On n qubits each has `2 * (n - 1)` CNOTs.
+        layers: From 1 to 1,000, and by default 4. On n qubits each has `2 * (n - 1)` CNOTs.
         seed: Chooses the starting point.
         progress: Whether to show a bar. `None` shows one if the work takes over two seconds.
-        sweeps: How many times every gate is improved. More take longer, and come a little nearer.
+        sweeps: How many times every gate is improved, by default 200. More come a little nearer.
         **options: Those of `qdp.encode`, such as `precision`, `device` and `on_zero`.
 
     Returns:

@@ -47,6 +47,11 @@ class ShallowEmbedding(Operation):
         ]
 
 
+# qml.add_noise and qml.noise.insert look inside an operation only if its name is found here. They
+# would otherwise leave the template's gates without noise, and say nothing.
+qml.templates.ShallowEmbedding = ShallowEmbedding
+
+
 def _check_shape(last_axis: tuple[int, ...], ndim: int, qubits: int) -> None:
     if ndim not in (1, 2):
         raise ValueError(
