@@ -192,6 +192,7 @@ def test_test_runs_every_check_and_stops_at_a_failure(checkout, tmp_path):
         "-m|ruff|check|",
         "-m|ruff|format|--check|",
         "-m|mypy|",
+        "-m|mkdocs|build|--strict|",
         "-m|pytest|-n|2|-k|a or b|",
     ]
     (checkout / "fail-mypy").touch()

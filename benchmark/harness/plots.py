@@ -62,5 +62,6 @@ def plot_sweeps(results: dict[str, Any], path: Path) -> None:
                 fixed.append(f"{key} {high}" + f" down to {low}" * (low != high))
         axes.set(yscale="log", xlabel=swept, ylabel="samples a second", title=", ".join(fixed))
         axes.grid(alpha=0.3)
-        axes.legend(fontsize=8)
+    by_name = {line.get_label(): line for axes in figure.axes for line in axes.lines}
+    figure.legend(handles=[*by_name.values()], loc="outside lower center", ncols=3, fontsize=8)
     _save(figure, results, path)
