@@ -28,6 +28,13 @@ def test_examples_run(page, tmp_path, monkeypatch):
     assert namespace.keys() > {"__name__", "__builtins__"}
 
 
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_somewhere(page):
+    """In the checkout. MkDocs checks the site, where the README's links are rewritten."""
+    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
+    assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
 def test_the_reference_has_every_public_name():
     listed = re.findall(r"(?m)^::: qdp\.(\w+)", (ROOT / "docs/api.md").read_text(encoding="utf-8"))
     assert set(qdp.__all__) <= set(listed)
