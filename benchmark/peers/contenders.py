@@ -313,7 +313,9 @@ CONTENDERS = {
     QDP_GPU: Contender("qdp-gpu", partial(_qdp, traced=True, device="cuda"), _QDP_IMPORTS),
     DEVICE_ONLY: Contender("qdp-device", partial(_qdp, diff_method="best"), _QDP_IMPORTS),
     DEVICE_ADJOINT: Contender("qdp-adjoint", partial(_qdp, diff_method="adjoint"), _QDP_IMPORTS),
-    DEVICE_SHIFT: Contender("qdp-shift", partial(_qdp, diff_method="parameter-shift")),
+    DEVICE_SHIFT: Contender(
+        "qdp-shift", partial(_qdp, diff_method="parameter-shift"), _QDP_IMPORTS
+    ),
     TENSORCIRCUIT: Contender("tensorcircuit", tensorcircuit_step, ("jax", "tensorcircuit")),
     TENSORCIRCUIT_PLAIN: Contender(
         "tensorcircuit-plain",
