@@ -94,3 +94,10 @@ CIRCUITS = {
     ),
     "postselected": _circuit(lambda *_: qml.measure(2, postselect=1)),
 }
+
+
+def enable_x64(is_enabled=True):
+    import jax.experimental
+
+    # JAX 0.7 has it only among its experiments.
+    return (jax if hasattr(jax, "enable_x64") else jax.experimental).enable_x64(is_enabled)

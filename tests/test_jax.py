@@ -9,7 +9,7 @@ import numpy as np
 import pennylane as qml
 import pytest
 import torch
-from frameworks import CIRCUITS, assert_trees_close, normal
+from frameworks import CIRCUITS, assert_trees_close, enable_x64, normal
 
 import qdp
 
@@ -21,7 +21,7 @@ DEVICES = "qdp.qubit", "default.qubit"
 
 @pytest.fixture(autouse=True)
 def double_precision():
-    with jax.enable_x64(), jax.default_device(jax.devices("cpu")[0]):
+    with enable_x64(), jax.default_device(jax.devices("cpu")[0]):
         yield
 
 
@@ -140,7 +140,7 @@ def test_single_precision_stays_single(has_doubles):
 
     ours, theirs = map(step, qnodes(model))
     expected = theirs(*arguments(4))
-    with jax.enable_x64(has_doubles):
+    with enable_x64(has_doubles):
         actual = ours(*arguments(4, dtype=jnp.float32))
     assert {leaf.dtype.name for leaf in jax.tree.leaves(actual)} == {"float32"}
     assert_trees_close(actual, expected, 2e-5)
@@ -195,7 +195,7 @@ def test_concurrent_steps_get_their_own_results():
     expected, found = [np.array(step(*case)) for case in cases], {}
 
     def work(index):
-        with jax.enable_x64():
+        with enable_x64():
             found[index] = [np.array(step(*cases[index])) for _ in range(30)]
 
     threads = [threading.Thread(target=work, args=[index]) for index in range(4)]
@@ -284,7 +284,7 @@ def test_keys_can_be_mapped_and_shifts_give_gradients():
 
 
 @pytest.mark.parametrize(
-    ("method", "is_jitted"), itertools.product(["adjoint", None], [False, True])
+    ("method", "is_jitted"), list(itertools.product(["adjoint", None], [False, True]))
 )
 def test_other_methods_of_differentiation_reach_the_kernels_too(method, is_jitted):
     ours, theirs = qnodes(model, diff_method=method)[0], qnodes(model)[1]

@@ -5,7 +5,7 @@ import pennylane as qml
 import pytest
 import torch
 from circuits import REAL_DTYPES, assert_device_matches, assert_layer_matches, rand
-from frameworks import assert_trees_close, normal
+from frameworks import assert_trees_close, enable_x64, normal
 from scipy.stats import unitary_group
 
 from qdp.backends import plan
@@ -145,7 +145,7 @@ def test_one_jax_function_serves_unitaries_and_others(transform, programs):
         "vmap": lambda f: jax.vmap(jax.grad(f, (0, 1, 2)), (0, None, None)),
         "hessian": lambda f: jax.hessian(f, 2),
     }
-    with jax.enable_x64(), jax.default_device(jax.devices("cpu")[0]):
+    with enable_x64(), jax.default_device(jax.devices("cpu")[0]):
         ours, theirs = (
             jax.jit(transforms[transform](qcnn(jax.numpy, name)))
             for name in ("qdp.qubit", "default.qubit")

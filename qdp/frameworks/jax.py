@@ -28,6 +28,7 @@ from qdp.engine.framework import (
     with_gaps,
 )
 from qdp.frameworks import jax_shots, xla
+from qdp.frameworks.jax_versions import placed_like
 from qdp.frameworks.numpy import numpy
 from qdp.frameworks.stablehlo import unnormalised
 
@@ -129,10 +130,7 @@ def _shapes(results: Sequence[Result | None]) -> list[Any]:
 
 def _placed(shapes: Sequence[Any], arguments: Sequence[Any]) -> list[Any]:
     """The types of results: on the arguments' devices, and differing between them as those do."""
-    if not arguments:
-        return list(shapes)
-    whole = jax.NamedSharding(arguments[0].sharding.mesh, jax.P())
-    return [s.update(sharding=whole, manual_axis_type=arguments[0].mat) for s in shapes]
+    return [placed_like(shape, arguments[0]) if arguments else shape for shape in shapes]
 
 
 def _is_zero(tangent: Any) -> bool:

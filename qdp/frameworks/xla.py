@@ -14,6 +14,7 @@ from qdp.backends.cuda import circuit, runtime
 from qdp.backends.executable import Executable
 from qdp.backends.memory import require_room
 from qdp.engine.framework import Arrays
+from qdp.frameworks.jax_versions import made_varying, varying_axes
 
 _GPU_CHUNK_BYTES = 1 << 28
 # XLA counts a buffer's elements in 32 bits along any one axis.
@@ -59,10 +60,10 @@ def varying_alike(arrays: Sequence[Any]) -> list[Any]:
 
     The gradient of one that did not is then summed over the devices.
     """
-    own = [jax.typeof(array).mat.varying for array in arrays]
+    own = list(map(varying_axes, arrays))
     missing = [tuple(frozenset().union(*own) - axes) for axes in own]
     pairs = zip(arrays, missing, strict=True)
-    return [jax.lax.pcast(array, axes, to="varying") if axes else array for array, axes in pairs]
+    return [made_varying(array, axes) if axes else array for array, axes in pairs]
 
 
 def call(executable: Executable, device: torch.device, inputs: Arrays, message: str) -> Arrays:

@@ -28,21 +28,17 @@ def _within(outer: str, fields: str) -> str:
 
 
 _VERSION = _within("api_version", "major_version: minor_version:")
-_FUNCTIONS = """
-    Error_Create Error_GetMessage Error_Destroy Handler_Register Stream_Get Type_Register
-    ExecutionContext_Get State_Set State_Get DeviceMemory_Allocate DeviceMemory_Free
-    ThreadPool_Schedule ThreadPool_NumThreads Future_Create Future_SetAvailable Future_SetError
-    RunId_Get DeviceOrdinal_Get
-"""
+# The API's table of functions, by place. XLA has renamed some of those that the handlers never call.
+_CALLED = {0: "Error_Create", 2: "Error_Destroy", 4: "Stream_Get", 17: "DeviceOrdinal_Get"}
+_CALLED |= {11: "ThreadPool_Schedule", 12: "ThreadPool_NumThreads"}
+_FUNCTIONS = [f"XLA_FFI_{_CALLED[n]}" if n in _CALLED else f"unused{n}" for n in range(18)]
 # By the header's names. A struct within a struct is spelled outer__inner.
 STRUCTS = {
     "CallFrame": _struct(
         f"api ctx stage: {_within('args', 'size types args')} {_within('rets', 'size types rets')} "
         + _within("attrs", "size types names attrs")
     ),
-    "Api": _struct(
-        f"{_VERSION} internal_api" + "".join(f" XLA_FFI_{n}" for n in _FUNCTIONS.split())
-    ),
+    "Api": _struct(f"{_VERSION} internal_api {' '.join(_FUNCTIONS)}"),
     "Buffer": _struct("dtype: data"),
     "ByteSpan": _struct("ptr len", ""),
     "Metadata_Extension": _struct("type: next metadata", "struct_size"),
