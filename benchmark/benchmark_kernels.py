@@ -9,14 +9,15 @@ from typing import Any
 
 import torch
 
-from harness import flags, machine, results, timing
+from harness import flags, fma, machine, results, timing
 from harness.flags import BenchmarkError
 from harness.programs import Kernels
 from qdp.engine.operands import Operand
 from qdp.engine.twin import run_twin
 
 GPU_SHAPES = [(10, 2, 64), (10, 6, 4096), (20, 10, 8)]
-PEAK_TARGETS = {(10, 6, 4096): 0.25}
+PEAK_TARGETS = {(10, 6, 4096): 0.5}
+PICOSECOND_TARGETS = {(20, 10, 8): 57.0}
 BANDWIDTH_TARGETS = {(20, 10, 8): 0.6}
 _REPEATS = 4
 
@@ -41,12 +42,21 @@ def in_turns(steps: dict[str, Callable[[], Any]], rounds: int) -> dict[str, floa
 
 
 def check(kernels: Kernels) -> None:
+    """The first sample's value, and its slope in one direction, which takes the twin no memory."""
+    kernels.cotangent[1:] = 0
     kernels.step()
-    arrays = kernels.rows[:1], kernels.weights
-    operands = tuple(Operand.of(array.shape, (), False) for array in arrays)
-    first = kernels.run.but(batch=(), operands=operands, values_shape=(1, 1))
-    expected, _ = run_twin(first, arrays, kernels.rows.device)
-    if not (error := (kernels.values[:1] - expected).abs().item()) <= 1e-5:
+    kernels.cotangent[1:] = 1
+    row, weights = kernels.rows[:1], kernels.weights
+    operands = tuple(Operand.of(array.shape, (), False) for array in (row, weights))
+    first = kernels.run.but(batch=(), operands=operands, values_shape=())
+
+    def value(weights: torch.Tensor) -> torch.Tensor:
+        return run_twin(first, (row, weights), row.device)[0]
+
+    direction = weights.cos() / len(weights) ** 0.5
+    expected = torch.stack(torch.func.jvp(value, (weights,), (direction,)))
+    found = torch.stack([kernels.values[0, 0], kernels.gradient @ direction])
+    if not (error := (found - expected).abs().max().item()) <= 1e-5:
         raise BenchmarkError(f"the kernels differ from the reference backend by {error:.1e}.")
 
 
@@ -75,17 +85,22 @@ def bandwidth_shares(kernels: Kernels, direction: str, rounds: int) -> list[floa
 def measure(shape: tuple[int, int, int], device: torch.device, rounds: int) -> dict[str, Any]:
     kernels = Kernels(*shape, device)
     check(kernels)
-    side = 8192 if device.type == "cuda" else 1024
-    matrix = torch.rand(side, side, device=device)
-    seconds = in_turns({"step": kernels.step, "product": lambda: matrix @ matrix}, rounds)
-    share = kernels.multiply_adds() / seconds["step"] / (side**3 / seconds["product"])
+    spin, multiply_adds = fma.peak_for(kernels.rows.device)
+    seconds = in_turns({"step": kernels.step, "peak": spin}, rounds)
+    peak = multiply_adds / seconds["peak"]
+    share = kernels.multiply_adds() / seconds["step"] / peak
+    cost = 1e12 * seconds["step"] / kernels.amplitude_rotations()
     passes = len(kernels.forward_plan.passes)
     print(
         "{} qubits, {} layers, batch {}: ".format(*shape)
-        + f"{1e3 * seconds['step']:.3f} ms in {passes} pass(es) each way, {share:.0%} of a float32 "
-        + f"matrix product's multiply-adds  {results.verdict(share, PEAK_TARGETS.get(shape), '%')}"
+        + f"{1e3 * seconds['step']:.3f} ms in {passes} pass(es) each way\n"
+        + f"  {share:.0%} of the peak of {peak / 1e9:,.0f} GFMA/s  "
+        + f"{results.verdict(share, PEAK_TARGETS.get(shape), '%')}\n"
+        + f"  {cost:.2f} ps for a rotation of one amplitude  "
+        + results.verdict(cost, PICOSECOND_TARGETS.get(shape), " ps", at_most=True)
     )
-    row = {"shape": shape, "seconds": seconds["step"], "passes": passes, "peak_share": share}
+    row = {"shape": shape, "seconds": seconds["step"], "passes": passes, "picoseconds": cost}
+    row |= {"peak_gfma": peak / 1e9, "peak_share": share}
     for direction in ("forward", "backward") if passes > 1 else ():
         shares = row[f"{direction}_bandwidth_shares"] = bandwidth_shares(kernels, direction, rounds)
         verdict = results.verdict(min(shares), BANDWIDTH_TARGETS.get(shape), "%")

@@ -107,7 +107,8 @@ def targets_for(args: argparse.Namespace, device: torch.device) -> dict[str, flo
     """The speed that qdp should reach, as a multiple of each row's."""
     if (args.n_qubits, args.precision) != (10, "float32"):
         return {}
-    targets: dict[str, float] = {FLOOR: 0.8} if args.batch_size >= LARGE_BATCH else {}
+    share = 0.9 if device.type == "cuda" else 0.8
+    targets: dict[str, float] = {FLOOR: share} if args.batch_size >= LARGE_BATCH else {}
     if device.type == "cuda":
         return targets | {TORCH: 3}
     return {PER_SAMPLE: 500, BATCHED: 80, TORCH: 3} if args.batch_size == 128 else targets

@@ -3,17 +3,15 @@
 `python tests/nvrtc_report.py` prints the report of every kernel.
 """
 
-import pkgutil
 import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from importlib import import_module
 from typing import Any, NamedTuple
 
 import torch  # noqa: F401  It loads the NVRTC library that its wheel brings.
 from cuda.bindings import nvrtc
 
-import qdp.backends.cuda
+from qdp.backends.cuda import KERNELS
 from qdp.backends.cuda.kernel import NVRTC_OPTIONS, Kernel, source_text
 
 ARCHITECTURES = ("sm_75", "sm_80", "sm_89", "sm_90", "sm_120")
@@ -30,14 +28,6 @@ class Report(NamedTuple):
 
 class CompileError(Exception):
     """NVRTC's errors, or its warnings."""
-
-
-def declared_kernels() -> list[Kernel]:
-    """The `KERNELS` of every launcher module."""
-    package = qdp.backends.cuda
-    names = [module.name for module in pkgutil.iter_modules(package.__path__)]
-    modules = [import_module(f"{package.__name__}.{name}") for name in names]
-    return sorted({kernel for module in modules for kernel in getattr(module, "KERNELS", ())})
 
 
 def ptxas_reports(kernels: Iterable[Kernel], architecture: str) -> dict[Kernel, Report]:
@@ -104,5 +94,5 @@ def _read(log: str, symbol: str) -> Report:
 
 if __name__ == "__main__":
     for architecture in ARCHITECTURES:
-        for kernel, report in sorted(ptxas_reports(declared_kernels(), architecture).items()):
+        for kernel, report in sorted(ptxas_reports(KERNELS, architecture).items()):
             print(architecture, kernel.name, report)

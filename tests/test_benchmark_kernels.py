@@ -21,8 +21,13 @@ def test_it_reports_each_pass_of_a_tiled_state(tmp_path):
     assert len(tiled["backward_bandwidth_shares"]) == tiled["passes"] > 1
 
 
-def test_wrong_kernels_are_not_timed(monkeypatch):
-    monkeypatch.setattr(Kernels, "step", lambda self: self.values.zero_())
+@pytest.mark.parametrize("result", ["values", "gradient"])
+def test_wrong_kernels_are_not_timed(result, monkeypatch):
+    def step(kernels, usual=Kernels.step.func):
+        usual(kernels)()
+        getattr(kernels, result).zero_()
+
+    monkeypatch.setattr(Kernels, "step", step)
     with pytest.raises(BenchmarkError, match="differ from the reference"):
         benchmark_kernels.main(["--device", "cpu", "--shapes", "4,1,3"])
 
@@ -49,3 +54,10 @@ def test_the_peak_kernel_does_every_multiply_add_that_is_counted():
     job = (ctypes.c_float * (2 * lanes))(*[0.5] * lanes)
     threads.run(fma._peak_kernel(lanes), job, 1)
     assert list(job[lanes:]) == [6 + 78 + 12_000_000 * 0.25] * lanes
+
+
+def test_the_gpus_peak_kernel_does_every_multiply_add_that_is_counted(cuda_host):
+    cuda_host.multiprocessors = 1
+    spin, count = fma._gpu_peak(torch.device("cpu"))
+    # The chains start at 0 to 11, and each multiply-add adds 0.25.
+    assert (spin().double() - 66).sum() == 0.25 * count

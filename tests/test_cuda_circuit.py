@@ -27,11 +27,11 @@ from qdp.engine.program import Angle
 from qdp.engine.tables import Wanted
 
 
-def stock_batch(qubits, layers, size, device="cpu"):
+def stock_batch(qubits, layers, size, device="cpu", dtype=torch.complex64):
     generator = torch.Generator().manual_seed(0)
-    rows = torch.rand(size, 1 << qubits, generator=generator).to(device)
-    weights = (6 * torch.rand(3 * qubits * layers, generator=generator)).to(device)
-    return Batch(size, torch.complex64, rows.device, rows, weights.requires_grad_(), None)
+    rows = torch.rand(size, 1 << qubits, generator=generator).to(device, dtype.to_real())
+    weights = (6 * torch.rand(3 * qubits * layers, generator=generator)).to(rows)
+    return Batch(size, dtype, rows.device, rows, weights.requires_grad_(), None)
 
 
 def passes_on(limits, qubits, layers, size):

@@ -7,12 +7,13 @@ from pathlib import Path
 import pytest
 
 import qdp.backends.cuda
+from qdp.backends.cuda import KERNELS
 from qdp.backends.cuda.kernel import Kernel, source_text
 
 if sys.platform != "linux":
     pytest.skip("only torch's Linux wheel brings NVRTC", allow_module_level=True)
 
-from nvrtc_report import ARCHITECTURES, CompileError, declared_kernels, ptx, ptxas_reports
+from nvrtc_report import ARCHITECTURES, CompileError, ptx, ptxas_reports
 
 SOURCES = sorted(path.name for path in Path(qdp.backends.cuda.__file__).parent.glob("*.cu"))
 
@@ -20,7 +21,7 @@ SOURCES = sorted(path.name for path in Path(qdp.backends.cuda.__file__).parent.g
 @pytest.mark.parametrize("architecture", ARCHITECTURES)
 @pytest.mark.parametrize("file", SOURCES)
 def test_every_variant_compiles_and_single_precision_does_not_spill(file, architecture):
-    kernels = [kernel for kernel in declared_kernels() if kernel.file == file]
+    kernels = [kernel for kernel in KERNELS if kernel.file == file]
     reports = ptxas_reports(kernels, architecture)
     assert kernels
     for kernel in kernels:
@@ -32,7 +33,7 @@ def test_every_variant_compiles_and_single_precision_does_not_spill(file, archit
 def test_every_kernel_is_declared_by_a_launcher(file):
     text = re.sub(r"__launch_bounds__\(.*?\)\s", "", source_text(file))
     defined = set(re.findall(r"__global__\s+void\s+(\w+)", text))
-    assert defined == {k.name.split("<")[0] for k in declared_kernels() if k.file == file}
+    assert defined == {k.name.split("<")[0] for k in KERNELS if k.file == file}
 
 
 @pytest.mark.parametrize("real", ["float", "double"])

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import threading
 from contextlib import contextmanager
 from types import SimpleNamespace
 from unittest.mock import MagicMock
@@ -124,6 +125,21 @@ def test_another_gpu_is_made_current_to_compile_and_to_launch(cupy, monkeypatch)
     cupy.function.kernel.side_effect = lambda *_, stream, **__: events.append(stream)
     runtime.launch(KERNELS[0], SECOND, 1, 1, ())
     assert events == [SECOND, "compile", (0, 101), "restore"]
+
+
+def test_kernels_load_side_by_side_and_no_other_gpu_is_ever_current(cupy):
+    together, chosen = threading.Barrier(3), {}
+    cupy.cuda.runtime.setDevice = lambda index: chosen.update({threading.get_ident(): index})
+
+    def module(**_):
+        together.wait(60)
+        assert chosen[threading.get_ident()] == 1
+        return cupy.RawModule.return_value
+
+    cupy.RawModule.side_effect, cupy.function.kernel.ptr = module, 77
+    assert runtime.load(KERNELS[:3], SECOND) == dict.fromkeys(KERNELS[:3], 77)
+    assert threading.get_ident() not in chosen
+    cupy.cuda.Device.assert_not_called()
 
 
 def test_a_tensor_on_another_device_is_refused(cupy):

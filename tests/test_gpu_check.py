@@ -63,8 +63,25 @@ def test_with_no_gpu_nothing_passes(tmp_path):
 
 
 def test_a_benchmarks_report_is_kept(run):
-    status, step = run(Step("a", 60, WRITES_REPORT), Step("b", 60, (), unless="pytest"))
+    status, step = run(Step("a", 60, WRITES_REPORT, note="with a stand-in"))
     assert (status, step["status"], step["report"]) == (0, "passed", [42])
+    assert step["reason"] == "with a stand-in"
+
+
+@pytest.mark.parametrize("has_lightning", [True, False])
+def test_training_needs_no_lightning_gpu_and_says_what_it_raced(has_lightning, monkeypatch):
+    monkeypatch.setattr(gpu_check, "is_installed", lambda _: has_lightning)
+    step = gpu_check.training()
+    assert ("lightning.gpu" if has_lightning else "default.qubit") in step.arguments
+    assert ("against default.qubit" in step.note) != has_lightning
+    assert not any("lightning" in module for module in step.needs)
+
+
+@pytest.mark.parametrize(("free_gib", "workers"), [(80, 4), (7, 2), (1, 1)])
+def test_each_core_gets_a_worker_as_far_as_memory_goes(free_gib, workers, monkeypatch):
+    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(4))
+    monkeypatch.setattr(os, "sysconf", lambda _: 1 << 20)
+    assert gpu_check.count_workers({"free_gpu_bytes": free_gib << 30}) == workers
 
 
 @pytest.mark.parametrize(
@@ -93,15 +110,21 @@ def test_the_steps_share_all_the_seconds(run, monkeypatch, seconds):
     assert limits == [seconds / 4, seconds * 7 / 8]
 
 
-def test_results_are_in_the_file_while_a_step_still_runs(run, suite, tmp_path, monkeypatch):
+@pytest.mark.parametrize("workers", [1, 2])
+def test_results_are_in_the_file_while_a_step_still_runs(
+    workers, run, suite, tmp_path, monkeypatch
+):
     """The last test never ends. The run is interrupted once the two before it are on record."""
     hangs, write = PASSES.replace("pass\n", "__import__('time').sleep(600)\n"), gpu_check.write_json
 
     def write_and_interrupt(path, content):
         write(path, content)
-        if content["steps"]["tests"]["tests"]["failed"]:
+        tests = content["steps"]["tests"]["tests"]
+        if tests["failed"] and tests["passed"]:
             raise KeyboardInterrupt
 
+    monkeypatch.setenv("PYTEST_PLUGINS", "xdist.plugin")
+    monkeypatch.setattr(gpu_check, "count_workers", lambda _: workers)
     monkeypatch.setattr(gpu_check, "REPORT_SECONDS", 0.1)
     monkeypatch.setattr(gpu_check, "write_json", write_and_interrupt)
     with pytest.raises(KeyboardInterrupt):
@@ -111,11 +134,13 @@ def test_results_are_in_the_file_while_a_step_still_runs(run, suite, tmp_path, m
     assert step["tests"]["failed"][0].endswith("test_1.py::test_it")
 
 
-def test_the_first_step_has_a_few_tests_to_run():
-    arguments = [a for a in gpu_check.STEPS[0].arguments if "junit" not in a]
+def test_a_few_tests_of_every_kernel_come_before_anything_long():
+    names = [step.name for step in gpu_check.STEPS]
+    assert names[:4] == ["compile", "first-tests", "first-memcheck", "first-racecheck"]
+    arguments = [a for a in gpu_check.STEPS[1].arguments if "junit" not in a]
     command = [sys.executable, *arguments, "--collect-only", "-qq"]
     listed = subprocess.check_output(command, cwd=gpu_check.ROOT, text=True)
-    assert "test_engine.py::" in listed and "test_cuda_circuit.py::" in listed
+    assert "test_every_kernel.py::" in listed and "test_xla.py::" in listed
     assert listed.count("::") < 40
 
 
@@ -171,7 +196,7 @@ def test_a_sanitizer_must_give_a_clean_summary(
     run, suite, tmp_path, monkeypatch, summary, status, expected
 ):
     mock = tmp_path / "compute-sanitizer"
-    mock.write_text(f'#!/bin/sh\nshift 6\n"$@"\necho "========= {summary}"\nexit {status}\n')
+    mock.write_text(f'#!/bin/sh\nshift 10\n"$@"\necho "========= {summary}"\nexit {status}\n')
     mock.chmod(0o755)
     monkeypatch.setenv("PATH", str(tmp_path), prepend=os.pathsep)
     assert run(Step("check", 60, suite(PASSES), sanitizer="memcheck"))[1]["status"] == expected

@@ -25,6 +25,8 @@ def test_the_structs_are_laid_out_as_in_the_installed_header(tmp_path):
     lines = ["#include <cstddef>", '#include "xla/ffi/api/c_api.h"']
     for name, dtype in xla_frame.STRUCTS.items():
         for field, (kind, offset) in dtype.fields.items():
+            if field.startswith("unused"):
+                continue
             member = field.replace("__", ".")
             if name == "Metadata_Extension" and field != "metadata":
                 member = f"extension_base.{field}"
@@ -107,9 +109,10 @@ class Driver:
             self.faults.append(fault)
         return self.status
 
-    def function_handle(self, kernel, device):
-        self.handles[len(self.handles) + 1] = kernel, device.index
-        return len(self.handles)
+    def load(self, kernels, device):
+        handles = {kernel: len(self.handles) + 1 + n for n, kernel in enumerate(kernels)}
+        self.handles |= {handle: (kernel, device.index) for kernel, handle in handles.items()}
+        return handles
 
 
 @pytest.fixture(scope="module")
@@ -138,7 +141,7 @@ def driver(_driver, cuda_host, monkeypatch):
     monkeypatch.setattr(xla, "call", remembering)
     monkeypatch.setattr(xla, "_target", lambda _: name)
     monkeypatch.setattr(xla, "_gpus", lambda: [torch.device("cuda", index) for index in range(2)])
-    monkeypatch.setattr(runtime, "function_handle", driver.function_handle)
+    monkeypatch.setattr(runtime, "load", driver.load)
     monkeypatch.setattr(adapter, "_on", lambda _: adapter.Jax("cuda"))
     yield driver
     assert not driver.faults
@@ -196,7 +199,7 @@ def test_the_cuda_handler_reports_faults(fault, message, driver):
 def test_lowering_for_cuda_calls_its_own_target(cuda_host, monkeypatch):
     monkeypatch.setattr(xla, "_gpus", lambda: [torch.device("cuda", 0)])
     monkeypatch.setattr(xla, "_target", lambda kind: f"qdp_{kind}")
-    monkeypatch.setattr(runtime, "function_handle", lambda *_: 1)
+    monkeypatch.setattr(runtime, "load", lambda kernels, _: dict.fromkeys(kernels, 1))
     step, arguments, _ = case(4, 5)
     text = step.trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
     assert "@qdp_cuda" in text and "@qdp_cpu" not in text
@@ -211,11 +214,50 @@ def test_with_no_kernels_for_the_platform_the_host_does_the_work_and_says_so(mon
         assert_right(*case(3, 2))
 
 
-@pytest.mark.gpu
-@pytest.mark.parametrize(("wires", "size"), [(4, 5), (15, 2)])
-def test_on_a_real_gpu(wires, size):
+@pytest.fixture
+def real_gpu():
     if jax.default_backend() != "gpu":
         pytest.skip("this JAX has no CUDA plugin")
-    step, arguments, expected = case(wires, size)
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("validate", [True, False])
+@pytest.mark.parametrize(("wires", "size"), [(4, 5), (15, 2)])
+def test_on_a_real_gpu(wires, size, validate, real_gpu):
+    """It needs no PennyLane, so it runs on any JAX."""
+    step, arguments, expected = case(wires, size, validate)
+    assert "@qdp_cuda" in step.lower(*arguments).as_text()
+    assert_right(step, arguments, expected)
+
+
+@pytest.mark.gpu
+def test_a_real_gpu_names_a_bad_row(real_gpu):
+    step, arguments, _ = case(4, 15)
+    arguments[0][12] = np.nan
+    with pytest.raises((ValueError, jax.errors.JaxRuntimeError), match="row 12 is all zeros"):
+        jax.block_until_ready(step(*arguments))
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("name", ["qubit", "mixed"])
+def test_a_qnode_trains_on_a_real_gpu(name, real_gpu):
+    qml = pytest.importorskip("pennylane")
+
+    def circuit(rows, weights):
+        qml.AmplitudeEmbedding(rows, range(6), normalize=True)
+        qml.StronglyEntanglingLayers(weights, range(6))
+        if name == "mixed":
+            qml.AmplitudeDamping(0.2, 0)
+        return qml.expval(qml.Z(0))
+
+    ours, theirs = (
+        qml.QNode(circuit, qml.device(f"{o}.{name}", wires=6)) for o in ("qdp", "default")
+    )
+    generator = torch.Generator().manual_seed(0)
+    rows, weights = torch.rand(5, 64, generator=generator), torch.rand(2, 6, 3, generator=generator)
+    arguments = [weights.numpy(), rows.numpy()]
+    loss = theirs(rows, weights.requires_grad_()).square().sum()
+    expected = loss.detach(), *torch.autograd.grad(loss, weights)
+    step = jax.jit(jax.value_and_grad(lambda weights, rows: (ours(rows, weights) ** 2).sum()))
     assert "@qdp_cuda" in step.lower(*arguments).as_text()
     assert_right(step, arguments, expected)

@@ -59,7 +59,9 @@ class Kernels:
         operands = tuple(Operand.of(array.shape, (size,), array is self.rows) for array in arrays)
         self.run = Run(program, dtype, (size,), operands, (size, measured), keeps_states=True)
         self.values, self.states = self.run.compute(xp, arrays)
-        self.run.vjp(xp, arrays, self.states, (torch.ones_like(self.values), None), (False, True))
+        self.cotangent = torch.ones_like(self.values)
+        cotangents = self.cotangent, None
+        _, self.gradient = self.run.vjp(xp, arrays, self.states, cotangents, (False, True))
         self.forward, self.backward = (executable for executable, *_ in xp.calls)
 
         geometry = xp.backend.Writer(xp.machine(self.states.nbytes)).geometry(size, dtype)
@@ -77,6 +79,11 @@ class Kernels:
     def step(self) -> Callable[[], Any]:
         forward, backward = self.runner(self.forward, False), self.runner(self.backward, True)
         return lambda: (forward(), backward())
+
+    def amplitude_rotations(self) -> int:
+        """The rotations that fusion has kept, times the amplitudes that each acts on."""
+        steps = np.concatenate([current.steps for current in self.forward_plan.passes])
+        return int(steps["length"][steps["kind"] == layout.ROTATE].sum()) * self.states.numel()
 
     def multiply_adds(self) -> int:
         """Those that the step's gates do; a lone multiplication counts as one.

@@ -66,9 +66,9 @@ CPU_TARGETS: dict[Shape, dict[str, float]] = {
 for _targets in CPU_TARGETS.values():
     _targets[TENSORCIRCUIT_PLAIN] = _targets[TENSORCIRCUIT]
 GPU_TARGETS: dict[Shape, dict[str, float]] = {
-    MAIN_SHAPE: {LIGHTNING_GPU: 300, DEFAULT_GPU: 20},
-    (10, 6, 4096): {DEFAULT_GPU: 50},
-    (20, 10, 8): {DEFAULT_GPU: 10},
+    MAIN_SHAPE: {LIGHTNING_GPU: 300, DEFAULT_GPU: 100},
+    (10, 6, 4096): {DEFAULT_GPU: 100},
+    (20, 10, 8): {DEFAULT_GPU: 100},
 }
 DEVICE_ONLY_TARGET = 100
 JAX_TARGETS: dict[Shape, float] = {(4, 4, 32): 6, MAIN_SHAPE: 25, (14, 4, 64): 25}

@@ -54,7 +54,8 @@ MAX_DENSE_WIRES = 4
 #
 # PHASE, SHEAR, WORDS and CHECK have at most MAX_TERMS terms, in order of `local`. A walk carries
 # its step's selectors' parity(j & term.local) above bit 32; those of PHASE and SHEAR visit every j.
-ROTATE, CONTROLLED, PHASE, SHEAR, WORDS, MARGINAL, CHECK, DENSE, SPARSE, TWIST, PICK = range(11)
+STEP_KINDS = range(11)
+ROTATE, CONTROLLED, PHASE, SHEAR, WORDS, MARGINAL, CHECK, DENSE, SPARSE, TWIST, PICK = STEP_KINDS
 
 
 class Step(NamedTuple):

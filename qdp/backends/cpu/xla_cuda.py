@@ -5,7 +5,7 @@ XLA has made the device's primary context current, and CuPy has loaded the kerne
 
 import ctypes
 import sys
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from functools import cache
 from typing import Any
 
@@ -28,12 +28,11 @@ _ORDINAL = xla_frame.STRUCTS["DeviceOrdinal_Get_Args"]
 _STREAM_BYTES, _ORDINAL_BYTES, _HEADER_BYTES = _STREAM.itemsize, 28, HEADER.itemsize
 
 
-def enter_kernels(kernels: Iterable[Any], devices: Iterable[torch.device]) -> None:
+def enter_kernels(kernels: Collection[Any], devices: Iterable[torch.device]) -> None:
     """Each device has its own handle for a kernel."""
     for device in devices:
-        for kernel in kernels:
-            key = kernel.key | (device.index + 1) << 32
-            directory.enter(key, runtime.function_handle(kernel, device))
+        for kernel, handle in runtime.load(kernels, device).items():
+            directory.enter(kernel.key | (device.index + 1) << 32, handle)
 
 
 @routine

@@ -3,7 +3,8 @@
 Launchers call through the module, as `runtime.launch(...)`, so that tests can replace the seam.
 """
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 from typing import Any, NamedTuple
 
@@ -139,12 +140,20 @@ def _passed(value: Argument, device: torch.device) -> Any:
     return value.data_ptr()
 
 
-def function_handle(kernel: Kernel, device: torch.device) -> int:
-    """The CUfunction, in the device's primary context, for those who call the driver directly."""
+def load(kernels: Collection[Kernel], device: torch.device) -> dict[Kernel, int]:
+    """Compile them side by side. Gives each one's CUfunction, in the device's primary context.
+
+    The current device belongs to a thread. Choosing it on the caller's would mean going back to
+    GPU 0 afterwards, which makes a context there.
+    """
     import cupy
 
-    with cupy.cuda.Device(device.index):
+    def handle(kernel: Kernel) -> int:
+        cupy.cuda.runtime.setDevice(device.index)
         return int(_load(kernel, device).ptr)
+
+    with ThreadPoolExecutor() as pool:
+        return dict(zip(kernels, pool.map(handle, kernels), strict=True))
 
 
 @cache
