@@ -8,15 +8,13 @@ from pathlib import Path
 from llvmlite import binding
 
 # In a new process with no cache, since a kernel from the disk has no LLVM code to show. Numba is
-# told of a CPU with no extensions, and qdp of a NEON one, so that both take the portable way.
+# told of a CPU with no extensions, so that the kernels take the portable way.
 WRITE_CODE = """
 import os, sys
 os.environ |= {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": sys.argv[1]}
-from llvmlite import binding
-binding.get_host_cpu_features = lambda: binding.FeatureMap()
 from qdp.backends.cpu import amplitude_kernel, circuit_kernel, driver, host, jit, steps, sums
 from qdp.backends.cpu.staircases import fit_kernel
-assert host.vector_unit() == ("NEON", 4)
+assert host.vector_unit()[1] == 4
 driver.driver(), sums.sum_kernel(), amplitude_kernel.encode_kernel("float32", 1, "float32", 4)
 for real, width in (("float32", 4), ("float64", 2)):
     circuit_kernel.pass_kernel(False, real, width)

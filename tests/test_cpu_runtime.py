@@ -1,6 +1,7 @@
 """The CPU kernels in forked workers, on threads, and with and without a disk cache."""
 
 import os
+import platform
 import shutil
 import subprocess
 import sys
@@ -200,6 +201,36 @@ def test_it_works_where_no_cache_folder_is_writable():
         tempfile.TemporaryFile = refuse
     """
     assert python(refuse + ENCODE) == "0.6\n0"
+
+
+@pytest.mark.parametrize("setting", ["NUMBA_CPU_NAME=generic", "NUMBA_CPU_NAME=nocona"])
+def test_the_kernels_keep_to_the_instructions_that_numba_compiles_for(setting):
+    """Numba takes AVX away from a Nocona, which some virtual machines claim to be."""
+    if setting != "NUMBA_CPU_NAME=generic" and platform.machine() not in ("x86_64", "AMD64"):
+        pytest.skip("needs an x86 CPU")
+    code = f"""
+        import sys
+        sys.path.append({str(Path(__file__).parent)!r})
+        import numpy as np, torch
+        from programs import assert_matches_twin, random_batch, random_program
+        from qdp.backends.cpu.host import vector_unit
+        rng = np.random.default_rng(0)
+        program = random_program(rng, 13, gates=6, prepare="none")
+        assert_matches_twin(program, random_batch(rng, program, 1, torch.complex64))
+        print(vector_unit()[1])
+    """
+    assert python(code, **dict([setting.split("=")])) == "4"
+
+
+def test_with_numba_switched_off_the_error_names_the_setting():
+    code = """
+        import qdp
+        try:
+            qdp.encode([3.0, 4.0])
+        except RuntimeError as error:
+            print(error)
+    """
+    assert python(code, NUMBA_DISABLE_JIT="1").startswith("NUMBA_DISABLE_JIT is set")
 
 
 def test_work_memory_is_reused_only_after_its_last_view_has_gone():

@@ -3,31 +3,26 @@
 import ctypes
 import mmap
 from functools import cache
-from pathlib import Path
 
 import psutil
 import torch
 from llvmlite import binding
 
-from qdp.backends import cores
+from qdp.backends import cgroups, cores
+from qdp.backends.cpu.target import has_feature
 
 # Fresh memory of this size is worth huge pages, and would only push other data out of the cache.
 LARGE_BYTES = 1 << 24
-_CGROUP = Path("/sys/fs/cgroup")
 
 
 @cache
 def vector_unit() -> tuple[str, int]:
-    """The name of the widest vector instructions, and how many float32 values one holds."""
-    features = binding.get_host_cpu_features()
-    for feature, name, floats in (
-        ("avx512f", "AVX-512", 16),
-        ("avx2", "AVX2", 8),
-        ("sse2", "SSE2", 4),
-    ):
-        if features.get(feature):
-            return name, floats
-    return "NEON", 4
+    """The widest vector instructions that may be used, and how many float32 values one holds."""
+    if has_feature("avx512f"):
+        return "AVX-512", 16
+    if has_feature("avx2"):
+        return "AVX2", 8
+    return "SSE2" if binding.get_process_triple().startswith("x86") else "NEON", 4
 
 
 def machine(device: torch.device | None = None, state_bytes: int = 0) -> tuple[str, int, int]:
@@ -44,9 +39,4 @@ def advise_huge_pages(address: int, size: int) -> None:
 
 
 def available_bytes(device: torch.device) -> int:
-    available: int = psutil.virtual_memory().available
-    try:
-        # In a container the limit can be far below what the machine has.
-        return min(available, int((_CGROUP / "memory.max").read_text()))
-    except (OSError, ValueError):
-        return available
+    return int(min(psutil.virtual_memory().available, cgroups.room()))

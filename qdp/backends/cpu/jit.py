@@ -7,7 +7,7 @@ import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from numba import njit, types
+from numba import config, njit, types
 from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import register_jitable
@@ -46,6 +46,11 @@ def compile_kernel(
     function: Callable[[int], Any], variant: str = "", notice: str = "", returns: bool = False
 ) -> CompiledKernel:
     """Compile `function`, or load it from the disk cache. Compiling shows `notice`, once."""
+    if config.DISABLE_JIT:
+        raise RuntimeError(
+            "NUMBA_DISABLE_JIT is set, but qdp's CPU kernels are vector code that Python cannot "
+            "run. Unset it, or set it to 0."
+        )
     # A name of its own gives each variant its own cache index. Processes that add different
     # entries to one index at the same time can leave it pointing at the wrong code.
     function.__qualname__ = f"{function.__name__}_{variant}_{source_digest()}"

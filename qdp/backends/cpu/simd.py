@@ -9,10 +9,12 @@ import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from llvmlite import binding, ir
+from llvmlite import ir
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
+
+from qdp.backends.cpu.target import has_feature
 
 _I32 = ir.IntType(32)
 _PERMUTES = {
@@ -44,7 +46,7 @@ def emit_shuffle(builder: Any, left: Any, right: Any, lanes: Sequence[int]) -> A
 def emit_permute(builder: Any, vector: Any, order: Any) -> Any:
     """Lane t is vector[order[t]]. LLVM has no portable instruction for that."""
     feature, name = _PERMUTES.get(str(vector.type), ("", ""))
-    if binding.get_host_cpu_features().get(feature):
+    if feature and has_feature(feature):
         kind = ir.FunctionType(vector.type, [vector.type, order.type])
         function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.x86.{name}")
         return builder.call(function, [vector, order])

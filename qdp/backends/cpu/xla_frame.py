@@ -28,7 +28,7 @@ def _within(outer: str, fields: str) -> str:
 
 
 _VERSION = _within("api_version", "major_version: minor_version:")
-# The API's table of functions, by place. XLA has renamed some of those that the handlers never call.
+# The API's table of functions, by place. XLA has renamed some that the handlers never call.
 _CALLED = {0: "Error_Create", 2: "Error_Destroy", 4: "Stream_Get", 17: "DeviceOrdinal_Get"}
 _CALLED |= {11: "ThreadPool_Schedule", 12: "ThreadPool_NumThreads"}
 _FUNCTIONS = [f"XLA_FFI_{_CALLED[n]}" if n in _CALLED else f"unused{n}" for n in range(18)]
