@@ -2,11 +2,14 @@
 
 import contextlib
 import importlib.util
+import os
 import re
 import shutil
 import subprocess
+import sys
 import threading
 import tomllib
+from concurrent.futures import ThreadPoolExecutor
 from importlib import metadata
 from pathlib import Path
 
@@ -27,16 +30,17 @@ class Machine:
         if line.startswith(str(self.root)) and not Path(command[0]).exists():
             raise FileNotFoundError(command[0])
         if "-m venv" in line:
-            shutil.rmtree(self.root / ".venv", ignore_errors=True)
-            (self.root / ".venv" / "bin").mkdir(parents=True)
-            (self.root / ".venv" / "bin" / "python").touch()
+            shutil.rmtree(command[-1], ignore_errors=True)
+            python = self.script.python_in(Path(command[-1]))
+            python.parent.mkdir(parents=True)
+            python.touch()
         failed = bool(self.failing and self.failing in line)
         return subprocess.CompletedProcess(command, int(failed), stdout=self.driver)
 
-    def install(self, *groups):
+    def install(self, *groups, variant=""):
         """What pip was asked to install the project with, or None."""
         self.commands.clear()
-        self.script.install(list(groups))
+        self.script.ready(list(groups), variant)
         return next((c.split("pip install ")[1] for c in self.commands if " -e " in c), None)
 
     def ran(self, words):
@@ -45,11 +49,12 @@ class Machine:
 
 @pytest.fixture
 def machine(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "scripts")
     spec = importlib.util.spec_from_file_location("environment", ROOT / "scripts/environment.py")
     machine = Machine(tmp_path)
     machine.script = importlib.util.module_from_spec(spec)
     spec.loader.exec_module(machine.script)
-    machine.script.ROOT = tmp_path
+    machine.script.ROOT, machine.script.IS_WINDOWS = tmp_path, False
     (tmp_path / "pyproject.toml").write_text("one")
     monkeypatch.setattr(subprocess, "run", machine)
     monkeypatch.setattr(shutil, "which", lambda name: machine.driver and name)
@@ -164,46 +169,97 @@ def test_without_a_recent_python(machine):
         machine.install("test")
 
 
+def test_the_newest_environment_is_upgraded_every_time(machine):
+    for _ in range(2):
+        assert "--upgrade --upgrade-strategy=eager" in machine.install("test", variant="newest")
+
+
+def test_windows_has_its_own_layout_and_launcher_and_no_cuda_on_pypi(machine, capsys):
+    machine.script.IS_WINDOWS, machine.driver = True, "590.1, 8.0\n"
+    machine.failing = f"{sys.executable} -c"
+    assert machine.install("test") == "-e . --group=test"
+    assert machine.ran("py -3.14 -m venv") and machine.ran("python.exe -m pip install -e")
+    assert "for the CPU; see docs/gpu.md" in capsys.readouterr().err
+
+
+def test_a_second_set_up_waits_for_the_first_and_then_has_nothing_to_do(machine, monkeypatch):
+    lock, install = machine.script.folder_lock, machine.script.install
+    monkeypatch.setattr(lock, "BEAT_SECONDS", 0.01)
+    is_installing, is_waiting, installs = threading.Event(), threading.Event(), []
+    machine.script.say = lambda message: "waiting" in message and is_waiting.set()
+
+    def slowly(*args):
+        installs.append(is_installing.set() or is_waiting.wait(60))
+        install(*args)
+
+    machine.script.install = slowly
+    with ThreadPoolExecutor(1) as pool:
+        first = pool.submit(machine.script.ready, ["test"])
+        assert is_installing.wait(60)
+        assert machine.script.ready(["test"]) == first.result()
+    assert installs == [True] and not (machine.root / ".venv-lock").exists()
+
+
+def test_the_lock_is_touched_while_held_and_taken_over_once_it_is_not(machine, monkeypatch):
+    lock, folder = machine.script.folder_lock, machine.root / "lock"
+    monkeypatch.setattr(lock, "BEAT_SECONDS", 0.01)
+    monkeypatch.setattr(lock, "STALE_SECONDS", 0.05)
+    waits, is_touched = [], threading.Event()
+    monkeypatch.setattr(os, "utime", lambda path: path == folder and is_touched.set())
+    folder.mkdir()
+    with lock.holding(folder, lambda: waits.append(True)):
+        assert is_touched.wait(60)
+    assert waits == [True] and not folder.exists()
+
+
+SET_UP = """
+def ready(groups, variant=""):
+    print(*groups, variant, sep="|", flush=True)
+    return Path(sys.executable)
+"""
+PROGRAM = """
+import os, sys
+name = os.path.basename(sys.argv[0])
+print(name, *sys.argv[1:], sep="|")
+sys.exit(3 * os.path.exists(f"fail-{name}"))
+"""
+
+
 @pytest.fixture
 def checkout(tmp_path):
-    """The shell scripts, over a set-up and a Python that only print their arguments."""
+    """Runs a script, over a set-up and programs that only print their arguments."""
     root = tmp_path / "a checkout"
     shutil.copytree(ROOT / "scripts", root / "scripts")
-    (root / "scripts" / "environment.py").write_text("import sys; print(*sys.argv[1:])")
-    python = root / ".venv" / "bin" / "python"
-    python.parent.mkdir(parents=True)
-    python.write_text('#!/bin/sh\nprintf "%s|" "$@"; echo\n[ ! -e "fail-$2" ]\n')
-    python.chmod(0o755)
-    return root
+    with (root / "scripts" / "environment.py").open("a") as source:
+        source.write(SET_UP)
+    (root / "benchmark").mkdir()
+    for name in ("ruff", "mypy", "mkdocs", "pytest", "benchmark/benchmark_training"):
+        (root / f"{name}.py").write_text(PROGRAM)
+
+    def run(script, *arguments):
+        command = [*[sys.executable] * (sys.platform == "win32"), root / "scripts" / script]
+        child = subprocess.run([*command, *arguments], cwd=tmp_path, capture_output=True, text=True)
+        return child.returncode, child.stdout.splitlines()
+
+    run.root = root
+    return run
 
 
-def test_run_passes_its_flags_on(checkout, tmp_path):
-    command = [checkout / "scripts" / "run", "--json", "a b.json"]
-    assert subprocess.check_output(command, cwd=tmp_path, text=True).splitlines() == [
-        "benchmark",
-        f"{checkout}/benchmark/benchmark_training.py|--json|a b.json|",
-    ]
+def test_run_passes_its_flags_on_and_its_status_back(checkout, tmp_path):
+    lines = ["benchmark|", "benchmark_training.py|--json|a b.json"]
+    assert checkout("run", "--json", "a b.json") == (0, lines)
+    (tmp_path / "fail-benchmark_training.py").touch()
+    assert checkout("run")[0] == 3
 
 
-def test_test_runs_every_check_and_stops_at_a_failure(checkout, tmp_path):
-    command = [checkout / "scripts" / "test", "-k", "a or b"]
-    assert subprocess.check_output(command, cwd=tmp_path, text=True).splitlines() == [
-        "test",
-        "-m|ruff|check|",
-        "-m|ruff|format|--check|",
-        "-m|mypy|",
-        "-m|mkdocs|build|--strict|",
-        "-m|pytest|-n|2|-k|a or b|",
-    ]
-    (checkout / "fail-mypy").touch()
-    child = subprocess.run(command, capture_output=True, text=True)
-    assert child.returncode == 1
-    assert "pytest" not in child.stdout
+def test_test_runs_every_check_and_stops_at_a_failure(checkout):
+    lines = ["test|", "ruff.py|check", "ruff.py|format|--check", "mypy.py"]
+    rest = ["mkdocs.py|build|--strict", "pytest.py|-n|2|-k|a or b"]
+    assert checkout("test", "-k", "a or b") == (0, lines + rest)
+    (checkout.root / "fail-mypy.py").touch()
+    assert checkout("test") == (3, lines)
 
 
 @pytest.mark.parametrize("variant", ["oldest", "newest"])
 def test_other_versions_are_tested_in_an_environment_of_their_own(checkout, variant):
-    (checkout / ".venv").rename(checkout / f".venv-{variant}")
-    command = [checkout / "scripts" / "test", f"--{variant}", "-x"]
-    lines = subprocess.check_output(command, text=True).splitlines()
-    assert lines == [f"--{variant} test", "-m|pytest|-n|2|-x|"]
+    assert checkout("test", f"--{variant}", "-x") == (0, [f"test|{variant}", "pytest.py|-n|2|-x"])
