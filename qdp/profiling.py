@@ -18,12 +18,12 @@ _MIB = 1 << 20
 
 if sys.platform == "win32":
 
-    def _high_water() -> int:
+    def peak_resident_bytes() -> int:
         return psutil.Process().memory_info().peak_wset
 else:
     import resource
 
-    def _high_water() -> int:
+    def peak_resident_bytes() -> int:
         unit = 1 if sys.platform == "darwin" else 1024
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit
 
@@ -108,7 +108,7 @@ class Profile:
     def _push(self, node: _Totals) -> None:
         node.peak_bytes = max(node.peak_bytes, self._resident)
         node.gpu_peak_bytes = max(node.gpu_peak_bytes, self._gpu_allocated)
-        high_water, event = _high_water(), _cuda_event()
+        high_water, event = peak_resident_bytes(), _cuda_event()
         self._open.append((node, perf_counter(), high_water, event))
 
     def _pop(self) -> None:
@@ -117,7 +117,7 @@ class Profile:
         node.calls += 1
         node.seconds += now - start
         # If the process's record rose, this is the stage's exact peak, however brief it was.
-        if (record := _high_water()) > high_water:
+        if (record := peak_resident_bytes()) > high_water:
             node.peak_bytes = max(node.peak_bytes, record)
         if start_event is not None and (end_event := _cuda_event()) is not None:
             self._gpu = torch.cuda.current_device()

@@ -2,6 +2,8 @@
 
 import importlib.util
 import os
+import shutil
+import sys
 import zlib
 
 import pytest
@@ -52,6 +54,8 @@ def pytest_runtest_setup(item):
 
 @pytest.fixture(scope="session")
 def _host_worker():
+    if sys.platform != "linux" or not shutil.which("g++"):
+        pytest.skip("running CUDA kernels on the host needs Linux and g++")
     from cuda_host import Worker
 
     worker = Worker()

@@ -2,6 +2,7 @@
 
 import gzip
 import io
+import pickle
 
 import numpy as np
 import pyarrow as pa
@@ -72,6 +73,19 @@ def sample(count=100, width=3):
     """Rows that are exact in float32 and in text, labelled with their own row numbers."""
     rows = np.random.default_rng(0).integers(1, 400, (count, width)).astype(np.float32) / 4
     return rows, np.arange(count)
+
+
+def _torch_reads_its_legacy_format():
+    stream = io.BytesIO()
+    WRITERS["legacy.pt"](*sample(1), stream)
+    try:
+        return bool(torch.load(io.BytesIO(stream.getvalue()), weights_only=True))
+    except pickle.UnpicklingError:
+        return False
+
+
+# The formats that this install can read.
+READABLE = [name for name in WRITERS if name != "legacy.pt" or _torch_reads_its_legacy_format()]
 
 
 def content(name, rows, labels):

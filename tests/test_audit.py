@@ -68,8 +68,11 @@ HIDDEN_USES = {
 
 @pytest.mark.parametrize("use", HIDDEN_USES)
 @pytest.mark.parametrize("calls_before", [1, 40])
-def test_state_that_no_guard_sees_is_found_within_a_second_and_counted(use, calls_before, clock):
+def test_state_that_no_guard_sees_is_found_within_a_second_and_counted(
+    use, calls_before, clock, request
+):
     database = sqlite3.connect(":memory:")
+    request.addfinalizer(database.close)  # Python 3.13 would warn of it during a later test.
     database.execute("create table settings as select 1.0 as k")
 
     def body(w):

@@ -15,7 +15,17 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
-from data_files import WRITERS, content, gather, raw, sample, unit, use_small_blocks, write
+from data_files import (
+    READABLE,
+    WRITERS,
+    content,
+    gather,
+    raw,
+    sample,
+    unit,
+    use_small_blocks,
+    write,
+)
 from numpy.testing import assert_allclose, assert_array_equal
 
 from qdp.data import StateLoader
@@ -42,7 +52,7 @@ def bucket():
 
 
 @pytest.mark.parametrize("is_large", [False, True])
-@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize("name", READABLE)
 def test_rows_and_labels(tmp_path, monkeypatch, name, is_large):
     if is_large:
         use_small_blocks(monkeypatch)
@@ -56,7 +66,7 @@ def test_rows_and_labels(tmp_path, monkeypatch, name, is_large):
     assert sorted(order) == list(labels) != list(order)
 
 
-@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize("name", READABLE)
 def test_fsspec_url(bucket, monkeypatch, name):
     use_small_blocks(monkeypatch)
     rows, labels = sample()
@@ -88,6 +98,15 @@ def test_corrupt_bytes_give_rows_or_a_message_naming_the_file(tmp_path, name):
             raw(tmp_path / name, label=-1)
         except (ValueError, MemoryError) as error:
             assert name in str(error)
+
+
+def test_a_legacy_file_that_torch_refuses_has_its_remedy(tmp_path):
+    torch.save(range(3), tmp_path / "old.pt", _use_new_zipfile_serialization=False)
+    torch.save(range(3), tmp_path / "new.pt")
+    with pytest.raises(ValueError, match=r"legacy format.*save it again"):
+        raw(tmp_path / "old.pt")
+    with pytest.raises(ValueError, match=r"a dict of tensors\.$"):
+        raw(tmp_path / "new.pt")
 
 
 def test_gzip_checksum_is_verified(tmp_path):

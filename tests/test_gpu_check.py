@@ -10,6 +10,9 @@ from pathlib import Path
 
 import pytest
 
+if sys.platform != "linux":
+    pytest.skip("gpu-check is for Linux", allow_module_level=True)
+
 SCRIPT = Path(__file__).parents[1] / "scripts" / "gpu-check"
 _spec = spec_from_loader("gpu_check", SourceFileLoader("gpu_check", str(SCRIPT)))
 gpu_check = sys.modules["gpu_check"] = module_from_spec(_spec)

@@ -340,6 +340,9 @@ TOOLS = {
 @pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning", "ignore::FutureWarning")
 @pytest.mark.parametrize("name", TOOLS)
 def test_pennylanes_and_torchs_tools_take_it_as_they_take_torchlayer(name):
+    if name == "jit.trace" and not hasattr(torch.jit, "trace"):
+        pytest.skip("this torch has no torch.jit.trace")
+
     def circuit(inputs, weights):
         qml.AngleEmbedding(inputs, range(3))
         qml.StronglyEntanglingLayers(weights, range(3))

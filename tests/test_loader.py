@@ -13,7 +13,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 import torch
-from data_files import WRITERS, gather, raw, sample, unit, use_small_blocks, write
+from data_files import READABLE, gather, raw, sample, unit, use_small_blocks, write
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
@@ -240,7 +240,7 @@ class TestBackground:
 
     @pytest.mark.skipif(not hasattr(psutil.Process, "num_fds"), reason="needs POSIX")
     @pytest.mark.parametrize("shuffle", [False, True])
-    @pytest.mark.parametrize("name", WRITERS)
+    @pytest.mark.parametrize("name", READABLE)
     def test_leaving_early_leaves_nothing(self, tmp_path, monkeypatch, request, name, shuffle):
         gc.disable()  # Nothing may wait for the collector.
         request.addfinalizer(gc.enable)

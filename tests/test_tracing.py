@@ -327,6 +327,9 @@ class StraightThrough(torch.autograd.Function):
         return gradient
 
 
+HAS_TORCHSCRIPT = hasattr(torch.jit, "trace")
+
+
 @functools.cache
 def scripted_sine():
     with warnings.catch_warnings(action="ignore"):
@@ -372,7 +375,7 @@ def untraceable():
             "reads a tensor's value",
         ),
         "rewrapped": (lambda x: x * torch.nn.Parameter(x + 1, False), "cannot be recorded"),
-        "TorchScript": (scripted_sine(), "cannot be recorded"),
+        **({"TorchScript": (scripted_sine(), "cannot be recorded")} if HAS_TORCHSCRIPT else {}),
         "date": (lambda x: x + 0 * datetime.date.today().day, "reads the clock"),
         "seeding": (lambda x: torch.manual_seed(0) and x + torch.rand(3), "manual_seed"),
         "new generator": (lambda x: x + torch.rand(3, generator=torch.Generator()), "generator"),

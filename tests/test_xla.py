@@ -1,6 +1,7 @@
 """XLA's handlers: their view of its structs, and the CUDA one against a stand-in for the driver."""
 
 import ctypes
+import shutil
 import struct
 import subprocess
 from types import SimpleNamespace
@@ -21,6 +22,7 @@ from qdp.frameworks import xla  # noqa: E402
 WORD, STREAM, ORDINAL = ctypes.c_int64, 0xABCD, 1
 
 
+@pytest.mark.skipif(not shutil.which("g++"), reason="needs g++")
 def test_the_structs_are_laid_out_as_in_the_installed_header(tmp_path):
     lines = ["#include <cstddef>", '#include "xla/ffi/api/c_api.h"']
     for name, dtype in xla_frame.STRUCTS.items():

@@ -2,7 +2,6 @@
 
 import json
 import os
-import resource
 import subprocess
 import sys
 import tempfile
@@ -19,6 +18,7 @@ from harness import results
 from harness.flags import BenchmarkError
 from peers.contenders import CONTENDERS, QDP, QDP_MIXED
 from peers.problem import NOISY, Problem
+from qdp.profiling import peak_resident_bytes
 
 MEMORY_TARGET_MIB = 512
 MEMORY_TARGET_STATES = 3.5
@@ -30,8 +30,7 @@ def _peak_bytes() -> int:
     # On Linux, getrusage's figure starts at the parent's peak.
     with suppress(OSError, IndexError):
         return 1024 * int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
-    unit = 1 if sys.platform == "darwin" else 1024
-    return unit * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return peak_resident_bytes()
 
 
 def _first_step(problem: Problem) -> dict[str, float]:

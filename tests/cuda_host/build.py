@@ -1,10 +1,8 @@
 """Compiling the worker and the kernels with g++, cached under build/ by their content."""
 
-import fcntl
 import hashlib
 import os
 import re
-import shutil
 import subprocess
 from functools import cache
 from pathlib import Path
@@ -70,11 +68,6 @@ def _host_declarations(text: str) -> str:
 @cache
 def _toolchain() -> str:
     """All that a build depends on, apart from its own text and flags."""
-    if not shutil.which("g++"):
-        raise RuntimeError(
-            "running CUDA kernels on the host needs g++. Install it, or leave those tests out "
-            'with -k "not cuda-host".'
-        )
     version = subprocess.check_output(["g++", "--version"], text=True)
     return version + "".join(header.read_text() for header in sorted(_HERE.glob("*.h")))
 
@@ -84,6 +77,8 @@ def _compile(text: str, compile_flags: tuple[str, ...], link_flags: tuple[str, .
     target = _CACHE / hashlib.sha256(key.encode()).hexdigest()[:24]
     if target.exists():
         return target
+    import fcntl  # Late, so that the tests can be collected on Windows.
+
     _CACHE.mkdir(parents=True, exist_ok=True)
     compiled, linked = target.with_suffix(".o"), target.with_suffix(".partial")
     # Parallel test runs often want the same kernel: one compiles it while the others wait.

@@ -12,6 +12,11 @@ from qdp.data.errors import DataError, damaged
 from qdp.data.files import File
 from qdp.data.formats.arrays import StoredArray
 
+_LEGACY_REMEDY = (
+    " If it is in torch's legacy format, the newest torch cannot read it safely: where you trust "
+    "it, load it with weights_only=False and save it again."
+)
+
 
 def tensors(file: File) -> dict[str, StoredArray]:
     # torch can map only its zip format, and only from a path.
@@ -51,9 +56,10 @@ def _load(file: File, is_mapped: bool) -> dict[str, torch.Tensor]:
             source = file.path if is_mapped else stream
             content = torch.load(source, map_location="cpu", weights_only=True, mmap=is_mapped)
         except pickle.UnpicklingError:
+            legacy = "" if zipfile.is_zipfile(stream) else _LEGACY_REMEDY
             raise DataError(
                 f"{file.name} is corrupt, or holds Python objects other than tensors, which are "
-                "never loaded. Save a tensor, or a dict of tensors."
+                f"never loaded. Save a tensor, or a dict of tensors.{legacy}"
             ) from None
         except MemoryError:
             raise
