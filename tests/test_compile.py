@@ -1,6 +1,7 @@
 """Layers, `qdp.jit` and the encoder under `torch.compile`, `torch.export` and `torch.func`."""
 
 import math
+import shutil
 import subprocess
 import sys
 
@@ -93,6 +94,8 @@ def test_a_whole_graph_holds_the_kernels_forward_and_backward(circuit, device, k
 
 @CIRCUITS
 def test_with_inductor_and_new_batch_sizes(circuit, kernel_runs):
+    if not shutil.which({"win32": "cl", "darwin": "clang++"}.get(sys.platform, "g++")):
+        pytest.skip("Inductor needs a C++ compiler")
     if circuit is through_states and torch.__version__ < "2.10":
         pytest.skip("this Inductor cannot add complex tensors that are not contiguous")
     ours, theirs = models(circuit)

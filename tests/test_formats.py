@@ -131,6 +131,8 @@ class TestSources:
 
     @pytest.mark.parametrize("name", ["a[1].csv", "a*.csv", "it's; --.csv", "a::b é.csv"])
     def test_a_name_stays_text(self, tmp_path, name):
+        if os.name == "nt" and {"*", ":"} & set(name):
+            pytest.skip("Windows allows no such name")
         (tmp_path / "a1.csv").write_text("9,9\n")
         (tmp_path / name).write_text("3,4\n")
         assert read_rows(tmp_path / name).tolist() == [[3, 4]]
