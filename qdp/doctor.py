@@ -15,7 +15,7 @@ from qdp import __version__, encode
 from qdp.backends import backend_for
 
 _PACKAGES = ("torch", "numpy", "numba", "pennylane", "pennylane-lightning", "pyarrow")
-_GPU_PACKAGES = ("cupy", "cupy-cuda12x", "cupy-cuda13x", "pennylane-lightning-gpu")
+_OPTIONAL_PACKAGES = ("jax", "cupy", "cupy-cuda12x", "cupy-cuda13x", "pennylane-lightning-gpu")
 _GPU_REMEDY = (
     "It needs Linux, an NVIDIA GPU with its driver, and the extra that matches torch's CUDA: "
     "pip install '.[cuda12]' or '.[cuda13]' in qdp's checkout."
@@ -64,7 +64,7 @@ def _versions() -> list[tuple[str, str]]:
         ("qdp", __version__),
         ("python", f"{platform.python_version()} on {platform.system()}"),
         *((package, _version(package) or "not installed") for package in _PACKAGES),
-        *((package, version) for package in _GPU_PACKAGES if (version := _version(package))),
+        *((package, version) for package in _OPTIONAL_PACKAGES if (version := _version(package))),
         ("torch's CUDA", torch.version.cuda or "none: this is a CPU build of torch"),
     ]
 

@@ -1,6 +1,7 @@
 """qdp.qubit under JAX's transforms, against default.qubit."""
 
 import itertools
+import runpy
 import subprocess
 import sys
 import threading
@@ -292,6 +293,34 @@ def test_other_methods_of_differentiation_reach_the_kernels_too(method, is_jitte
         (jax.jit(ours) if is_jitted else ours)(*arguments(4)), theirs(*arguments(4)), 1e-10
     )
     assert "callback" not in jax.jit(ours).lower(*arguments(4)).as_text()
+
+
+def two_rotations(weights):
+    qml.RY(weights[0], 0)
+    qml.RZ(weights[1], 0)
+    return qml.expval(qml.X(0))
+
+
+@pytest.mark.parametrize("method", ["parameter-shift", "finite-diff", "the transform"])
+def test_pennylanes_own_gradients_work_on_any_version_of_jax(method):
+    weights = jnp.array([1.0, 0.5])
+    if method == "the transform":
+        gradient = qml.gradients.param_shift(qnodes(two_rotations)[0])
+    else:
+        gradient = jax.grad(qnodes(two_rotations, diff_method=method)[0])
+    expected = np.cos(1) * np.cos(0.5), -np.sin(1) * np.sin(0.5)
+    assert_trees_close(gradient(weights), np.array(expected), 1e-6)
+
+
+def test_pennylanes_metric_tensor_works_on_any_version_of_jax():
+    found = qml.metric_tensor(qnodes(two_rotations)[0])(jnp.array([1.0, 0.5]))
+    assert_trees_close(found, np.diag([1, np.sin(1) ** 2]) / 4)
+
+
+def test_a_jax_that_is_too_old_is_named(monkeypatch):
+    monkeypatch.setattr(jax, "__version_info__", (0, 6, 2))
+    with pytest.raises(ImportError, match=r"needs JAX 0\.7\.1 or later.*'\.\[jax\]'"):
+        runpy.run_path(qdp.__path__[0] + "/frameworks/jax_versions.py")
 
 
 def test_jax_stays_optional_and_its_persistent_cache_serves_another_process(tmp_path):

@@ -1,5 +1,5 @@
 """PennyLane circuits on the engine: the two devices, and tapes lowered to Programs."""
 
-from qdp.plugin.later_jax import restore_is_concrete
+from qdp.plugin.later_jax import restore_names
 
-restore_is_concrete()
+restore_names()
