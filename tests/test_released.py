@@ -1,6 +1,7 @@
 """Programs written for a released version still run, and what it stored still opens."""
 
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -14,12 +15,16 @@ import qdp
 from harness.plots import plot_training
 from qdp import cli
 
-pytestmark = [
-    pytest.mark.parametrize(
-        "folder", sorted(Path(write.__file__).parent.glob("format_*")), ids=lambda path: path.name
-    ),
-    pytest.mark.filterwarnings("error:QuantumLayer"),
-]
+FOLDERS = sorted(Path(write.__file__).parent.glob("format_*"))
+pytestmark = pytest.mark.filterwarnings("error:QuantumLayer", "error:qdp.jit")
+
+
+@pytest.fixture(params=FOLDERS, ids=lambda path: path.name)
+def folder(request):
+    return request.param
+
+
+since_format_2 = pytest.mark.parametrize("folder", FOLDERS[1:], ids=lambda path: path.name)
 
 
 def assert_gives_the_stored_values(model, folder):
@@ -70,6 +75,48 @@ def test_encoded_states_with_their_labels_and_classes(folder, tmp_path):
     np.testing.assert_allclose(again, stored, atol=1e-7, strict=True)
     for name in ("states.labels.npy", "states.classes.npy"):
         assert (tmp_path / name).read_bytes() == (folder / name).read_bytes()
+
+
+def assert_gives_the_later_values(function, name, folder):
+    inputs, weights, values = torch.load(folder / "later_values.pt")
+    for _ in range(3):
+        found = models.with_gradients(function, inputs, *[weights] * (name == "jit"))
+        torch.testing.assert_close(found, values[name], atol=1e-5, rtol=1e-5)
+
+
+@since_format_2
+@pytest.mark.parametrize("name", ["pure", "noisy"])
+def test_an_exported_program(name, folder, kernel_runs):
+    assert_gives_the_later_values(torch.export.load(folder / f"{name}.pt2").module(), name, folder)
+    assert kernel_runs
+
+
+@since_format_2
+def test_a_layer_with_noise_and_readout_error(folder):
+    layer = torch.load(folder / "noisy_layer.pt", weights_only=False)
+    assert layer.qnode.device.name == "qdp.mixed"
+    assert_gives_the_later_values(layer, "noisy", folder)
+
+
+@since_format_2
+def test_a_jitted_qnode_with_its_setting(folder):
+    jitted = pickle.loads((folder / "jit.pickle").read_bytes())
+    assert_gives_the_later_values(jitted, "jit", folder)
+    assert jitted(torch.zeros(2, 3), torch.ones(2, 3, 3))[0].isnan().all()
+
+
+@since_format_2
+def test_loading_angles_still_load_their_rows(folder):
+    @qml.qnode(qml.device("default.qubit"))
+    def loaded(angles):
+        qdp.ShallowEmbedding(angles, range(4))
+        return qml.state()
+
+    rows = torch.nn.functional.normalize(torch.load(folder / "rows.pt").double()).numpy()
+    overlaps = (loaded(np.load(folder / "angles.npy").astype(float)) * rows).sum(1)
+    stored = np.load(folder / "angles.fidelity.npy")
+    np.testing.assert_allclose(abs(overlaps) ** 2, stored, atol=1e-6)
+    assert stored.min() > 0.9
 
 
 def keys_of(item):

@@ -7,11 +7,11 @@ from unittest import mock
 
 import qdp
 from qdp import cli
-from qdp.plugin.device import QdpQubit
+from qdp.plugin.device import QdpMixed, QdpQubit
 
 SCRIPTS = [
     *(f"benchmark_{name}" for name in "kernels loading mnist models peers training".split()),
-    "reproduce_bowles",
+    *("benchmark_synthesis", "reproduce_bowles", "study_loading", "study_noise"),
 ]
 
 
@@ -28,6 +28,7 @@ def callables():
     for item in (
         *(qdp.encode, qdp.fidelity, qdp.AmplitudeEmbedding, qdp.profile, qdp.stage),
         *(qdp.nn.QuantumLayer, qdp.data.StateLoader, qdp.mahout.QdpEngine, QdpQubit),
+        *(qdp.jit, qdp.synthesize, qdp.ShallowEmbedding, QdpMixed),
     ):
         found[item.__name__] = _parameters(item.__init__ if inspect.isclass(item) else item)
         for name, member in inspect.getmembers(item, inspect.isfunction):
@@ -59,7 +60,7 @@ def flags():
 
         with mock.patch.object(argparse.ArgumentParser, "parse_args", note):
             try:
-                importlib.import_module(script).parse_flags([])
+                importlib.import_module(script).main([])
             except SystemExit:
                 continue
     return found
