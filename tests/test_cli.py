@@ -58,13 +58,11 @@ def test_text_labels_as_a_module():
 def test_the_layout_flags(capsys):
     Path("t.tra").write_text("0\t1\n3\t\t4\n")
     line = "t.tra -o out.npy --force"
-    for remedy in ("--format", "--separator", "--no-header"):
-        assert encode(line) == (remedy != "--no-header")
-        assert remedy in capsys.readouterr().err
-        line += {"--format": " --format csv", "--separator": " --separator whitespace"}.get(
-            remedy, ""
-        )
-    assert encode(f"{line} --header") == 0
+    for remedy in ("--format csv", "--header", "--separator whitespace"):
+        assert encode(line) == 1
+        assert remedy.split()[0] in capsys.readouterr().err
+        line += f" {remedy}"
+    assert encode(line) == 0
     assert_allclose(np.load("out.npy"), [[0.6, 0.8]])
 
 

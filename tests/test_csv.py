@@ -116,7 +116,7 @@ def test_types_come_from_every_row(csv):
         ("age,slope\n28,?\n", r"the null '\?' in column 'slope'"),
         ("x;y\n1,5;.\n", r"holds '\.'"),
         ("area,2020\n3,4\n", "pass header=True"),
-        (",0,1\n0,3,4\n1,5,6\n", "header=True, and leave out the row index with features=.$"),
+        (",0,1\n0,3,4\n1,5,6\n", "header=True, and leave out the row index with features=; if not"),
         ('x,y,z\n1,2,"a\n3,4,"b"\n', "quote at or after line 2"),
         ("x,é\n1,2\n".encode("cp1252"), "Save it as UTF-8"),
         ("x,y\n1,2\n".encode("utf-16"), "Save it as UTF-8"),
@@ -153,8 +153,9 @@ def test_whole_labels_are_integers(csv):
 def test_header_of_numbers(csv):
     assert raw(csv("0,1,target\n0.5,2,7\n"), label="target")[0].tolist() == [[0.5, 2]]
     for text in ("0,1\n0.5,2\n", "0,1,2\n3,4,5\n", "0\n3\n"):
-        with pytest.warns(UserWarning, match="pandas' default header.*header=True"):
-            assert len(raw(csv(text))) == 2
+        with pytest.raises(ValueError, match=r"pandas' default header.*header=True"):
+            raw(csv(text))
+        assert len(raw(csv(text), header=False)) == 2
 
 
 @pytest.mark.parametrize(

@@ -179,9 +179,9 @@ class TestSources:
         for source in (tmp_path / "gone.csv", tmp_path / "*.csv", tmp_path, ""):
             with pytest.raises(FileNotFoundError, match="Check the path"):
                 StateLoader(source)
-        (tmp_path / "t.xlsx").touch()
-        with pytest.raises(ValueError, match=r"t\.xlsx has no known extension.*format="):
-            StateLoader(tmp_path / "t.xlsx")
+        (tmp_path / "t.tra").touch()
+        with pytest.raises(ValueError, match=r"t\.tra has no known extension.*format="):
+            StateLoader(tmp_path / "t.tra")
         with pytest.raises(TypeError, match=r"use qdp\.encode"):
             StateLoader(np.ones((2, 2)))
 
@@ -359,7 +359,7 @@ class TestRealFiles:
     @pytest.mark.parametrize(
         ("name", "message"),
         [
-            ("alltypes_plain", "'date_string_col' holds text"),
+            ("alltypes_plain", "'id' is named as an id"),
             ("byte_stream_split.zstd", None),
             ("byte_stream_split_extended.gzip", "'flba5_plain' holds values of type fixed_size"),
             ("float16_nonzeros_and_nans", "row 0 has a null"),

@@ -11,6 +11,12 @@ import pyarrow as pa
 
 NULL_REMEDY = 'Fill it in, drop the row, or pass nulls="zero".'
 LABEL_REMEDY = "Give the row a label, or drop it."
+# From here on, float64 would give neighbouring whole numbers one value.
+EXACT_BELOW = 1 << 53
+LONG_LABEL = (
+    "has a label with too many digits to be read exactly. Number the classes from 0, or save the "
+    "labels as int64 in Parquet or .npy."
+)
 TEXT_REMEDY = "Leave it out with features=, or make it the label with label=."
 
 _DECODING_ERRORS = (

@@ -13,12 +13,13 @@ import pyarrow.compute as pc
 import torch
 
 from qdp.backends.memory import require_memory
-from qdp.data.errors import LABEL_REMEDY, DataError, listing, reading
+from qdp.data.errors import EXACT_BELOW, LABEL_REMEDY, LONG_LABEL, DataError, listing, reading
 from qdp.data.files import Source, find_files
 from qdp.data.formats import open_reader, open_readers
 from qdp.data.formats.reader import TEXT, LabelledRows, Reader
 from qdp.data.request import Request, fold
 from qdp.data.row_block import RowBlock, concatenate
+from qdp.data.row_numbers import require_no_counting
 from qdp.engine.errors import BadRowError
 
 # A row's origin is its file's number above these bits, and its row in that file below.
@@ -37,7 +38,7 @@ class FileSet:
             raise DataError(f"{self.files[0].name} holds no rows of data{others}. Check the path.")
         first = readers[0]
         self.readers = [_aligned(reader, first, request) for reader in readers]
-        self.width = first.width
+        self.width, self._is_choosing = first.width, request.features is None
         self.dtype = np.result_type(*{reader.dtype for reader in readers})
         self.label_shape = () if first.label_width == 1 else (first.label_width,)
         self.label_dtype = _label_dtype(readers)
@@ -61,6 +62,8 @@ class FileSet:
             start = first = number << _ROW_BITS
             with reading(reader.file.name), closing(reader.chunks()) as chunks:
                 for chunk in chunks:
+                    if start == first and self._is_choosing and reader.is_table:
+                        require_no_counting(reader.file.name, chunk[0], reader.name_of)
                     stop = start + len(chunk[0])
                     yield self._block(chunk, range(start, stop))
                     start = stop
@@ -97,6 +100,12 @@ class FileSet:
             if labels.dtype.kind == "f" and np.isnan(labels).any():
                 row = np.argwhere(np.isnan(labels))[0, 0]
                 raise DataError(f"{self.place(origins[row])} has no label. {LABEL_REMEDY}")
+            if labels.dtype.kind in "iu" and labels.dtype != self.label_dtype:
+                most = 1 << 63 if self.label_dtype.kind == "i" else EXACT_BELOW
+                if (is_long := (labels >= most) | (labels <= -most)).any():
+                    raise DataError(
+                        f"{self.place(origins[np.argwhere(is_long)[0, 0]])} {LONG_LABEL}"
+                    )
             labels = labels.reshape(len(rows), *self.label_shape).astype(self.label_dtype)
         return RowBlock(rows.astype(self.dtype, copy=False), labels, origins)
 

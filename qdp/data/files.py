@@ -12,7 +12,9 @@ from typing import BinaryIO
 import fsspec
 from fsspec.implementations.local import LocalFileSystem
 
+from qdp.data import foreign
 from qdp.data.errors import DataError, listing
+from qdp.data.partitions import Partition, partitions_of
 
 Source = str | os.PathLike[str] | Iterable[str | os.PathLike[str]]
 
@@ -43,6 +45,7 @@ class File:
     path: str
     name: str
     format: str
+    partition: Partition = ()
 
     @property
     def is_local(self) -> bool:
@@ -51,6 +54,11 @@ class File:
     @property
     def mappable_path(self) -> str | None:
         return self.path if self.is_local and not _compression(self.path) else None
+
+    def require_readable_kind(self) -> None:
+        """By its first bytes as they are stored, whatever its name says."""
+        head = self.filesystem.cat_file(self.path, 0, foreign.HEAD_BYTES)
+        foreign.refuse_by_content(self.name, head[: foreign.HEAD_BYTES])
 
     def open(self) -> "fsspec.core.OpenFile | BinaryIO":
         """A context manager for the file's bytes, decompressed."""
@@ -96,6 +104,7 @@ def _expand(text: str, format: str) -> list[File]:
     # A name such as "run[1].csv" is itself before it is a pattern.
     if path and filesystem.isfile(path):
         if not (format := format or _format_of(path)):
+            foreign.refuse_by_name(text)
             raise DataError(f"{text} has no known extension. Rename it, or {remedy}.")
         return [File(filesystem, path, text, format)]
     if not (matches := _matches(filesystem, path)):
@@ -103,13 +112,17 @@ def _expand(text: str, format: str) -> list[File]:
     known = [match for match in matches if format or _format_of(match)]
     known = [match for match in known if format or not _VAGUE.search(match)] or known
     if not known:
+        for match in matches:
+            foreign.refuse_by_name(match)
         raise FileNotFoundError(
             f"{text} holds no file of a known kind. Check the path, or {remedy}."
         )
     if skipped := [PurePosixPath(match).name for match in sorted({*matches} - {*known})]:
         warnings.warn(f"{text}: skipped {listing(skipped)}, in no known format.", stacklevel=2)
     name_of = filesystem.unstrip_protocol if is_url else str
-    return [File(filesystem, m, name_of(m), format or _format_of(m)) for m in known]
+    top = path if filesystem.isdir(path) else re.split(r"[*?[]", path)[0].rpartition("/")[0]
+    pairs = zip(known, partitions_of(known, top), strict=True)
+    return [File(filesystem, m, name_of(m), format or _format_of(m), own) for m, own in pairs]
 
 
 def _matches(filesystem: fsspec.AbstractFileSystem, path: str) -> list[str]:

@@ -35,7 +35,7 @@ class StateLoader:
         batch_size: Rows in a batch, on each rank.
         features: Columns by name, position or slice. `None` takes all but the label.
         label: A column by name or position; for `.npy` and IDX, also the path of a file of labels.
-        shuffle: Whether to mix the rows of all files. The order follows from `seed` and the epoch.
+        shuffle: Whether to mix the rows of all files. Each pass has a new order, from `seed`.
         seed: The same on every rank.
         drop_last: Whether to leave out a last batch that is not full.
         nulls: `"raise"`, or `"zero"` to read a missing feature as 0.
@@ -90,7 +90,7 @@ class StateLoader:
         self.classes = self._file_set.classes
 
     def set_epoch(self, epoch: int) -> None:
-        """Choose the order of the next pass. Call it before each epoch, on every rank."""
+        """Give the next pass this epoch's order. Without it, passes count up from epoch 0."""
         self._epoch = checked_whole("epoch", epoch, 0)
 
     def __len__(self) -> int:
@@ -106,7 +106,8 @@ class StateLoader:
     def __iter__(self) -> Iterator[Any]:
         rank, world_size = self._rank_and_world_size()
         batches = None if world_size == 1 else self._agree_on_batches(world_size)
-        return self._batches(partial(self._parcels, self._epoch, rank, world_size, batches))
+        epoch, self._epoch = self._epoch, self._epoch + 1
+        return self._batches(partial(self._parcels, epoch, rank, world_size, batches))
 
     def _batches(self, produce: Any) -> Generator[Any, None, None]:
         size = self._batch_size

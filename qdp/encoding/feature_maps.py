@@ -11,6 +11,7 @@ import torch
 
 from qdp.backends.rows import NUMPY_DTYPES
 from qdp.encoding.amplitude import bad_row_error
+from qdp.encoding.arguments import checked_whole
 from qdp.engine.builder import Builder
 from qdp.engine.errors import BadRowError, Wording
 from qdp.engine.operands import Operand
@@ -85,7 +86,8 @@ def iqp(
 ) -> torch.Tensor:
     """H and RZ(xᵢ) on each wire, then MultiRZ(xᵢ xⱼ) on each pair, as `qml.IQPEmbedding`."""
     pairs = _checked_pairs(pattern, qubits)
-    program = _entangling_program(qubits, pairs, _checked_repeats(n_repeats), is_zz=False)
+    repeats = checked_whole("n_repeats", n_repeats, 1, MAX_REPEATS)
+    program = _entangling_program(qubits, pairs, repeats, is_zz=False)
     return run_feature_map(program, rows, _with_products(rows, pairs, 0.0), dtype, validate)
 
 
@@ -100,7 +102,8 @@ def zz(
 ) -> torch.Tensor:
     """H and P(2xᵢ) on each wire, then P(2(π − xᵢ)(π − xⱼ)) on each pair's parity, as in Qiskit."""
     pairs = _checked_pairs(pattern, qubits)
-    program = _entangling_program(qubits, pairs, _checked_repeats(n_repeats), is_zz=True)
+    repeats = checked_whole("n_repeats", n_repeats, 1, MAX_REPEATS)
+    program = _entangling_program(qubits, pairs, repeats, is_zz=True)
     return run_feature_map(program, rows, _with_products(rows, pairs, math.pi), dtype, validate)
 
 
@@ -131,14 +134,6 @@ def _entangling_program(qubits: int, pairs: Pairs, repeats: int, is_zz: bool) ->
             if is_zz:
                 builder.phase_shift(column(index), ())  # P(2x) = exp(ix) RZ(2x).
     return builder.program(returns_state=True)
-
-
-def _checked_repeats(n_repeats: Any) -> int:
-    if not hasattr(n_repeats, "__index__") or not 1 <= n_repeats <= MAX_REPEATS:
-        raise ValueError(
-            f"n_repeats must be a whole number from 1 to {MAX_REPEATS}, not {n_repeats!r}."
-        )
-    return operator.index(n_repeats)
 
 
 def _checked_pairs(pattern: Any, qubits: int) -> Pairs:

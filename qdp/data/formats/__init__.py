@@ -25,8 +25,10 @@ def open_reader(file: File, request: Request, label_file: File | None = None) ->
         if label_file.format not in _NAMELESS:
             raise DataError(f"{label_file.name} cannot be a file of labels. Save them as .npy.")
         with reading(label_file.name):
+            label_file.require_readable_kind()
             (labels,) = _ARRAYS[label_file.format](label_file).values()
     with reading(file.name):
+        file.require_readable_kind()
         if file.format in _COLUMNAR:
             return _COLUMNAR[file.format](file, request)
         return ArrayReader(file, _ARRAYS[file.format](file), request, labels)

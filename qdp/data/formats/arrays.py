@@ -18,6 +18,7 @@ from qdp.data.formats.raw import RawArray
 from qdp.data.formats.reader import TEXT, LabelledRows, Labels, Reader
 from qdp.data.request import Request, fold
 from qdp.data.row_block import rows_per_block
+from qdp.data.row_numbers import require_no_row_names
 
 
 class StoredArray(Protocol):
@@ -54,6 +55,8 @@ class ArrayReader(Reader):
             features, label = columns.choose(request)
             if request.features is None:
                 columns.require_one_vector(features, [i for i in features if _width(every[i]) > 1])
+                _require_named_columns(file, arrays)
+                require_no_row_names(file.name, [names[i] for i in features], features)
             self._features = [every[i] for i in features]
             self.names = [names[i] for i in features]
             self.width = sum(map(_width, self._features))
@@ -118,6 +121,18 @@ class ArrayReader(Reader):
         elif self._label_position is not None:
             labels = rows[:, self._label_position]
         return rows[:, self._index], labels
+
+
+def _require_named_columns(file: File, arrays: dict[str, StoredArray]) -> None:
+    """A list of vectors, as `torch.save` or `np.savez` stores one, is as likely to hold rows."""
+    shapes = {array.shape for array in arrays.values()}
+    is_list = all(name.removeprefix("arr_").isdecimal() for name in arrays)
+    if is_list and len(shapes) == 1 and len(next(iter(shapes))) == 1:
+        raise DataError(
+            f"{file.name} holds a list of {len(arrays)} vectors, which may be rows or columns. If "
+            "they are rows, stack them into one array and save that; if columns, choose them with "
+            "features=."
+        )
 
 
 def _width(array: StoredArray) -> int:

@@ -10,12 +10,20 @@ import numpy as np
 import pyarrow as pa
 
 from qdp.data.columns import Columns
-from qdp.data.errors import LABEL_REMEDY, NULL_REMEDY, TEXT_REMEDY, DataError
+from qdp.data.errors import (
+    EXACT_BELOW,
+    LABEL_REMEDY,
+    LONG_LABEL,
+    NULL_REMEDY,
+    TEXT_REMEDY,
+    DataError,
+)
 from qdp.data.files import File
 from qdp.data.formats import arrow_values as values
 from qdp.data.formats.reader import TEXT, LabelledRows, Labels, Reader
 from qdp.data.request import Request
 from qdp.data.row_block import rows_per_block
+from qdp.data.row_numbers import require_no_row_names
 
 Batches = Generator[pa.RecordBatch, None, None]
 
@@ -25,6 +33,10 @@ class ArrowReader(Reader):
         self.file, self.num_rows, self._fill_nulls = file, num_rows, request.nulls == "zero"
         if not num_rows:
             return
+        self._partition = {k: value for k, value in file.partition if k not in schema.names}
+        self._some_column = schema.names[:1]
+        for name, value in self._partition.items():
+            schema = schema.append(pa.field(name, value.type))
         self._features, self._label = _choose(file, schema, request)
         self.names = self._features
         labels = [] if self._label is None else [self._label]
@@ -61,8 +73,11 @@ class ArrowReader(Reader):
         # Parquet decodes even a byte as an int32.
         step = rows_per_block((self.width + self.label_width) * max(4, self.dtype.itemsize))
         columns, start = self._columns[-1:] if labels_only else self._columns, 0
-        with closing(self.batches(columns, step)) as batches:
+        stored = [name for name in columns if name not in self._partition] or self._some_column
+        with closing(self.batches(stored, step)) as batches:
             for batch in batches:
+                for name, value in self._partition.items():
+                    batch = batch.append_column(name, pa.repeat(value, len(batch)))
                 rows = np.empty(0) if labels_only else self._rows(batch, start)
                 yield rows, self._labels(batch, start)
                 start += len(batch)
@@ -98,7 +113,13 @@ class ArrowReader(Reader):
             return None
         try:
             if self.label_dtype is not TEXT:
-                return values.as_rows(batch[self._label], self._shapes[self._label], False)
+                numbers = values.as_rows(batch[self._label], self._shapes[self._label], False)
+                is_decimal = pa.types.is_decimal(values.unwrap(batch[self._label].type)[0])
+                if is_decimal and (is_long := (abs(numbers) >= EXACT_BELOW).any(1)).any():
+                    raise DataError(
+                        f"{self.file.name}: row {start + is_long.argmax()} {LONG_LABEL}"
+                    )
+                return numbers
             labels = values.plain(batch[self._label]).cast(pa.large_string())
             if labels.null_count:
                 raise values.BadValue(labels.is_null().index(True).as_py())
@@ -127,6 +148,7 @@ def _choose(file: File, schema: pa.Schema, request: Request) -> tuple[list[str],
         features = [i for i in features if names[i] not in index] or features
         lists = [i for i in features if values.unwrap(schema.field(i).type)[1]]
         columns.require_one_vector(features, lists)
+        require_no_row_names(file.name, [names[i] for i in features], features)
     counts = Counter(names)
     for position in [*features, label]:
         if position is not None and counts[names[position]] > 1:

@@ -21,7 +21,7 @@ def unwrap(kind: pa.DataType) -> tuple[pa.DataType, int]:
     """The type of a column's values, and the number of lists around them."""
     if isinstance(kind, pa.BaseExtensionType):
         return unwrap(kind.storage_type)
-    if types.is_dictionary(kind):
+    if types.is_dictionary(kind) or types.is_run_end_encoded(kind):
         return unwrap(kind.value_type)
     if types.is_nested(kind) and hasattr(kind, "value_type"):
         leaf, depth = unwrap(kind.value_type)
@@ -48,7 +48,18 @@ def is_text(leaf: pa.DataType) -> bool:
 def plain(array: pa.Array) -> pa.Array:
     if isinstance(array, pa.ExtensionArray):
         return plain(array.storage)
-    return array.dictionary_decode() if isinstance(array, pa.DictionaryArray) else array
+    if isinstance(array, pa.RunEndEncodedArray):
+        runs = pa.RunEndEncodedArray.from_arrays(array.run_ends, pa.array(range(len(array.values))))
+        return _taken(array.values, pc.run_end_decode(runs.slice(array.offset, len(array))))
+    if isinstance(array, pa.DictionaryArray):
+        return _taken(array.dictionary, array.indices)
+    return array
+
+
+def _taken(choices: pa.Array, indices: pa.Array) -> pa.Array:
+    """Arrow cannot take from views of text, which are what Polars writes."""
+    choices = plain(choices)
+    return (choices.cast(pa.large_string()) if is_text(choices.type) else choices).take(indices)
 
 
 def first_shape(array: pa.Array, depth: int) -> Shape | None:
@@ -65,6 +76,10 @@ def first_shape(array: pa.Array, depth: int) -> Shape | None:
 
 def as_rows(array: pa.Array, shape: Shape, fill_nulls: bool) -> np.ndarray:
     """(len(array), prod(shape)) values; a view of Arrow's memory if nothing is null."""
+    if isinstance(kind := array.type, pa.FixedShapeTensorType) and kind.permutation:
+        # `shape` is that of the stored values. The tensor's axis i is their axis permutation[i].
+        order = np.arange(math.prod(kind.shape)).reshape(kind.shape).transpose(kind.permutation)
+        return as_rows(array.storage, shape, fill_nulls)[:, order.ravel()]
     array = plain(array)
     if array.null_count:
         is_valid = array.is_valid().to_numpy(zero_copy_only=False)

@@ -12,13 +12,22 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from qdp.data.columns import Columns
-from qdp.data.errors import LABEL_REMEDY, NULL_REMEDY, TEXT_REMEDY, DataError
+from qdp.data.errors import (
+    EXACT_BELOW,
+    LABEL_REMEDY,
+    LONG_LABEL,
+    NULL_REMEDY,
+    TEXT_REMEDY,
+    DataError,
+)
 from qdp.data.files import File
 from qdp.data.formats import csv_cells
+from qdp.data.formats.csv_header import doubt_about
 from qdp.data.formats.csv_layout import find_layout
 from qdp.data.formats.csv_records import records
 from qdp.data.formats.reader import TEXT, LabelledRows, Labels, Reader
 from qdp.data.request import Request
+from qdp.data.row_numbers import require_no_row_names
 
 SHEET_CHARACTERS = 1 << 20
 _HEADER_REMEDY = "If that line is a header, pass header=True"
@@ -47,19 +56,23 @@ class CsvReader(Reader):
         if not layout.first_rows:
             self.num_rows = 0
             return
-        self.positions, self._label = Columns(file.name, layout.width, layout.names).choose(request)
+        extra = {name: value for name, value in file.partition if name not in (layout.names or ())}
+        self._folder_cells = [value.cast(pa.string()).as_py() or "" for value in extra.values()]
+        self._names = layout.names and [*layout.names, *extra]
+        columns = Columns(file.name, layout.width + len(extra), self._names)
+        self.positions, self._label = columns.choose(request)
         self._features, self.width = self.positions, len(self.positions)
-        self.names = layout.names and [layout.names[i] for i in self._features]
+        self.names = self._names and [self._names[i] for i in self._features]
         self._tabs_remedy = _TABS_REMEDY if layout.separator == "\t" else ""
-        if request.features is None and self.names and "" in self.names:
-            raise DataError(
-                f"{file.name}: column {self._features[self.names.index('')]} has no name, so it "
-                "may be a saved row index. Name it, or choose the columns with features=."
-                + self._tabs_remedy
-            )
-        rows = [row for row in layout.first_rows if len(row) >= layout.width]
+        if request.features is None and self.names:
+            require_no_row_names(file.name, self.names, self._features, self._tabs_remedy)
+        rows = [
+            row[: layout.width] + self._folder_cells
+            for row in layout.first_rows
+            if len(row) >= layout.width
+        ]
         if request.header is None and not layout.names and len(rows) > 1:
-            self._question_numbered_header(rows[0])
+            self._require_no_header(rows)
         for i in self._features if len(rows) > 1 else ():
             if all(csv_cells.is_word(row[i]) and " " not in row[i] for row in rows):
                 raise DataError(
@@ -72,19 +85,13 @@ class CsvReader(Reader):
             self.label_dtype = self._find_label_dtype(self._label)
         layout.first_rows.clear()
 
-    def _question_numbered_header(self, row: list[str]) -> None:
-        numbers = [cell for cell in row if csv_cells.is_number(cell)]
-        is_count = numbers == [str(i) for i in range(len(numbers))]
-        if not is_count or (len(numbers) < 2 and row not in (["0"], ["", "0"])):
-            return
-        doubt = f"{self.file.name}: the first row counts 0, 1, … as pandas' default header does."
-        if not row[0] and 0 in self._features and not self._fill_nulls:
+    def _require_no_header(self, rows: list[list[str]]) -> None:
+        if doubt := doubt_about(rows, self._features, self._label):
+            index = ", and leave out the row index with features=" if not rows[0][0] else ""
             raise DataError(
-                f"{doubt} {_HEADER_REMEDY}, and leave out the row index with features=."
+                f"{self.file.name}: the first row {doubt}. {_HEADER_REMEDY}{index}; if not, "
+                "header=False."
             )
-        warnings.warn(
-            f"{doubt} It is read as data. {_HEADER_REMEDY}; if not, header=False.", stacklevel=2
-        )
 
     def chunks(self, labels_only: bool = False) -> Generator[LabelledRows, None, None]:
         with closing(self._sheets()) as sheets:
@@ -93,7 +100,7 @@ class CsvReader(Reader):
 
     def _find_label_dtype(self, label: int) -> np.dtype:
         """From the whole column: the first fraction or word may come at any row."""
-        is_whole, has_numbers = True, False
+        is_whole, has_numbers, too_long = True, False, None
         with closing(self._sheets()) as sheets:
             for sheet in sheets:
                 cells = sheet.columns([label])
@@ -111,7 +118,12 @@ class CsvReader(Reader):
                             stacklevel=2,
                         )
                     return TEXT
-                is_whole &= bool(((values == np.rint(values)) & (abs(values) <= 2**53)).all())
+                is_whole &= bool(((values == np.rint(values)) & (abs(values) < EXACT_BELOW)).all())
+                for row in np.flatnonzero(abs(values) >= EXACT_BELOW).tolist():
+                    if not too_long and cells[row].as_py().lstrip("+-").isdecimal():
+                        too_long = self._place(sheet, row)
+        if too_long:
+            raise DataError(f"{too_long} {LONG_LABEL}")
         return np.dtype(np.int64 if is_whole else np.float64)
 
     def _rows(self, sheet: _Sheet) -> np.ndarray:
@@ -146,10 +158,13 @@ class CsvReader(Reader):
 
     def _sheets(self) -> Generator[_Sheet, None, None]:
         width, skipped = self._layout.width, self._layout.lines_before_data
+        separator = self._layout.separator
         cells, lines, size, first_row = list[str](), list[int](), 0, 0
         with self._open() as stream:
             rest = islice(stream, skipped, None)
-            for line, row, length in records(self.file.name, rest, self._layout.separator, skipped):
+            for line, row, length in records(self.file.name, rest, separator, skipped):
+                if width > 1 and not length:
+                    continue
                 if size > SHEET_CHARACTERS:
                     yield _Sheet(csv_cells.trimmed(cells), lines, first_row)
                     cells, lines, size, first_row = [], [], 0, first_row + len(lines)
@@ -159,6 +174,7 @@ class CsvReader(Reader):
                         raise self._ragged(f"row {first_row + len(lines)} (line {line})", row)
                     del row[width:]
                 cells += row
+                cells += self._folder_cells
                 lines.append(line)
                 size += length + 4 * width
         if lines:
@@ -193,4 +209,4 @@ class CsvReader(Reader):
         return f"{self.file.name}: row {sheet.first_row + row} (line {sheet.lines[row]})"
 
     def _column(self, position: int) -> str:
-        return repr(self._layout.names[position]) if self._layout.names else str(position)
+        return repr(self._names[position]) if self._names else str(position)

@@ -8,6 +8,7 @@ import pyarrow.compute as pc
 
 # How spreadsheets, R, pandas, databases and UCI write a missing value, in lower case.
 NULL_WORDS = ("", "#n/a", "n/a", "na", "<na>", "null", "none", "\\n", "?")
+_MINUS = "−"  # As typeset tables and some locales write it.
 _TRUTH_WORDS = ("true", "false")
 _NUMBER = r"[-+]?(([0-9]+[.]?[0-9]*|[.][0-9]+)(e[-+]?[0-9]+)?|nan|inf|infinity)"
 _COMMA_NUMBER = re.compile(r"[-+]?\d*,\d+(e[-+]?\d+)?", re.IGNORECASE)
@@ -18,6 +19,7 @@ _GROUPED = re.compile(r"[-+]?\d{1,3}([., '’\xa0\u202f]\d{3})+([.,]\d+)?")
 
 def is_number(cell: str) -> bool:
     """With either decimal mark, or with thousands grouped: anything but a name."""
+    cell = cell.replace(_MINUS, "-")
     return bool(re.fullmatch(_NUMBER, cell.lower().replace(",", ".")) or _GROUPED.fullmatch(cell))
 
 
@@ -29,6 +31,7 @@ def is_word(cell: str) -> bool:
 
 def shows_decimal_comma(cell: str) -> bool:
     """1,5 does. 1,500 does not, since it may be fifteen hundred."""
+    cell = cell.replace(_MINUS, "-")
     return "," in cell and bool(_COMMA_NUMBER.fullmatch(cell)) and not _THOUSANDS.fullmatch(cell)
 
 
@@ -47,7 +50,7 @@ def parse(cells: pa.Array, decimal_comma: bool) -> tuple[np.ndarray, np.ndarray,
         pass
     else:
         return values, np.zeros(len(values), bool), np.zeros(len(values), bool)
-    words = pc.ascii_lower(cells)
+    words = pc.ascii_lower(pc.replace_substring(cells, _MINUS, "-"))
     is_numeric = pc.match_substring_regex(words, f"^{_NUMBER}$")
     others = pc.if_else(pc.equal(words, "true"), "1", "0")
     values = pc.if_else(is_numeric, words, others).cast(pa.float64()).to_numpy()

@@ -32,8 +32,11 @@ def find_layout(name: str, stream: TextIO, request: Request) -> CsvLayout:
     if any("\0" in line for line in head):
         raise DataError(f"{name} holds NUL bytes. Save it as plain UTF-8 text, or pass format=.")
     separator = request.separator or _find_separator(name, head)
-    rows, lines = list[Cells](), list[int]()
-    for line, cells, _ in records(name, chain(head, stream), separator, strict=False):
+    rows, lines, empty_lines = list[Cells](), list[int](), list[int]()
+    for line, cells, length in records(name, chain(head, stream), separator, strict=False):
+        if not length:
+            empty_lines += [line] if len(rows) <= _MAX_TITLES else []
+            continue
         if len(rows) >= (_SAMPLE_ROWS if line <= len(head) else 5):
             break
         rows.append([cell.strip() for cell in cells])
@@ -62,7 +65,9 @@ def find_layout(name: str, stream: TextIO, request: Request) -> CsvLayout:
         return CsvLayout(separator, names, 0, 0, [])
     # A last column that is empty in every row is a trailing separator.
     width = len(names) if names else min(len(rows[0]), max(map(_extent, rows)))
-    return CsvLayout(separator, names, width, lines[start] - 1, rows)
+    # A lone column may begin with missing values.
+    first = min([lines[start], *(n for n in empty_lines if not start or n > lines[start - 1])])
+    return CsvLayout(separator, names, width, first - 1, rows)
 
 
 def _extent(row: Cells) -> int:
@@ -83,7 +88,7 @@ def _find_separator(name: str, head: list[str]) -> str:
 
     def score(mark: str) -> tuple[bool, int, int]:
         """Whether every late row has a value, how many rows in a run it splits, and the values."""
-        rows = [cells for _, cells, _ in records(name, lines, mark, strict=False)]
+        rows = [cells for _, cells, length in records(name, lines, mark, strict=False) if length]
         values = [sum(not is_word(c.strip()) for c in row[:99]) for row in rows[len(rows) // 2 :]]
         return all(values), len([*takewhile(lambda row: len(row) > 1, rows[::-1])]), sum(values)
 

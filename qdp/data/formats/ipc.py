@@ -1,17 +1,18 @@
-"""Arrow IPC, as a file (Feather 2) or a stream. A local one is mapped, and read with no copy."""
+"""Arrow IPC, as a file or a stream, and Feather. A local one is mapped, and read with no copy."""
 
 import mmap
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 
 import pyarrow as pa
+from pyarrow import feather
 
 from qdp.data.files import File
 from qdp.data.formats.arrow_table import ArrowReader, Batches
 from qdp.data.request import Request
 
-_FILE_MAGIC = b"ARROW1"
+_FILE_MAGIC, _FEATHER_1_MAGIC = b"ARROW1", b"FEA1"
 # Forgetting pages costs a system call, which tiny record batches should not each pay.
 _RELEASE_BYTES = 4 << 20
 
@@ -31,7 +32,7 @@ class IpcReader(ArrowReader):
     def _open(self) -> Iterator[tuple[pa.Schema, Iterator[pa.RecordBatch], Callable[[int], None]]]:
         """The schema, the record batches, and a function to call with the bytes just used."""
         with self.file.open() as stream:
-            is_file = stream.read(len(_FILE_MAGIC)) == _FILE_MAGIC
+            magic = stream.read(len(_FILE_MAGIC))
             stream.seek(0)
             mapping = None
             if self.file.mappable_path and os.path.getsize(self.file.path):
@@ -47,7 +48,11 @@ class IpcReader(ArrowReader):
                     used = 0
 
             source = stream if mapping is None else pa.py_buffer(mapping)
-            if is_file:
+            batches: Iterable[pa.RecordBatch]
+            if magic.startswith(_FEATHER_1_MAGIC):
+                reader = feather.read_table(source if mapping is None else pa.BufferReader(source))
+                batches = reader.to_batches()
+            elif magic == _FILE_MAGIC:
                 reader = pa.ipc.open_file(source)
                 batches = map(reader.get_batch, range(reader.num_record_batches))
             else:

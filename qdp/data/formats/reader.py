@@ -39,6 +39,11 @@ class Reader(ABC):
         """The given rows, in rising order, where `is_seekable`."""
         raise TypeError(f"{self.file.name} can only be read in order.")
 
+    @property
+    def is_table(self) -> bool:
+        """Whether each feature is a column of its own, and not a place within a sample."""
+        return self.file.format == "csv" or len(self.names or ()) == self.width
+
     def name_of(self, feature: int) -> str:
         """What the file calls the column that holds a feature."""
         if self.names and len(self.names) == self.width:
