@@ -79,21 +79,47 @@ def layer_pair(circuit, shapes, wires=None, dtype=torch.float64, device="cpu", k
     return ours.to(device, dtype), theirs.double()
 
 
+def replays(layer):
+    return sum(entry.replays for entry in layer._tracer.traces.values())
+
+
+@contextmanager
+def halved_weights(*layers):
+    """In place, where no guard looks, so that a trace has to read them afresh."""
+    weights = [weight.data for layer in layers for weight in layer.qnode_weights.values()]
+    [weight.mul_(0.5) for weight in weights]
+    try:
+        yield
+    finally:
+        [weight.mul_(2) for weight in weights]
+
+
 def assert_layers_match(ours, theirs, inputs, dtype=torch.float64, device="cpu", traces=True):
-    def run(layer, place, real):
-        x = inputs.detach().to(place, real).requires_grad_()
+    """In a call that may record, and in a replay on other values, which a frozen one would miss."""
+
+    def run(layer, values, place, real):
+        x = values.detach().to(place, real).requires_grad_()
         output = layer(x)
         assert output.dtype is real
         return with_gradients(output, [x, *layer.parameters()])
 
-    with double_default():
-        expected = run(theirs, "cpu", torch.float64)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("error" if traces else "ignore", "QuantumLayer runs")
-        # A new layer records, then audits, then replays.
-        for _ in range(3):
-            actual = run(ours, device, dtype)
-            torch.testing.assert_close(actual, expected, atol=TOLERANCE[dtype], rtol=0)
+    def compare(values):
+        with double_default():
+            expected = run(theirs, values, "cpu", torch.float64)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error" if traces else "ignore", "QuantumLayer runs")
+            actual = run(ours, values, device, dtype)
+        torch.testing.assert_close(actual, expected, atol=TOLERANCE[dtype], rtol=0)
+
+    compare(inputs)
+    before = replays(ours)
+    with halved_weights(ours, theirs):
+        # Reversed, a batch keeps its rows' norms, and its bits are still bits.
+        others = inputs.flip(list(range(inputs.ndim)))
+        compare(others)
+        if traces and replays(ours) == before:  # The first call filled a cache.
+            compare(others)
+    assert not traces or replays(ours) > before
 
 
 def assert_layer_matches(

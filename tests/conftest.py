@@ -82,12 +82,6 @@ def cuda_host(_host_worker, monkeypatch, request):
     return gpu
 
 
-@pytest.fixture
-def no_audits(monkeypatch):
-    """Every call after the first is a replay, unless the guard itself notices a change."""
-    monkeypatch.setattr("qdp.nn.tracer.Tracer._may_audit", lambda *_: False)
-
-
 @pytest.fixture(params=["cpu", "cuda-host", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     """Where to put tensors, once for each backend."""

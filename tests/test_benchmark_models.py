@@ -15,7 +15,6 @@ PCA_FILES = Path(__file__).parent.parent.parent / "shared" / "data" / "mnist-pca
 TINY = ["--batch-size", "2", "--steps", "2", "--rounds", "1"]
 
 
-@pytest.mark.filterwarnings("error:QuantumLayer")
 @pytest.mark.parametrize("name", benchmark_models.MODELS)
 def test_each_model_agrees_with_its_peers_and_trains(name, tmp_path, capsys):
     # Even one image is 196 circuits for Lightning.

@@ -13,7 +13,6 @@ from circuits import layer_pair, rand, with_gradients
 import qdp
 from qdp.nn import QuantumLayer
 
-pytestmark = pytest.mark.filterwarnings("error:QuantumLayer", "error:qdp.jit")
 SHAPES = {"weights": (2, 3, 3)}
 
 
@@ -140,20 +139,21 @@ def test_changed_state_compiles_again():
         assert compiled(torch.zeros(1, 1)).item() == pytest.approx(math.cos(k), abs=1e-6)
 
 
-def test_state_that_no_guard_sees_is_found_by_the_audit(tmp_path):
+def test_state_that_cannot_be_watched_is_never_frozen_into_a_graph(tmp_path):
     path = tmp_path / "k"
     path.write_text("1")
-    compiled = torch.compile(
-        layer := turning(lambda w: w * int(path.read_text())), fullgraph=True, backend="aot_eager"
+    whole, broken = (
+        torch.compile(
+            turning(lambda w: w * int(path.read_text())), fullgraph=is_whole, backend="aot_eager"
+        )
+        for is_whole in (True, False)
     )
-    compiled(torch.zeros(1, 1))
+    with pytest.warns(UserWarning, match="read_text"), pytest.raises(torch._dynamo.exc.Unsupported):
+        whole(torch.zeros(1, 1))
+    with pytest.warns(UserWarning, match="read_text"):
+        broken(torch.zeros(1, 1))
     path.write_text("2")
-    with (
-        pytest.warns(UserWarning, match="may have been stale"),
-        pytest.raises(torch._dynamo.exc.Unsupported),
-    ):
-        [compiled(torch.zeros(1, 1)) for _ in range(20)]
-    assert layer(torch.zeros(1, 1)).item() == pytest.approx(math.cos(2), abs=1e-6)
+    assert broken(torch.zeros(1, 1)).item() == pytest.approx(math.cos(2), abs=1e-6)
 
 
 def test_a_tensor_from_outside_is_read_afresh_and_trained():
@@ -272,9 +272,7 @@ def test_an_exported_model_opens_in_a_process_without_pennylane(tmp_path):
 
 @CIRCUITS
 @pytest.mark.parametrize("is_compiled", [False, True])
-def test_per_sample_gradients_take_one_run_each_way(
-    circuit, is_compiled, device, kernel_runs, no_audits
-):
+def test_per_sample_gradients_take_one_run_each_way(circuit, is_compiled, device, kernel_runs):
     (ours, theirs), inputs = layer_pair(circuit, SHAPES, 3, device=device), rand(9, 5)
 
     def loss(weights, sample):

@@ -15,7 +15,6 @@ from circuits import rand, with_gradients
 
 import qdp
 
-pytestmark = pytest.mark.filterwarnings("error:qdp.jit")
 Pair = namedtuple("Pair", "first second")
 
 
@@ -52,7 +51,7 @@ def test_the_results_are_the_qnodes(measure, batch, name, device):
         torch.testing.assert_close(with_gradients(actual, ours), with_gradients(expected, theirs))
 
 
-def test_a_replay_runs_the_kernels_and_no_pennylane(no_audits, kernel_runs, monkeypatch):
+def test_a_replay_runs_the_kernels_and_no_pennylane(kernel_runs, monkeypatch):
     circuit, x, w = jitted(model), rand(3), rand(2, 3, 3)
     expected = circuit.qnode(2 * x, w)
     circuit(x, weights=w)
@@ -109,7 +108,7 @@ STATIC = {
 
 
 @pytest.mark.parametrize("kind", STATIC)
-def test_equal_arguments_share_a_trace_and_others_get_their_own(kind, no_audits):
+def test_equal_arguments_share_a_trace_and_others_get_their_own(kind):
     make, read = STATIC[kind]
     circuit = jitted(lambda x, argument: turn(x, read(argument)))
     for k in (1, 2, 1, 2):
@@ -120,7 +119,7 @@ def test_equal_arguments_share_a_trace_and_others_get_their_own(kind, no_audits)
 @pytest.mark.parametrize(
     "holder", [np.ones(1), [1.0], SimpleNamespace(k=1.0)], ids=lambda h: type(h).__name__
 )
-def test_an_argument_that_is_changed_in_place_is_seen(holder, no_audits):
+def test_an_argument_that_is_changed_in_place_is_seen(holder):
     is_object = isinstance(holder, SimpleNamespace)
     circuit = jitted(lambda x, h: turn(x, h.k if is_object else float(h[0])))
     for k in (1.0, 1.0, 2.0, 1.0):

@@ -2,6 +2,8 @@
 
 import copy
 import io
+import sys
+from contextlib import nullcontext
 from functools import partial
 
 import pennylane as qml
@@ -15,10 +17,6 @@ from pennylane import Z
 import qdp
 from qdp.nn import QuantumLayer
 
-pytestmark = [
-    pytest.mark.filterwarnings("error:QuantumLayer"),
-    pytest.mark.usefixtures("no_audits"),
-]
 SHAPES = {"weights": (2, 3, 3)}
 
 
@@ -109,11 +107,45 @@ def test_angles_computed_gate_by_gate(name, batch):
         assert_layers_match(*pair, rand(*batch, 3, seed=seed))
 
 
-def test_a_traced_step_does_not_call_the_circuit(monkeypatch):
-    layer = plain_layer(classifier, SHAPES, device="lightning.qubit")
-    expected = layer(rand(4, 6).float())
-    monkeypatch.setattr(qml.operation.Operator, "__init__", None)
-    assert torch.equal(layer(rand(4, 6).float()), expected)
+def modules_run_by(function):
+    names, before = set(), sys.getprofile()
+    sys.setprofile(lambda frame, *_: names.add(frame.f_globals["__name__"]))
+    try:
+        function()
+    finally:
+        sys.setprofile(before)
+    return names
+
+
+def test_a_traced_step_does_not_call_pennylane():
+    layer, inputs = plain_layer(classifier, SHAPES, "lightning.qubit"), rand(4, 6).float()
+    recording, replay = (modules_run_by(lambda: layer(inputs).sum().backward()) for _ in "ab")
+    assert "pennylane.operation" in recording
+    assert not {name for name in replay if name.startswith("pennylane.op")}
+
+
+@pytest.mark.parametrize("name", ["qdp.qubit", "default.qubit"])
+def test_a_plain_step_is_one_node_of_torchs_graph(name):
+    layer, inputs = plain_layer(classifier, SHAPES, name), rand(4, 6).float()
+    layer(inputs)
+    node = layer(inputs).grad_fn
+    assert node.name() == "_StepFunctionBackward"
+    assert [parent.variable for parent, _ in node.next_functions if parent] == [layer.weights]
+
+
+@pytest.mark.parametrize("name", ["qdp.qubit", "default.qubit", "lightning.qubit"])
+@pytest.mark.parametrize("trace", [True, False])
+def test_a_circuit_that_is_not_replayed_still_runs_on_the_engine(name, trace, kernel_runs):
+    def circuit(inputs, weights):
+        return classifier(inputs * inputs[0, 0].item(), weights)
+
+    layer, theirs = plain_layer(circuit, SHAPES, name, trace=trace), layer_pair(circuit, SHAPES)[1]
+    layer.double().load_state_dict(theirs.state_dict())
+    with pytest.warns(UserWarning, match="reads a tensor's value") if trace else nullcontext():
+        layer(rand(4, 6))
+    kernel_runs.clear()
+    assert_layers_match(layer, theirs, rand(4, 6, seed=1), traces=False)
+    assert len(kernel_runs) >= 4  # Two steps, each forward and back.
 
 
 def test_torch_calls_in_a_step_do_not_grow_with_the_gates():

@@ -83,7 +83,7 @@ def test_special_unitaries_of_several_sizes(batch, dtype, device, programs):
     assert not any(found.legs for found in programs[0].cache.values() if hasattr(found, "legs"))
 
 
-def test_a_layer_replays_its_matrices(device, no_audits):
+def test_a_layer_replays_its_matrices(device):
     def circuit(inputs, thetas, parts):
         qml.AmplitudeEmbedding(inputs, range(3), normalize=True)
         qml.SpecialUnitary(thetas[0], [0, 1])

@@ -1,13 +1,12 @@
 """Noise under the tracer, PennyLane's noise transforms, JAX and autograd; and shots under JAX."""
 
-import warnings
 from functools import partial
 
 import numpy as np
 import pennylane as qml
 import pytest
 import torch
-from circuits import assert_layer_matches, assert_layers_match, layer_pair, rand
+from circuits import assert_layer_matches, assert_layers_match, layer_pair, rand, replays
 from pennylane import X, Z
 
 import qdp
@@ -51,7 +50,7 @@ def test_layers(dtype, device):
     assert_layer_matches(uploading, SHAPES, rand(5, 3), **settings)
 
 
-def test_a_replay_checks_the_strengths(no_audits):
+def test_a_replay_checks_the_strengths():
     layer, _ = layer_pair(noisy, SHAPES | {"strengths": 2}, kind="mixed")
     for _ in range(3):
         layer(rand(5, 7))
@@ -60,7 +59,7 @@ def test_a_replay_checks_the_strengths(no_audits):
         layer(rand(5, 7))
 
 
-def test_a_replay_checks_kraus_matrices(no_audits):
+def test_a_replay_checks_kraus_matrices():
     @qdp.jit
     @qml.qnode(qml.device("qdp.mixed"))
     def circuit(matrices):
@@ -68,9 +67,7 @@ def test_a_replay_checks_kraus_matrices(no_audits):
         return qml.expval(Z(0))
 
     matrices = torch.tensor([[[0.6, 0], [0, 0.6]], [[0, 0.8], [0.8, 0]]], dtype=torch.float64)
-    with warnings.catch_warnings():
-        warnings.simplefilter("error")
-        assert [circuit(matrices).item() for _ in range(3)] == pytest.approx([-0.28] * 3)
+    assert [circuit(matrices).item() for _ in range(3)] == pytest.approx([-0.28] * 3)
     with pytest.raises(ValueError, match="change that QubitChannel on wire 0 makes to the trace"):
         circuit(matrices * 2)
 
@@ -129,13 +126,14 @@ def test_pennylanes_noise_transforms_are_traced(transform, ours, kernel_runs):
         )
 
 
-def test_readout_error_is_traced_and_watched(no_audits):
+def test_readout_error_is_traced_and_watched():
     device = qml.device("qdp.mixed", readout_prob=0.1)
     layer = QuantumLayer(qml.QNode(clean, device), SHAPES).double()
     exact = qml.QNode(clean, qml.device("default.qubit"))(rand(4, 3), layer.weights)
-    for chance in (0.1, 0.1, 0.1, 0.25):
+    for chance, is_replayed in [(0.1, False), (0.1, True), (0.25, False), (0.25, True)]:
         device.readout_err = chance
         torch.testing.assert_close(layer(rand(4, 3)), exact * (1 - 2 * chance) ** 2)
+        assert (replays(layer) > 0) == is_replayed
 
 
 def derivatives(function, x):

@@ -16,7 +16,6 @@ from harness.plots import plot_training
 from qdp import cli
 
 FOLDERS = sorted(Path(write.__file__).parent.glob("format_*"))
-pytestmark = pytest.mark.filterwarnings("error:QuantumLayer", "error:qdp.jit")
 
 
 @pytest.fixture(params=FOLDERS, ids=lambda path: path.name)
@@ -48,10 +47,7 @@ def test_a_whole_model_with_its_settings(folder, tmp_path):
     assert type(traced) is qdp.nn.QuantumLayer
     assert type(traced.qnode.device) is type(qml.device("qdp.qubit"))
 
-    for layer, is_called in ((traced, False), (called, True)):
-        layer.qnode._tape = None
-        layer(torch.ones(5, 3))
-        assert (layer.qnode._tape is not None) == is_called
+    assert traced._tracer.traces and not called._tracer.traces
     with pytest.raises(ValueError, match="row 0"):
         traced(torch.zeros(2, 6))
     assert unchecked(torch.full((2, 3), torch.nan)).isnan().all()

@@ -393,7 +393,7 @@ def test_a_layer_is_traced_and_its_seed_gives_the_same_training(name, estimates)
 
 
 @pytest.mark.parametrize("x", [1.0, [1.0, 0.0]], ids=["one", "batch"])
-def test_counts_are_traced(x, no_audits):
+def test_counts_are_traced(x):
     calls = []
 
     def measure():

@@ -235,7 +235,6 @@ NOISE_TRANSFORMS = {
 }
 
 
-@pytest.mark.filterwarnings("error:qdp.jit runs")
 @pytest.mark.parametrize("name", ["qdp.mixed", "default.mixed"])
 @pytest.mark.parametrize("kind", NOISE_TRANSFORMS)
 def test_noise_reaches_every_gate_of_the_template(kind, name):
@@ -259,7 +258,6 @@ def test_noise_reaches_every_gate_of_the_template(kind, name):
         torch.testing.assert_close(call(angles), expected)
 
 
-@pytest.mark.filterwarnings("error:QuantumLayer runs")
 @pytest.mark.parametrize(
     ("ours", "theirs", "transform"),
     [
@@ -268,9 +266,7 @@ def test_noise_reaches_every_gate_of_the_template(kind, name):
         ("qdp.mixed", "default.mixed", noisy),
     ],
 )
-def test_values_and_gradients_on_the_fast_path(
-    ours, theirs, transform, kernel_runs, monkeypatch, no_audits
-):
+def test_values_and_gradients_on_the_fast_path(ours, theirs, transform, kernel_runs, monkeypatch):
     qnodes = [qml.QNode(model, qml.device(name, wires=list("abc"))) for name in (ours, theirs)]
     qnodes = list(map(transform, qnodes)) if transform else qnodes
     layer = qdp.nn.QuantumLayer(qnodes[0], {"weights": (6,)}).double()

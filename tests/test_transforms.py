@@ -4,13 +4,12 @@ import numpy as np
 import pennylane as qml
 import pytest
 import torch
-from circuits import assert_layer_matches, assert_layers_match, rand
+from circuits import assert_layer_matches, assert_layers_match, rand, replays
 from pennylane import X, Y, Z
 from pennylane.exceptions import DeviceError
 
 from qdp.nn import QuantumLayer
 
-pytestmark = pytest.mark.filterwarnings("error:QuantumLayer")
 DEVICES = ["qdp.qubit", "default.qubit", "lightning.qubit"]
 SHAPES = {"w": (1, 2, 3)}
 
@@ -37,9 +36,9 @@ def noise_after(gate, noise=qml.RY, strength=1.0):
 )
 def test_noise_on_the_device_is_traced(noisy, name):
     layer = QuantumLayer(qml.QNode(turn, noisy(qml.device(name, wires=1))), {})
-    for _ in range(6):  # Up to two recordings, as the first may fill a cache, and two audits.
+    for _ in range(3):  # Up to two recordings, as the first may fill a cache.
         assert layer(torch.zeros(2, 1)).tolist() == pytest.approx([0.5403] * 2, abs=1e-4)
-    assert layer._tracer._replays >= 1
+    assert replays(layer) >= 1
 
 
 def entangled(inputs, w):
@@ -89,10 +88,9 @@ def test_a_transform_and_its_post_processing_are_traced(name, on):
     theirs.load_state_dict(ours.state_dict())
     for seed in range(2):
         assert_layers_match(ours, theirs, rand(3, 4, seed=seed))
-    assert ours._tracer._replays >= 3
+    assert replays(ours) >= 1
 
 
-@pytest.mark.usefixtures("no_audits")
 @pytest.mark.parametrize("place", ["QNode", "device"])
 def test_a_change_to_a_noise_model_is_followed(place):
     rule = {qml.noise.op_eq(qml.RY): lambda op, **given: qml.RY(given["strength"], op.wires)}
@@ -105,7 +103,6 @@ def test_a_change_to_a_noise_model_is_followed(place):
         assert layer(torch.zeros(1, 1)).item() == pytest.approx(np.cos(model.metadata["strength"]))
 
 
-@pytest.mark.usefixtures("no_audits")
 @pytest.mark.parametrize(
     "change",
     [
@@ -196,7 +193,7 @@ def test_postselection_with_a_batch_is_traced():
 
 
 @pytest.mark.parametrize("repeat", range(4))
-def test_joined_measurements_pass_their_audits_whatever_ids_they_draw(repeat):
+def test_joined_measurements_replay_whatever_ids_they_draw(repeat):
     def circuit(inputs):
         qml.AngleEmbedding(inputs, range(3))
         a, b, c = map(qml.measure, range(3))

@@ -1,8 +1,8 @@
 """A trace as part of the graph that `torch.compile` or `torch.export` makes.
 
 torch's compiler cannot follow PennyLane. So while it compiles, the QNode is traced on stand-in
-values, and the compiler follows the replay of that. The trace's guard and audit become one more of
-the compiled graph's guards. Any other call breaks the graph, and runs as it would outside.
+values, and the compiler follows the replay of that. The trace's guard becomes one more of the
+compiled graph's guards. Any other call breaks the graph, and runs as it would outside.
 Importing this module loads the compiler.
 """
 
@@ -67,23 +67,20 @@ def _freeze(tracer_name: str, kinds: Any, layout: Any, form_of: FormOf) -> int:
         with outside_transforms(), torch.set_grad_enabled(has_grad):
             tracer.record(key, [_stand_in(*kind) for kind in kinds], form_of(layout))
 
-    def is_current() -> bool:
-        if tracer.qnode.device.tracker.active or trace.guard.change():
-            return False
-        if key in tracer.traces and not tracer.replayable(key):
-            record()
-        return key in tracer.traces
-
     if tracer.qnode.device.tracker.active:
         return 0
     try:
-        record()
-        record()  # The first may have filled a cache. If not, this is an audit.
+        for _ in range(2):  # The first may fill a cache.
+            if tracer.replayable(key) is None:
+                record()
     except Exception:
         return 0  # The real call will raise it, unless the stand-ins were the cause.
-    # An audit on stand-ins would draw numbers that the user's own calls should get.
-    if key not in tracer.traces or (trace := tracer.traces[key].trace).is_random:
+    # Recording it on stand-ins has drawn numbers, so the graph's would not be the eager ones.
+    if (trace := tracer.replayable(key)) is None or trace.is_random:
         return 0
+
+    def is_current() -> bool:
+        return not (tracer.qnode.device.tracker.active or trace.guard.change())
 
     def add_guard(builder: Any, _: Any) -> None:
         root, text = builder.guard_manager.root, ["qdp's trace of the circuit is current"]
@@ -105,4 +102,5 @@ def _replay(tracer_name: str, name: str, tensors: list[Any], outside: list[Any])
     start = trace.start.copy()
     for slot, tensor in zip(trace.outside_slots, outside, strict=True):
         start[slot] = tensor
-    return trace._replace(start=start)(tensors)
+    # The stand-ins were contiguous.
+    return trace._replace(start=start)([tensor.contiguous() for tensor in tensors])

@@ -39,6 +39,8 @@ class Embeddings:
             except (TypeError, ValueError):
                 return  # PennyLane has its own way with these.
             stand_in = (features[..., :1] * torch.nan).expand(*features.shape[:-1], 1 << qubits)
+        # PennyLane would read them now. A replay skips the copy, unless they may yet change.
+        features = features.clone()
         self._origins[id(stand_in)] = features, embedding
         self._recorder.postpone(stand_in, _states, features, embedding, self._validate)
         # From Python 3.13 this is no dict, and takes no keywords.

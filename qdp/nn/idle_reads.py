@@ -12,7 +12,8 @@ import pennylane as qml
 from pennylane.operation import _process_data
 from pennylane.ops.functions.equal import _equal_operators
 
-from qdp.nn.frames import callers, is_library
+from qdp.nn.watching.frames import callers
+from qdp.nn.watching.purity import is_library
 from qdp.plugin.noisy_matrices import MAX_MAP_WIRES
 
 _MERGE = qml.transforms.merge_rotations.tape_transform

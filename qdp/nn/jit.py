@@ -10,7 +10,8 @@ import pennylane as qml
 import torch
 from autograd.tracer import isbox
 
-from qdp.nn.trace import Form
+from qdp.nn.form import Form
+from qdp.nn.refusals import Refusal
 from qdp.nn.tracer import Owner, Tracer
 
 _OWNER = Owner("qdp.jit", "its QNode", "Call the QNode itself to accept that.")
@@ -62,7 +63,7 @@ class Jitted:
     def _call(self, tensors: list[torch.Tensor], layout: Any) -> Any:
         if tensors:
             return self._tracer(tensors, layout, _form)
-        self._tracer.warn_untraced("has no torch tensor among its arguments")
+        self._tracer.warn_untraced(Refusal("has no torch tensor among its arguments"))
         args, kwargs = _form(layout).arguments(())
         return self.qnode(*args, **kwargs)
 
@@ -80,9 +81,7 @@ class _Static:
     """An argument that is no plain value. Two are the same if their `key`s are."""
 
     def __init__(self, value: Any) -> None:
-        self.value, self.key, self.is_guarded = value, _key_of(value), False
-        if self.key is None:
-            self.key, self.is_guarded = id(value), True
+        self.value, self.key = value, _key_of(value) or id(value)
 
     def __hash__(self) -> int:
         return hash(self.key)
@@ -102,7 +101,7 @@ def _key_of(value: Any) -> Any:
         array = np.asarray(value)
         return (
             None
-            if array.dtype.hasobject
+            if array.dtype.hasobject or isinstance(value, np.ma.MaskedArray)
             else (type(value), array.dtype, array.shape, array.tobytes())
         )
     if isinstance(value, qml.wires.Wires):
@@ -116,7 +115,7 @@ def _key_of(value: Any) -> Any:
 
 def _layout(item: Any, tensors: list[torch.Tensor]) -> Any:
     """A hashable description of `item`, whose tensors go to the list."""
-    if isinstance(item, torch.Tensor):
+    if isinstance(item, torch.Tensor) and item.layout is torch.strided:
         tensors.append(item)
         return _TENSOR, item.dtype, item.device
     kind = type(item)
@@ -145,10 +144,8 @@ def _form(layout: Any) -> Form:
             return next(tensors, None)
         kind, contents = part
         if kind is _Static:
-            if contents.is_guarded:
-                objects[f"the {type(contents.value).__name__} argument {len(objects)}"] = (
-                    contents.value
-                )
+            # Even one that is known by its value, since the trace may hold on to it.
+            objects[f"the {type(contents.value).__name__} argument {len(objects)}"] = contents.value
             return contents.value
         if kind is dict:
             return {name: built(item, tensors) for name, item in contents}

@@ -8,7 +8,7 @@ import pennylane as qml
 import torch
 
 from qdp.engine.errors import BadRowError
-from qdp.nn.trace import Form
+from qdp.nn.form import Form
 from qdp.nn.tracer import Owner, Tracer
 
 _OWNER = Owner("QuantumLayer", "TorchLayer", "Pass trace=False to accept that.")
@@ -18,13 +18,14 @@ class QuantumLayer(qml.qnn.TorchLayer):
     """A QNode as a torch module, with the arguments, results and `state_dict` of `TorchLayer`.
 
     It traces the QNode once for each shape of input and then runs on the engine, with no PennyLane
-    in the step. Where a trace could give another answer it warns once, and calls the QNode.
+    in the step. Where a trace could give another answer it warns once, and runs the quantum
+    function in every call.
 
     Args:
         qnode: Takes the data as `inputs`, and each weight by its name.
         weight_shapes: The shape of each weight.
         init_method: As for `TorchLayer`. `None` draws from U(0, 2π).
-        trace: `False` always calls the QNode.
+        trace: `False` runs the quantum function in every call, with no warning.
         validate: `False` skips the check for rows that have no state, which then give NaN, and
             with it the only GPU synchronisation.
     """
@@ -81,9 +82,7 @@ class QuantumLayer(qml.qnn.TorchLayer):
         if self._tracer.qnode is not self.qnode:
             self._tracer = Tracer(self.qnode, self._validate, _OWNER)
         try:
-            if self._is_tracing:
-                return self._tracer(tensors, layout, _form)
-            return _form(layout).call(self.qnode, tensors)
+            return self._tracer(tensors, layout, _form, self._is_tracing)
         except BadRowError as error:
             raise error.within(layout[0]) from None
 

@@ -4,6 +4,7 @@ A recording is sound as long as no tensor's value reached Python, where it could
 branch or been baked into a constant. Anything of the kind sets `refusal`; the call goes on.
 """
 
+import sys
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
@@ -17,6 +18,9 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 
 from qdp.frameworks.torch_levels import outside_transforms
 from qdp.nn.idle_reads import is_idle_read
+from qdp.nn.memory import copy_of, has_same_bytes, is_borrowed, memory_of
+from qdp.nn.refusals import Refusal
+from qdp.nn.watching.frames import place_of
 
 # What may be asked of a tensor, because the trace is kept apart for each answer.
 _METADATA = frozenset(
@@ -27,11 +31,8 @@ _METADATA = frozenset(
     """.split()
 )
 _UNSEEN = "makes a tensor from another in a way that cannot be recorded"
+_VALUES = (bool, int, float, complex, str, list, tuple, type(None))
 _PLACES = ("cpu", "cuda")
-
-
-class UntraceableError(Exception):
-    """Its message completes "the circuit …"."""
 
 
 class Slot(NamedTuple):
@@ -114,24 +115,30 @@ class Recorder(TorchFunctionMode):
     """Every tensor has a slot. The first hold the arguments; a tensor from outside is *captured*,
     and read afresh at each replay; one made from neither, and not at random, is a *constant*."""
 
-    def __init__(self, arguments: Sequence[torch.Tensor]) -> None:
+    def __init__(
+        self, arguments: Sequence[torch.Tensor], is_watched: Callable[[Any], bool]
+    ) -> None:
         super().__init__()
+        self._is_watched = is_watched
         self.tensors: list[torch.Tensor] = []
         self.producers: dict[int, Call] = {}
         self.calls: list[Call] = []
-        self.captured: list[torch.Tensor] = []
+        self.captured: dict[int, torch.Tensor] = {}  # By slot.
         self._generators: list[torch.Generator] = []
         self.constants: set[int] = set()
         self.has_mutation = False
-        self.refusal: str | None = None
+        self.refusal: Refusal | None = None
         self._slots: dict[int, int] = {}
         self._given: set[int] = set()
-        self._foreign_memory: set[int] = set()
+        self._foreign_memory: set[int] = set()  # That of arguments and of captured tensors.
+        # Memory that NumPy can write to, and the tensors on it. Their slots hold copies.
+        self._lent_memory: set[int] = set()
+        self._lent: dict[int, torch.Tensor] = {}
         self._postponed: dict[int, tuple[Any, ...]] = {}
         self._modes, self._watcher, self._is_paused = modes(), _Watcher(self), False
         for argument in arguments:
             self.add(argument)
-            self._foreign_memory.add(_memory_of(argument))
+            self._foreign_memory.add(memory_of(argument))
 
     @contextmanager
     def recording(self) -> Iterator[None]:
@@ -147,7 +154,7 @@ class Recorder(TorchFunctionMode):
             self._is_paused = was_paused
 
     def refuse(self, reason: str) -> None:
-        self.refusal = self.refusal or reason
+        self.refusal = self.refusal or Refusal(reason, place_of(sys._getframe()))
 
     def add(self, tensor: torch.Tensor) -> int:
         """A slot that the replay's caller fills."""
@@ -156,25 +163,39 @@ class Recorder(TorchFunctionMode):
 
     def slot_of(self, tensor: torch.Tensor) -> int:
         if id(tensor) not in self._slots:
-            self.captured.append(tensor)
-            self._new_slot(tensor)
-            self._foreign_memory.add(_memory_of(tensor))
+            self.captured[self._new_slot(tensor, not self._is_watched(tensor))] = tensor
+            self._foreign_memory.add(memory_of(tensor))
+        elif (slot := self._slots[id(tensor)]) in self._lent and not self.refusal:
+            with self.paused():
+                has_changed = not has_same_bytes(tensor, self.tensors[slot])
+            if has_changed:
+                self.constants.add(self._new_slot(tensor))
         return self._slots[id(tensor)]
 
     def is_constant(self, tensor: torch.Tensor) -> bool:
         return not self.has_mutation and self._slots.get(id(tensor)) in self.constants
 
-    def check_outsiders(self, is_watched: Callable[[Any], bool]) -> None:
+    def uncloned(self, slot: int) -> int:
+        """The slot that this one is a clone of, if that has the same values at the end."""
+        while not self.has_mutation and (call := self.producers.get(slot)):
+            if call.function is not torch.Tensor.clone:
+                break
+            slot = call.inputs[0]
+        return slot
+
+    def check_outsiders(self) -> None:
         """What came from no watched place may have been made in this call, behind our back."""
-        unseen = [tensor for tensor in self.captured if not is_watched(tensor)]
+        is_watched = self._is_watched
+        unseen = [tensor for tensor in self.captured.values() if not is_watched(tensor)]
         if any(t.requires_grad for t in unseen) or not all(map(is_watched, self._generators)):
             self.refuse("uses a trainable tensor or a generator that cannot be watched")
         # A tensor that shares an earlier one's memory was made from it, by Parameter() or DLPack.
         first_slots: dict[int, int] = {}
         for slot, tensor in enumerate(self.tensors if unseen else ()):
-            first_slots.setdefault(_memory_of(tensor) if torch.is_tensor(tensor) else -1, slot)
+            tensor = self._lent.get(slot, tensor)
+            first_slots.setdefault(memory_of(tensor) if torch.is_tensor(tensor) else -1, slot)
         varying = (self._given | self.producers.keys()) - self.constants
-        if any(first_slots[_memory_of(tensor)] in varying for tensor in unseen):
+        if any(first_slots[memory_of(tensor)] in varying for tensor in unseen):
             self.refuse(_UNSEEN)
 
     def postpone(self, stand_in: torch.Tensor, function: Callable[..., Any], *args: Any) -> None:
@@ -225,7 +246,20 @@ class Recorder(TorchFunctionMode):
                 self.constants.update(slot for slot in call.outputs if slot >= 0)
         elif not is_constant:
             self._note_read(name)
+        elif not isinstance(result, _VALUES):  # As from numpy().
+            self._lend({memory_of(self.tensors[slot]) for slot in inputs})
         return result
+
+    def _lend(self, memory: set[int]) -> None:
+        self._lent_memory |= memory
+        for slot in self.constants - self._lent.keys():
+            if memory_of(self.tensors[slot]) in memory:
+                self._hold_copy(slot)
+
+    def _hold_copy(self, slot: int) -> None:
+        self._lent[slot] = self.tensors[slot]
+        with self.paused():
+            self.tensors[slot] = copy_of(self._lent[slot])
 
     def _note_read(self, name: str) -> None:
         with self.paused():
@@ -243,14 +277,20 @@ class Recorder(TorchFunctionMode):
 
         return _map(note, arguments)
 
-    def _new_slot(self, tensor: torch.Tensor) -> int:
-        self._slots[id(tensor)] = len(self.tensors)
+    def _new_slot(self, tensor: torch.Tensor, may_borrow: bool = False) -> int:
+        slot = self._slots[id(tensor)] = len(self.tensors)
         self.tensors.append(tensor)
-        return len(self.tensors) - 1
+        if may_borrow and is_borrowed(tensor):
+            self._lent_memory.add(memory_of(tensor))
+        if self._lent_memory and torch.is_tensor(tensor) and memory_of(tensor) in self._lent_memory:
+            self._hold_copy(slot)
+        return slot
 
     def _append(self, call: Call, made: list[torch.Tensor]) -> None:
         # A call may hand back its own argument, which keeps its slot.
-        call.outputs = [-1 if id(t) in self._slots else self._new_slot(t) for t in made]
+        call.outputs = [
+            -1 if id(t) in self._slots else self._new_slot(t, not call.inputs) for t in made
+        ]
         self.calls.append(call)
         self.producers.update((slot, call) for slot in call.outputs if slot >= 0)
 
@@ -265,27 +305,6 @@ class Recorder(TorchFunctionMode):
                 needed.update(call.inputs)
         held = needed - self._given - {slot for call in calls for slot in call.outputs}
         return calls[::-1], [t if slot in held else None for slot, t in enumerate(self.tensors)]
-
-    def describe(self, wanted: list[int]) -> Any:
-        """How the `wanted` slots are computed, in terms that leave unneeded calls out."""
-        calls, start = self.replay_plan(wanted)
-        order = [*sorted(self._given), *(slot for call in calls for slot in call.outputs)]
-        numbers = {slot: Slot(number) for number, slot in enumerate(order)}
-
-        def renumbered(item: Any) -> Any:
-            return numbers.get(item.number, start[item.number]) if type(item) is Slot else item
-
-        steps = [(call.function, call.args, call.kwargs) for call in calls]
-        return _map(renumbered, (steps, list(map(Slot, wanted))))
-
-
-def _memory_of(tensor: torch.Tensor) -> int:
-    with torch._C.DisableTorchFunction():
-        while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
-            tensor = torch._C._functorch.get_unwrapped(tensor)
-        is_dense = tensor.layout is torch.strided and tensor.numel()
-        is_real = is_dense and tensor.untyped_storage().device.type != "meta"
-        return tensor.untyped_storage().data_ptr() if is_real else id(tensor)
 
 
 class _Watcher(TorchDispatchMode):
@@ -336,6 +355,9 @@ class _Watcher(TorchDispatchMode):
         for position, argument in enumerate(func._schema.arguments):
             if argument.alias_info is not None and argument.alias_info.is_write:
                 target = args[position] if position < len(args) else kwargs.get(argument.name)
-                if any(_memory_of(t) in recorder._foreign_memory for t in _tensors_in(target)):
+                memory = set(map(memory_of, _tensors_in(target)))
+                if memory & recorder._lent_memory:
+                    recorder.refuse("changes in place a tensor that shares a NumPy array's memory")
+                if memory & recorder._foreign_memory:
                     recorder.refuse("changes its arguments or an outside tensor in place")
                 self.has_written = True

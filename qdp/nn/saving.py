@@ -5,6 +5,8 @@ from typing import Any
 
 import torch
 
+from qdp.nn.memory import copy_of
+
 
 def has_hooks() -> bool:
     """Whether an activation checkpoint, or the like, is counting the tensors that are saved."""
@@ -25,12 +27,7 @@ def saving_copies(is_wanted: bool = True) -> AbstractContextManager[Any]:
         or torch.compiler.is_compiling()
     ):
         return nullcontext()
-    return torch.autograd.graph.saved_tensors_hooks(_copy, _itself)
-
-
-def _copy(tensor: torch.Tensor) -> torch.Tensor:
-    with torch._C.DisableTorchFunction():
-        return tensor.detach().clone()
+    return torch.autograd.graph.saved_tensors_hooks(copy_of, _itself)
 
 
 def _itself(tensor: torch.Tensor) -> torch.Tensor:

@@ -10,7 +10,7 @@ from pennylane.transforms.core import CompilePipeline
 from pennylane.workflow.qnode import _to_qfunc_output_type, _validate_qfunc_output
 from pennylane.workflow.resolution import _resolve_execution_config
 
-from qdp.nn.recorder import UntraceableError
+from qdp.nn.refusals import QNodeOnlyError
 from qdp.plugin.device import SHIFT_METHODS, has_own_recipes
 from qdp.plugin.preprocessing import is_shadow, preprocessing
 from qdp.plugin.settings import PURE, Settings, settings_of
@@ -25,7 +25,7 @@ _EXACT_GRADIENTS = (*_DEVICE_GRADIENTS, "parameter-shift", "hadamard")
 def settings_for(qnode: Any) -> Settings:
     """Raises unless the engine would give this QNode's numbers."""
     if type(qnode) is not qml.QNode:
-        raise UntraceableError(f"is a {type(qnode).__name__}, which may not run as a QNode does")
+        raise QNodeOnlyError(f"is a {type(qnode).__name__}, which may not run as a QNode does")
     device, packages = qnode.device, ("qdp.", "pennylane.", "pennylane_lightning.")
     while hasattr(device, "original_device"):
         device = device.original_device
@@ -34,18 +34,18 @@ def settings_for(qnode: Any) -> Settings:
         or not type(device).__module__.startswith(packages)
         or _is_replaced(qnode.device.execute)
     ):
-        raise UntraceableError(f"is on {device.name}, which may not be an exact simulator")
+        raise QNodeOnlyError(f"is on {device.name}, which may not be an exact simulator")
     # Parameter shift applies a device's transforms to each shifted tape.
     methods = _DEVICE_GRADIENTS if _is_transformed(qnode.device) else _EXACT_GRADIENTS
     if qnode.diff_method not in (SHIFT_METHODS if qnode.shots else methods):
-        raise UntraceableError(f"has diff_method={qnode.diff_method!r}")
+        raise QNodeOnlyError(f"has diff_method={qnode.diff_method!r}")
     if qnode.gradient_kwargs:
-        raise UntraceableError("has gradient_kwargs")
+        raise QNodeOnlyError("has gradient_kwargs")
     for transform in qnode.compile_pipeline:
         if transform.is_informative or transform.classical_cotransform:
-            raise UntraceableError(f"has the transform {transform!r}, which must call the QNode")
+            raise QNodeOnlyError(f"has the transform {transform!r}, which must call the QNode")
     if qnode.shots and (getattr(device, "_mcmc", False) or not hasattr(device, "_rng")):
-        raise UntraceableError(f"has shots that {device.name} draws in a way of its own")
+        raise QNodeOnlyError(f"has shots that {device.name} draws in a way of its own")
     return settings_of(device, device.name in _MIXED_DEVICES)
 
 
@@ -76,13 +76,13 @@ def tapes_of(
         transforms.pop()
     tapes, users = CompilePipeline(*transforms)([tape])
     if any(tape.shots for tape in tapes) and qnode.diff_method not in SHIFT_METHODS:
-        raise UntraceableError(f"has shots and diff_method={qnode.diff_method!r}")
+        raise QNodeOnlyError(f"has shots and diff_method={qnode.diff_method!r}")
     if any(t.shots and (has_own_recipes(t) or any(map(is_shadow, t.measurements))) for t in tapes):
-        raise UntraceableError("has shots, and a classical shadow or a grad_recipe of its own")
+        raise QNodeOnlyError("has shots, and a classical shadow or a grad_recipe of its own")
     # PennyLane's devices then run shot by shot, with no added wire.
     measures = any(isinstance(op, qml.ops.MidMeasure) for t in tapes if t.shots for op in t)
     if measures and not (is_mixed or device.name == PURE):
-        raise UntraceableError(f"has shots and mid-circuit measurements on {device.name}")
+        raise QNodeOnlyError(f"has shots and mid-circuit measurements on {device.name}")
     steps = [users]
     if is_transformed and tapes:
         tapes, devices = device.preprocess_transforms(_config(qnode, tapes))(tapes)
@@ -109,7 +109,7 @@ def _config(qnode: Any, tapes: Sequence[Any]) -> Any:
     )
     config = _resolve_execution_config(config, qnode.device, tapes)
     if not (config.use_device_gradient or qnode.shots):
-        raise UntraceableError("has a transform on its device, and gradients by parameter shift")
+        raise QNodeOnlyError("has a transform on its device, and gradients by parameter shift")
     return config
 
 

@@ -5,55 +5,38 @@ the torch calls of the transforms' post-processing.
 """
 
 import os
-import time
 from collections.abc import Callable, Sequence
 from functools import partial
 from types import FrameType
 from typing import Any, NamedTuple
 
+import pennylane as qml
 import torch
 from pennylane import pytrees
 
 from qdp.engine.errors import BadRowError
+from qdp.nn.direct import bound_tapes
 from qdp.nn.embeddings import PREPROCESS, Embeddings
-from qdp.nn.frames import observed
-from qdp.nn.guard import Guard
-from qdp.nn.reach import Reach
-from qdp.nn.recorder import Call, Recorder, UntraceableError, unwatched
+from qdp.nn.form import Form
+from qdp.nn.recorder import Call, Recorder, unwatched
+from qdp.nn.refusals import Refusal
 from qdp.nn.saving import saving_copies
-from qdp.nn.tapes import settings_for, tapes_of
+from qdp.nn.signals import HeldSignals
 from qdp.nn.traced_tape import TracedTape
-from qdp.plugin.binding import Binding, bind
+from qdp.nn.watching.frames import observed
+from qdp.nn.watching.guard import Guard
+from qdp.nn.watching.reach import Reach
+from qdp.plugin.binding import Binding
 from qdp.plugin.circuit_kinds import circuit_for
 from qdp.plugin.queuing import not_recording
-from qdp.plugin.sampled_circuit import needs_pennylanes_shifts
 
-
-class Form(NamedTuple):
-    """How a list of tensors becomes a call of the QNode, and its result the output."""
-
-    arguments: Callable[[Sequence[torch.Tensor]], tuple[Sequence[Any], dict[str, Any]]]
-    # It may only arrange elements, and cast them to the first tensor's dtype, which it is given.
-    finish: Callable[[Any, torch.dtype], torch.Tensor] | None = None
-    # The arguments that are neither tensors nor plain values, by name. They are guarded.
-    objects: dict[str, Any] | None = None
-
-    def call(self, qnode: Any, tensors: Sequence[torch.Tensor]) -> Any:
-        args, kwargs = self.arguments(tensors)
-        return self.output(qnode(*args, **kwargs), tensors[0].dtype)
-
-    def output(self, returned: Any, dtype: torch.dtype) -> Any:
-        return returned if self.finish is None else self.finish(returned, dtype)
+_NEW_OPERATOR = qml.operation.Operator.__init__.__code__
 
 
 class Trace(NamedTuple):
-    """Valid for tensors of the kinds that it was made for, until `guard` reports a change.
-
-    Two traces compute the same thing if their `signature`s are the `same`.
-    """
+    """Valid for tensors of the kinds that it was made for, until `guard` reports a change."""
 
     guard: Guard
-    signature: Any
     start: list[Any]
     calls: list[Call]
     rest: Callable[[list[Any]], Any]
@@ -85,72 +68,72 @@ class Recording:
         tensors: Sequence[torch.Tensor],
         form: Form,
         validate: bool,
-        wants_trace: bool = True,
+        is_for_export: bool = False,
     ) -> None:
-        began = time.perf_counter()
+        """`torch.export` follows the tensors itself, so for it only Python's state is watched."""
         # New objects, to tell an argument from the same tensor reached in another way.
         tensors = [tensor.view_as(tensor) for tensor in tensors]
         self._dtype, self._form = tensors[0].dtype, form
         self._rows = tensors[0].shape[0] if tensors[0].ndim else 0
         self._validate = validate and getattr(qnode.device, "validate", True)
-        self._reach = Reach(**(form.objects or {}) | {"qnode": qnode, "environ": os.environ})
-        self._recorder = Recorder(tensors)
+        self._reach = Reach((form.objects or {}) | {"qnode": qnode, "os.environ": os.environ})
+        self.guard = self._reach.guard
+        self._recorder = Recorder(tensors, self._reach.sees)
         self._embeddings = Embeddings(self._recorder, self._validate)
-        if not wants_trace:
+        if is_for_export:
             self._recorder.refuse("is not to be traced")
 
         self._bindings, postprocess = self._observe(
             partial(self._bind, qnode, *form.arguments(tensors))
         )
         self._check_captured()
-        with unwatched():
+        with HeldSignals(), unwatched():
             traced_tapes = [] if self.refusal else list(map(self._traced_tape, self._bindings))
         self._before = len(self._recorder.calls)
-        # What an audit costs: the rest is what the call would take anyway.
-        self.seconds = time.perf_counter() - began
         self._results = [self._run(index, traced_tapes) for index in range(len(self._bindings))]
         self._result_slots = [list(map(self._recorder.add, part)) for part in self._results]
         results = tuple(map(Binding.nested, self._bindings, self._results))
         returned = self._observe(partial(postprocess, results))
         self.output = form.output(returned, self._dtype)
 
-        began = time.perf_counter()
-        self._reach.finish()
         self._check_captured()
         self._check_counts(returned)
-        with unwatched():
+        with HeldSignals(), unwatched():
             self.trace = None if self.refusal else self._trace(traced_tapes, returned)
-        self.seconds += time.perf_counter() - began
 
     @property
-    def refusal(self) -> str | None:
+    def refusal(self) -> Refusal | None:
         return self._recorder.refusal or self._reach.refusal
 
+    @property
+    def unwatchable(self) -> Refusal | None:
+        """The part of `refusal` that is about Python's state."""
+        return self._reach.refusal
+
     def _observe(self, function: Callable[[], Any]) -> Any:
-        enter_embedding, enter = self._embeddings.enter, self._reach.enter
+        reach, embeddings, signals = self._reach, self._embeddings, HeldSignals()
 
-        def on_frame(frame: FrameType) -> None:
-            (enter_embedding if frame.f_code is PREPROCESS else enter)(frame)
+        def on_frame(frame: FrameType) -> bool:
+            if signals.held and frame.f_code is _NEW_OPERATOR:
+                signals.deliver(frame)
+            if frame.f_code is PREPROCESS:
+                embeddings.enter(frame)
+                return False
+            return reach.enter(frame)
 
-        with not_recording(), saving_copies(), self._recorder.recording():
-            result, is_whole = observed(function, on_frame)
+        with signals, not_recording(), saving_copies(), self._recorder.recording():
+            try:
+                result, is_whole = observed(function, on_frame, reach.line)
+            finally:
+                reach.stop()
         if not is_whole:
-            self._recorder.refuse("was taken over by a debugger")
+            reach.refusal = reach.refusal or Refusal("was taken over by a debugger")
         return result
 
     def _bind(self, qnode: Any, args: Any, kwargs: Any) -> tuple[list[Binding], Any]:
-        settings = settings_for(qnode)
-        tapes, postprocess = tapes_of(qnode, settings.is_mixed, args, kwargs)
-        bindings = [
-            bind(tape, settings.for_tape(number), True, self._embeddings.origin)
-            for number, tape in enumerate(tapes)
-        ]
+        bindings, postprocess = bound_tapes(qnode, args, kwargs, self._embeddings.origin)
         for part in bindings:
-            if part.sources.xp.library is not torch:
-                raise UntraceableError("uses the arrays of another framework")
             part.sources.extras = list(map(self._recorder.resolve, part.sources.extras))
-            if part.sampling is not None and needs_pennylanes_shifts(part):
-                raise UntraceableError("has shots, and postselects or trains a matrix")
             if part.held_arrays:
                 self._recorder.refuse("has a measurement that PennyLane computes from a tensor")
         return bindings, postprocess
@@ -160,7 +143,7 @@ class Recording:
         for part in self._bindings:
             for tensor in part.sources.arrays():
                 recorder.slot_of(tensor)
-        recorder.check_outsiders(self._reach.sees)
+        recorder.check_outsiders()
 
     def _check_counts(self, returned: Any) -> None:
         """No recorder sees what is made of a result that is no tensor."""
@@ -179,11 +162,11 @@ class Recording:
         return circuit_for(binding, self._validate)(binding.sources.arguments())
 
     def _trace(self, traced_tapes: list[TracedTape], returned: Any) -> Trace:
-        recorder, guard = self._recorder, self._reach.guard
+        recorder, guard = self._recorder, self.guard
         results = {id(result) for part in self._results for result in part}
         leaves, structure = pytrees.flatten(returned, lambda item: id(item) in results)
         leaf_slots = list(map(recorder.slot_of, leaves))
-        for tensor in recorder.captured:
+        for tensor in recorder.captured.values():
             # A replay reads the values afresh, but the trace depends on everything else.
             guard.watch("an outside tensor's shape or type", _has_kind, tensor, _kind_of(tensor))
         roots = [slot for traced in traced_tapes for slot in traced.roots]
@@ -213,17 +196,10 @@ class Recording:
 
         is_direct = result_slots == [leaf_slots] and not after and torch.is_tensor(self.output)
         rest = (is_direct and traced_tapes[0].selection(arrange, self.output.dtype)) or general
-        used = [recorder.slot_of(t) for part in self._bindings for t in part.sources.arrays()]
-        circuits = [
-            (part.starts, part.structure, part.readings, part.sampling) for part in self._bindings
-        ]
-        signature = circuits, structure, recorder.describe([*used, *leaf_slots])
-        outside = [
-            slot for slot in map(recorder.slot_of, recorder.captured) if start[slot] is not None
-        ]
+        outside = [slot for slot in recorder.captured if start[slot] is not None]
         is_random = any(call.is_random for call in calls)
         is_random |= any(part.sampling is not None for part in self._bindings)
-        return Trace(guard, signature, [*start, None], before, rest, outside, is_random)
+        return Trace(guard, [*start, None], before, rest, outside, is_random)
 
 
 def _run_tape(
@@ -238,7 +214,8 @@ def _run_tape(
 
 
 def _kind_of(tensor: torch.Tensor) -> tuple[Any, ...]:
-    return tensor.shape, tensor.dtype, tensor.get_device(), tensor.requires_grad
+    strides = tensor.layout is torch.strided and tensor.stride()
+    return tensor.shape, strides, tensor.dtype, tensor.get_device(), tensor.requires_grad
 
 
 def _has_kind(tensor: torch.Tensor, kind: tuple[Any, ...]) -> bool:

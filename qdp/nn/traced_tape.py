@@ -42,7 +42,7 @@ class TracedTape:
         starts = list(accumulate(coefficients.widths, initial=0))
         picks = [starts[piece] + slots[0] for piece, slots in coefficients.places]
         self._coefficient_picks = sources.xp.array(picks) if picks else None
-        self._extras = [recorder.slot_of(tensor) for tensor in sources.extras]
+        self._extras = [recorder.uncloned(recorder.slot_of(tensor)) for tensor in sources.extras]
         self.roots = {*self._extras, *shared.roots, *batched.roots, *coefficients.roots}
         self.is_batched, self._has_shots = sources.batch_size is not None, bool(binding.sampling)
 

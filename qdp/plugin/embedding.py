@@ -103,6 +103,11 @@ class AmplitudeEmbedding(Operation):
             tensor = as_tensor(features, "features")
             is_plain = tensor.device.type == "cpu" and not tensor.requires_grad
             features = tensor.numpy() if is_plain else tensor
+        # The circuit runs later, and by then the caller may have written to its own array.
+        if isinstance(features, torch.Tensor):
+            features = features.clone()
+        elif isinstance(features, np.ndarray):
+            features = features.copy()
         wires = qml.wires.Wires(wires)
         self.embedding = Embedding.of(features.shape, len(wires), pad_with, normalize, True)
         self._hyperparameters = {"pad_with": pad_with, "normalize": normalize}

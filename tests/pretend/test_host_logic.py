@@ -10,8 +10,6 @@ from circuits import rand
 
 import qdp
 
-pytestmark = pytest.mark.filterwarnings("error:QuantumLayer runs")
-
 
 def test_the_device_refuses_mixing_and_counts(elsewhere, traffic):
     there = torch.ones(3).to(elsewhere)
@@ -93,7 +91,7 @@ MEASUREMENTS = {
 
 
 @pytest.mark.parametrize("name", CONSTANTS | MEASUREMENTS)
-def test_a_traced_step_neither_copies_nor_waits(name, elsewhere, places, traffic, no_audits):
+def test_a_traced_step_neither_copies_nor_waits(name, elsewhere, places, traffic):
     finish = (CONSTANTS | MEASUREMENTS)[name]
 
     def circuit(inputs, weights):
@@ -117,7 +115,7 @@ def test_a_traced_step_neither_copies_nor_waits(name, elsewhere, places, traffic
     torch.testing.assert_close([t.cpu() for t in actual], list(step(oracle, inputs.cpu())))
 
 
-def test_an_outside_tensor_on_the_host_is_read_afresh(elsewhere, no_audits):
+def test_an_outside_tensor_on_the_host_is_read_afresh(elsewhere):
     matrix = torch.diag(torch.tensor([1.0, -1.0]))
 
     @qml.qnode(qml.device("qdp.qubit", wires=3))

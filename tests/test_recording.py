@@ -1,10 +1,9 @@
-"""When a layer records its circuit again: audits, new shapes, and state that keeps changing."""
+"""When a layer records its circuit again, and what a recording leaves as it was."""
 
 import cProfile
 import gc
 import random
-import re
-import sqlite3
+import signal
 import subprocess
 import sys
 import threading
@@ -12,33 +11,29 @@ import time
 import types
 import warnings
 import weakref
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pennylane as qml
 import pytest
 import torch
 import torch.utils.checkpoint
-from circuits import assert_layer_matches, layer_pair, rand
+from circuits import assert_layer_matches, layer_pair, rand, replays
 
 from qdp.nn import QuantumLayer, trace, tracer
-
-pytestmark = pytest.mark.filterwarnings("error:QuantumLayer")
+from qdp.plugin.circuit import Circuit
 
 
 @pytest.fixture
-def clock(monkeypatch):
-    """Time moves when a test moves it, and a recording takes `cost` of it."""
-    clock = types.SimpleNamespace(now=0.0, cost=0.005, recordings=0)
+def recordings(monkeypatch):
+    made = []
 
-    class Timed(trace.Recording):
-        def __init__(self, *arguments):
-            super().__init__(*arguments)
-            self.seconds = clock.cost
-            clock.now, clock.recordings = clock.now + clock.cost, clock.recordings + 1
+    def record(*arguments):
+        made.append(None)
+        return trace.Recording(*arguments)
 
-    monkeypatch.setattr(tracer, "Recording", Timed)
-    monkeypatch.setattr(tracer, "time", types.SimpleNamespace(monotonic=lambda: clock.now))
-    return clock
+    monkeypatch.setattr(tracer, "Recording", record)
+    return made
 
 
 def layer_of(body, name="qdp.qubit"):
@@ -53,80 +48,11 @@ def turn(angle):
     qml.RY(angle, 0)
 
 
-HIDDEN_USES = {
-    "factor": lambda w, k: turn(w * k),
-    "constant": lambda w, k: turn(k),
-    "tensor": lambda w, k: turn(w * torch.tensor(k)),
-    "from_numpy": lambda w, k: turn(w * torch.from_numpy(np.array(k))),
-    "depth": lambda w, k: [turn(w) for _ in range(int(k))] and None,
-    "matrix": lambda w, k: (
-        qml.QubitUnitary(np.kron(qml.RY.compute_matrix(k), np.eye(4)), range(3)) and None
-    ),
-    "observable": lambda w, k: qml.expval(np.cos(k) * qml.Z(0) + qml.X(1)),
-}
-
-
-@pytest.mark.parametrize("use", HIDDEN_USES)
-@pytest.mark.parametrize("calls_before", [1, 40])
-def test_state_that_no_guard_sees_is_found_within_a_second_and_counted(
-    use, calls_before, clock, request
-):
-    database = sqlite3.connect(":memory:")
-    request.addfinalizer(database.close)  # Python 3.13 would warn of it during a later test.
-    database.execute("create table settings as select 1.0 as k")
-
-    def body(w):
-        return HIDDEN_USES[use](w, database.execute("select k from settings").fetchone()[0])
-
-    layer, inputs = layer_of(body), torch.zeros(1, 1)
-    assert [layer(inputs).item() for _ in range(calls_before)] == pytest.approx(
-        [np.cos(1)] * calls_before
-    )
-    database.execute("update settings set k = 2.0")
-    results = []
-    with pytest.warns(UserWarning, match="may have been stale") as caught:
-        for _ in range(12):
-            clock.now += 0.1
-            results.append(layer(inputs).item())
-    stale = results.index(results[-1])
-    assert stale <= (calls_before > 1) * 9
-    assert results[stale:] == pytest.approx([np.cos(2)] * (12 - stale), abs=1e-6)
-    (warning,) = caught
-    assert stale <= int(re.search(r"Up to (\d+)", str(warning.message))[1]) < stale + calls_before
-    assert warning.filename == __file__
-
-
-def test_an_audit_notices_a_change_that_only_the_gradient_shows(tmp_path):
-    path = tmp_path / "k"
-    path.write_text("1")
-    layer = layer_of(lambda w: turn(1 + (w - 1) * float(path.read_text())))
-    layer(torch.zeros(1, 1))
-    path.write_text("2")
-    with pytest.warns(UserWarning, match="cannot be watched"):
-        layer(torch.zeros(1, 1)).backward()
-    assert layer.w.grad.item() == pytest.approx(-2 * np.sin(1))
-
-
-@pytest.mark.parametrize("sizes", [1, 32])
-@pytest.mark.parametrize("cost", [0.005, 0.1])
-def test_audits_take_two_percent_at_most_and_come_each_second_if_that_allows(cost, sizes, clock):
-    layer, batches = layer_of(turn), [torch.zeros(size + 1, 1) for size in range(sizes)]
-    clock.cost = cost
-    for step in range(2100):
-        if step == 100:
-            start, recordings = clock.now, clock.recordings
-        clock.now += 0.01
-        layer(batches[step % sizes])
-    seconds, audits = clock.now - start, clock.recordings - recordings
-    assert (audits - 1) * cost <= 0.02 * clock.now
-    assert audits >= min(seconds, 0.01 * seconds / cost)
-
-
-def test_32_batch_sizes_in_turn_are_each_traced_once(clock):
-    layer, clock.cost = layer_of(turn), 1e-9
+def test_32_batch_sizes_in_turn_are_each_traced_once(recordings):
+    layer = layer_of(turn)
     for step in range(320):
         layer(torch.zeros(step % 32 + 1, 1))
-    assert clock.recordings <= 32 + 5
+    assert len(recordings) == 32
 
 
 def test_a_layer_that_keeps_tracing_says_so_once_and_stays_right():
@@ -148,8 +74,7 @@ def test_so_does_one_that_never_meets_a_shape_again():
     assert len(caught) == 1
 
 
-@pytest.mark.usefixtures("no_audits")
-def test_an_ordinary_model_is_traced_once_while_its_other_state_moves(clock):
+def test_an_ordinary_model_is_traced_once_while_its_other_state_moves(recordings):
     class Model(torch.nn.Module):
         def __init__(self):
             super().__init__()
@@ -174,7 +99,7 @@ def test_an_ordinary_model_is_traced_once_while_its_other_state_moves(clock):
     model = Model()
     for _ in range(5):
         model(rand(3, 2))
-    assert clock.recordings == 1
+    assert len(recordings) == 1
 
 
 def test_what_the_garbage_collector_runs_is_not_the_circuits_doing():
@@ -206,8 +131,24 @@ def test_a_trace_keeps_no_batch_alive():
     assert reference() is None and layer._tracer.traces
 
 
+@pytest.fixture
+def meanwhile(monkeypatch):
+    """Has another thread call a function while a recording is under way, between two gates."""
+
+    def arrange(function):
+        def enter(reach, frame, usual=trace.Reach.enter):
+            if frame.f_code is turn.__code__:
+                pool.submit(function).result()
+            return usual(reach, frame)
+
+        monkeypatch.setattr(trace.Reach, "enter", enter)
+
+    with ThreadPoolExecutor(1) as pool:
+        yield arrange
+
+
 @pytest.mark.parametrize("library", ["torch", "numpy", "random"])
-def test_another_threads_draws_are_neither_repeated_nor_blamed(library):
+def test_another_threads_draws_are_neither_repeated_nor_blamed(library, meanwhile):
     seed, draw = {
         "torch": (torch.manual_seed, lambda: torch.rand(()).item()),
         "numpy": (np.random.seed, np.random.rand),
@@ -219,41 +160,78 @@ def test_another_threads_draws_are_neither_repeated_nor_blamed(library):
         draws.append(draw())
         np.random.default_rng()
 
-    def body(w):
-        thread = threading.Thread(target=work)
-        thread.start()
-        thread.join()
-        turn(w * np.pi)
-
-    layer = layer_of(body)
+    layer = layer_of(lambda w: turn(w * np.pi))
+    meanwhile(work)
     seed(0)
     for _ in range(3):
         layer(torch.zeros(1, 1))
         work()
     seed(0)
-    assert draws == [draw() for _ in range(5)]
+    assert draws == [draw() for _ in range(4)] and replays(layer) == 2
 
 
-def test_another_thread_sees_pennylane_unchanged_during_tracing():
-    seen, original = {}, vars(qml.StatePrep)["_preprocess"]
+def test_another_thread_sees_pennylane_unchanged_during_tracing(meanwhile):
+    seen = []
 
     def look():
-        seen.update(
-            hooks=(sys.gettrace(), sys.getprofile()), method=vars(qml.StatePrep)["_preprocess"]
-        )
-
-    def body(w):
-        thread = threading.Thread(target=look)
-        thread.start()
-        thread.join()
+        seen.append((sys.gettrace(), sys.getprofile(), vars(qml.StatePrep)["_preprocess"]))
 
     look()
-    before = dict(seen)
-    layer_of(body)(torch.zeros(1, 1))
-    assert seen == before and seen["method"] is original
+    meanwhile(look)
+    layer_of(turn)(torch.zeros(1, 1))
+    assert seen == [seen[0]] * 2
 
 
-@pytest.mark.usefixtures("no_audits")
+@pytest.mark.skipif(not hasattr(signal, "setitimer"), reason="needs a timer that sends a signal")
+def test_ctrl_c_at_any_moment_of_a_recording_interrupts_it_and_leaves_torch_working():
+    def body(w):
+        for _ in range(3):
+            turn(torch.sin(w) * getattr(w, "scale", 1))
+
+    def hooks():
+        modes = torch._C._len_torch_function_stack(), torch._C._len_torch_dispatch_stack()
+        queuing = qml.QueuingManager.recording()
+        return modes, queuing, sys.gettrace(), [*gc.callbacks], "getattr" in globals()
+
+    inputs, chance, before, finished = torch.zeros(1, 1), random.Random(0), hooks(), 0
+    layer_of(body)(inputs)
+    start = time.perf_counter()
+    layer_of(body)(inputs)
+    seconds = time.perf_counter() - start
+    usual = signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        for _ in range(300):
+            layer = layer_of(body)
+            gc.collect(0)  # Python itself swallows an interrupt that lands in a finaliser.
+            with pytest.raises(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, seconds * chance.uniform(1e-3, 1))
+                layer(inputs)
+                finished += 1
+                time.sleep(10)
+            assert hooks() == before
+            output = layer(inputs)
+            assert output.item() == pytest.approx(np.cos(3 * np.sin(1)), abs=1e-6)
+            assert output.requires_grad
+    finally:
+        signal.setitimer(signal.ITIMER_REAL, 0)
+        signal.signal(signal.SIGALRM, usual)
+    assert finished < 300
+
+
+@pytest.mark.parametrize("name", ["qdp.qubit", "default.qubit"])
+@pytest.mark.parametrize("error", [RuntimeError, ValueError, IndexError])
+def test_a_fault_of_the_engine_is_raised_and_not_made_a_warning(name, error, monkeypatch):
+    def fail(*_):
+        raise error("a fault of the engine")
+
+    layer = layer_of(turn, name)
+    with monkeypatch.context() as patch, pytest.raises(error, match="a fault of the engine"):
+        patch.setattr(Circuit, "__init__", fail)
+        layer(torch.zeros(1, 1))
+    assert [layer(torch.zeros(1, 1)).item() for _ in "ab"] == pytest.approx([np.cos(1)] * 2)
+    assert replays(layer) == 1
+
+
 @pytest.mark.parametrize("has_profiler", [False, True])
 def test_a_debugger_and_a_profiler_keep_their_hooks(has_profiler):
     def debugger(*_):
