@@ -41,7 +41,8 @@ _RULES = {
     fractions contextlib re string textwrap pprint reprlib heapq _heapq bisect _bisect statistics
     struct _struct array json warnings _warnings _py_warnings weakref _weakref _weakrefset
     argparse.Namespace argparse._AttributeHolder ast.literal_eval inspect.signature gc.collect
-    os.getenv os._Environ os._createenviron pathlib.PurePath time.sleep datetime.timedelta
+    os.getenv os._Environ os._createenviron os._create_environ_mapping
+    pathlib.PurePath time.sleep datetime.timedelta
     importlib._bootstrap _frozen_importlib codecs -codecs.open encodings threading.RLock
     pennylane pennylane_lightning autoray autograd cachetools opt_einsum
     networkx -networkx.readwrite -networkx.drawing
