@@ -187,6 +187,14 @@ def messages(x, w):
     qml.AngleEmbedding(x * w, range(WIRES))
 
 
+@model
+def printed_values(x, w):
+    print(x, "and", w[0].item(), w.tolist(), sep="; ")
+    print(f"{x.mean():.2f} at {w!r} and {x.max().item()}")
+    LOG.warning("%s", x)
+    qml.AngleEmbedding(x * w, range(WIRES))
+
+
 @functools.cache
 def pairs(wires):
     return list(itertools.combinations(range(wires), 2))

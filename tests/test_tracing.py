@@ -353,6 +353,9 @@ def untraceable():
     return {
         "branch": (lambda x: x if x.max() > 100 else 2 * x, "reads a tensor's value"),
         "item": (lambda x: x * x[0].item(), "reads a tensor's value"),
+        "text": (lambda x: x * len(f"{x[0]:.0f}"), "reads a tensor's value"),
+        "printed and kept": (lambda x: print(k := x[0].item()) or x * k, "reads a tensor's value"),
+        "printed gate": (lambda x: print(qml.RX(x[0].item(), 0)) or x, "reads a tensor's value"),
         "tolist": (lambda x: x * x.tolist()[0], "reads a tensor's value"),
         "numpy": (lambda x: x * x.detach().numpy().std(), "reads a tensor's value"),
         "mask": (lambda x: x * len(x[x > 0]), "reads a tensor's value"),

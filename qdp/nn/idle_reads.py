@@ -12,7 +12,7 @@ import pennylane as qml
 from pennylane.operation import _process_data
 from pennylane.ops.functions.equal import _equal_operators
 
-from qdp.nn.watching.frames import callers
+from qdp.nn.watching.frames import callers, is_aside
 from qdp.nn.watching.purity import is_library
 from qdp.plugin.noisy_matrices import MAX_MAP_WIRES
 
@@ -25,6 +25,8 @@ def is_idle_read() -> bool:
 
 
 def _is_idle(frame: FrameType) -> bool:
+    if is_aside(frame):  # As for a log message.
+        return True
     # An operator's hash. Operators whose hashes agree are then compared, which is another read.
     if frame.f_code is _process_data.__code__:
         return True

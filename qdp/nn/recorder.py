@@ -19,6 +19,7 @@ from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_mod
 from qdp.frameworks.torch_levels import outside_transforms
 from qdp.nn.idle_reads import is_idle_read
 from qdp.nn.memory import copy_of, has_same_bytes, is_borrowed, memory_of
+from qdp.nn.printing import is_printed
 from qdp.nn.refusals import Refusal
 from qdp.nn.watching.frames import place_of
 
@@ -225,8 +226,9 @@ class Recorder(TorchFunctionMode):
             return func(*args, **kwargs)
         if self._postponed:
             args, kwargs = _map(self.resolve, (args, kwargs))
-        if self.refusal:
-            return func(*args, **kwargs)
+        if self.refusal or is_printed(name):
+            with self.paused():
+                return func(*args, **kwargs)
         inputs: list[int] = []
         arg_slots, kwarg_slots = self._noted((args, kwargs), inputs)
         is_constant = not self.has_mutation and self.constants.issuperset(inputs)
