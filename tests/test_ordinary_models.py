@@ -218,6 +218,21 @@ def test_it_is_replayed(name):
     assert_layers_match(*layer_pair(circuit, {"w": WIRES}), rand(4, WIRES))
 
 
+def test_a_hamiltonian_of_many_terms_is_replayed_with_a_few_reads_for_each(monkeypatch):
+    monkeypatch.setattr("qdp.nn.watching.known._MAX_VALUES", 100)
+    words = [qml.Z(term % WIRES) @ qml.X((term + 1) % WIRES) for term in range(300)]
+    hamiltonian = qml.Hamiltonian(np.linspace(0, 0.01, 300).tolist(), words)
+
+    def circuit(inputs, w):
+        qml.AngleEmbedding(inputs * w, range(WIRES), "Y")
+        return qml.expval(hamiltonian)
+
+    ours, theirs = layer_pair(circuit, {"w": WIRES})
+    assert_layers_match(ours, theirs, rand(4, WIRES))
+    (entry,) = ours._tracer.traces.values()
+    assert len(entry.trace.guard._answers) < 4 * len(words)
+
+
 def test_dropout_is_drawn_afresh_in_each_replay():
     dropout = torch.nn.Dropout(0.5)
 

@@ -473,6 +473,7 @@ def test_a_sweep_of_noise_in_a_series_is_right_and_the_warning_names_the_object_
 def changed_operators():
     rotation, word = qml.PauliRot(1.0, "X", 0), qml.PauliRot(1.0, "X", 0)
     turn, power, product = qml.RX(1.0, 0), qml.pow(qml.RX(1.0, 0), 1), qml.prod(qml.X(0), qml.S(0))
+    multiple = qml.s_prod(1.0, qml.RX(1.0, 0))
     controlled = qml.ctrl(qml.H(0), [1, 2], [False, False])
     return {
         "hyperparameter": (rotation, lambda: rotation.hyperparameters.update(pauli_word="Z")),
@@ -480,6 +481,7 @@ def changed_operators():
         "data": (turn, lambda: setattr(turn, "data", (2.0,))),
         "exponent": (power, lambda: power.hyperparameters.update(z=2)),
         "operands": (product, lambda: setattr(product, "operands", (qml.H(0), qml.S(0)))),
+        "multiple": (multiple, lambda: multiple.hyperparameters.update(base=qml.RX(2.0, 0))),
         "control value": (controlled, lambda: controlled.control_values.__setitem__(0, True)),
     }
 

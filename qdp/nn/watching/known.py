@@ -6,15 +6,21 @@ guarded on every known object. Objects that the call makes are never known.
 
 import sys
 from collections.abc import Iterable, Set
+from itertools import chain
+from operator import getitem
 from types import FunctionType, SimpleNamespace
 from typing import Any
+
+import pennylane as qml
 
 from qdp.nn.refusals import UntraceableError
 from qdp.nn.watching import kinds, purity
 from qdp.nn.watching.bytecode import ANY_ATTRIBUTE
 from qdp.nn.watching.generators import DRAWS, GENERATORS, Generators
 from qdp.nn.watching.guard import MISSING, PLAIN, Guard
+from qdp.nn.watching.namespaces import Found
 from qdp.nn.watching.objects import Known
+from qdp.nn.watching.pauli_terms import entries_of_term
 
 _MAX_VALUES = 20_000
 _ANY_ATTRIBUTE = {ANY_ATTRIBUTE, "__dict__", "__getattribute__", "format", "format_map"}
@@ -32,6 +38,8 @@ class KnownObjects:
         self._guard, self._count, self._names = guard, 0, set[str]()
         self._unopened: list[Known] = []
         self._namespaces: list[Known] = []
+        self._terms: dict[int, Any] = {}
+        self._in_operators: set[Known] = set()
 
     def add(self, labelled: Iterable[tuple[str, Any]]) -> list[Known]:
         """Makes known these values, and all that can be read from them so far."""
@@ -48,7 +56,21 @@ class KnownObjects:
             self.add(())
 
     def _note(self, labelled: Iterable[tuple[str, Any]]) -> list[Known]:
-        return [self._known(label, value) for label, value in labelled if self._can_change(value)]
+        found = []
+        for label, value in labelled:
+            if (entries := entries_of_term(value)) is not None:
+                found += self._note(self._read_term(label, value, entries))
+            elif self._can_change(value):
+                found.append(self._known(label, value))
+        return found
+
+    def _read_term(self, label: str, term: Any, entries: list[tuple[Any, str]]) -> Found:
+        if id(term) in self._terms:
+            return []
+        self._terms[id(term)] = term
+        values = [self._guard.watch(label, getitem, table, key) for table, key in entries]
+        parts = (value if type(value) is tuple else (value,) for value in values)
+        return [(label, part) for part in chain(*parts)]
 
     def _can_change(self, value: Any) -> bool:
         """Whether anything that is read from it can. Raises if it is code that is not pure."""
@@ -77,9 +99,12 @@ class KnownObjects:
         value, kind = known.value, type(known.value)
         if issubclass(kind, GENERATORS):
             self.generators.watch(known.label, value, self._guard.place)
+        elif issubclass(kind, qml.operation.Operator) or known in self._in_operators:
+            # These have no limit, since the circuit's own cost grows with them.
+            self._in_operators.update(self._note(known.open()))
         else:
             self._note(known.open())
-        self._count += len(known.items)
+            self._count += len(known.items)
         if self._count > _MAX_VALUES:
             raise UntraceableError(
                 f"can read over {_MAX_VALUES:,} Python values, too many to watch ({known.label})"
