@@ -195,6 +195,16 @@ def printed_values(x, w):
     qml.AngleEmbedding(x * w, range(WIRES))
 
 
+@model
+def imports_inside(x, w):
+    from os import sep
+
+    from pennylane.qchem import hf_state
+
+    qml.BasisState(hf_state(len(sep), Config(**CONFIG.__dict__).wires), range(WIRES))
+    qml.AngleEmbedding(x * w, range(WIRES))
+
+
 @functools.cache
 def pairs(wires):
     return list(itertools.combinations(range(wires), 2))

@@ -35,7 +35,8 @@ class Path(NamedTuple):
 class Line:
     paths: list[Path] = field(default_factory=list)
     attributes: set[str] = field(default_factory=set)  # But for those in a GLOBAL's path.
-    imports: list[str] = field(default_factory=list)
+    # Each module, with the names that are taken from it.
+    imports: list[tuple[str, tuple[str, ...]]] = field(default_factory=list)
 
 
 class _Instruction(NamedTuple):
@@ -70,7 +71,8 @@ def _lines_of(code: CodeType, _: bytes) -> dict[int | None, Line]:
             line.paths.append(_named_global(instructions, end) if path == _GLOBALS else path)
             after = end if scope is GLOBAL else after
         elif current.name == "IMPORT_NAME":
-            line.imports.append("." * instructions[place - 2].argument + current.argument)
+            module = "." * instructions[place - 2].argument + current.argument
+            line.imports.append((module, before.argument or ()))
         elif current.has_name:
             if current.argument in _FORMATTING and _is_text(before) and not current.is_target:
                 line.attributes.update(re.findall(r"\.(\w+)", before.argument))

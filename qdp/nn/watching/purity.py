@@ -72,7 +72,10 @@ _RULES = {
     _functorch amp autograd.function autograd.grad_mode utils._contextlib utils._device
     utils._python_dispatch utils.dlpack utils.weak _library.simple_registry _compile __getattr__
     """,
-    "pennylane.": "-data -io -qchem -configuration -about -logging -debugging -concurrency",
+    "pennylane.": """
+    -data -io -configuration -about -logging -debugging -concurrency -qchem
+    qchem.structure.hf_state qchem.structure.excitations qchem.structure.excitations_to_wires
+    """,
     "qdp.": "encoding plugin nn __getattr__",
 }
 _IS_PURE = {

@@ -214,12 +214,19 @@ class Reach:
         cells -= self._cell_paths
         self._cell_paths |= cells
         self._read_cells(list(self._running), cells)
-        for name in line.imports:
-            name = resolve_name(name, table.get("__package__"))
-            self._known.add(self._namespace(sys.modules).read({name, name.partition(".")[0]}))
+        for name, taken in line.imports:
+            self._read_import(resolve_name(name, table.get("__package__")), taken)
         self._read_attributes(line.attributes)
         if self._known.reads_globals:
             self._read_globals(table)
+
+    def _read_import(self, name: str, taken: tuple[str, ...]) -> None:
+        modules = self._namespace(sys.modules)
+        if not taken:
+            self._known.add(modules.read({name, name.partition(".")[0]}))
+        for label, module in modules.read({name}):
+            for each in taken:
+                self._follow(label, module, (each,))
 
     def _read_globals(self, table: dict[str, Any]) -> None:
         if id(table) not in self._read_whole:
