@@ -128,7 +128,8 @@ def test_a_traced_step_does_not_call_pennylane():
 def test_a_plain_step_is_one_node_of_torchs_graph(name):
     layer, inputs = plain_layer(classifier, SHAPES, name), rand(4, 6).float()
     layer(inputs)
-    node = layer(inputs).grad_fn
+    output = layer(inputs)
+    node = output.grad_fn
     assert node.name() == "_StepFunctionBackward"
     assert [parent.variable for parent, _ in node.next_functions if parent] == [layer.weights]
 
