@@ -39,6 +39,7 @@ nav:
       - api.md
       - cli.md
       - devices.md
+      - gradients.md
       - tracing.md
       - benchmarks.md
       - running-benchmarks.md

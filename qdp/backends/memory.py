@@ -1,12 +1,15 @@
 """Refusing work that cannot fit, before any memory is taken."""
 
+from collections.abc import Sequence
+
 import torch
 
 from qdp.backends import backend_for
-from qdp.backends.executable import Executable
+from qdp.backends.executable import Executable, Result
 
 # Asking how much is free costs more than a small allocation, which cannot do harm anyway.
 ALWAYS_FITS = 1 << 28
+_REMEDY = "Use fewer qubits, a smaller batch or single precision."
 
 
 def format_bytes(count: float) -> str:
@@ -14,7 +17,11 @@ def format_bytes(count: float) -> str:
         if count < 1024:
             return f"{count:.4g} {unit}"
         count /= 1024
-    return f"{count:,.1f} TiB"
+    for unit in ("TiB", "PiB", "EiB"):
+        if count < 1024:
+            return f"{count:.1f} {unit}"
+        count /= 1024
+    return "over 1,000 EiB"
 
 
 def require_memory(needed: int, device: torch.device, what: str, remedy: str) -> None:
@@ -29,5 +36,10 @@ def require_memory(needed: int, device: torch.device, what: str, remedy: str) ->
 
 
 def require_room(executable: Executable, device: torch.device) -> None:
-    remedy = "Use fewer qubits, a smaller batch or single precision."
-    require_memory(executable.nbytes, device, executable.title, remedy)
+    require_memory(executable.nbytes, device, executable.title, _REMEDY)
+
+
+def require_results(results: Sequence[Result | None], device: torch.device, title: str) -> None:
+    """On the host. A framework may keep a GPU's memory for itself, so that none looks free."""
+    if device.type == "cpu":
+        require_memory(sum(result.nbytes for result in results if result), device, title, _REMEDY)

@@ -5,6 +5,7 @@ from typing import Any
 
 from qdp.engine.builder import Controls
 from qdp.engine.framework import Framework
+from qdp.engine.mottonen import apply_factors
 
 
 def on_wires(
@@ -41,7 +42,7 @@ def apply_matrix(
     form: str = "dense",
 ) -> Any:
     """A dense matrix or a diagonal is shared, or has a leading batch axis; a sparse one is shared.
-    It need not be unitary."""
+    It need not be unitary. For a preparation or its adjoint, `matrix` is Möttönen's factors."""
     size = 1 << len(wires)
     start = size * sum(value << bit for bit, (_, value) in enumerate(reversed(controls)))
     if form != "sparse":
@@ -54,6 +55,8 @@ def apply_matrix(
             part = xp.sparse_product(matrix, part.reshape((-1, size)).T).T.reshape(part.shape)
         elif form == "diagonal":
             part = part * matrix[..., None, :]
+        elif form in ("preparation", "adjoint preparation"):
+            part = apply_factors(xp, part, matrix, form != "preparation")
         else:
             part = xp.matmul(part, xp.swapaxes(matrix, -1, -2))
         if not controls:

@@ -6,14 +6,12 @@ of the result from them. Bit 0 of a group is the most significant one of an outc
 
 from collections.abc import Iterator, Sequence
 from itertools import accumulate
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 MEAN, FREQUENCIES, BITS, VALUES = "mean", "frequencies", "bits", "values"
 _BLOCK_ENTRIES = 1 << 22
-# In the probabilities' own epsilons: rounding that is no chance at all, and that a sum may have.
-_NEGLIGIBLE, _TOLERANCE = 8, 1 << 13
 
 
 class Tally(NamedTuple):
@@ -34,10 +32,16 @@ class Draws(NamedTuple):
     group_bits: tuple[int, ...]
     tallies: tuple[Tally, ...]
     shots: tuple[int, ...]  # Each number gets its own draws, and the tallies' columns in turn.
+    negligible: float  # The rounding, shared among a group's outcomes, that is no chance at all.
+    # How far the probabilities' sum may be from 1. With None it may be anything, and multiplies the
+    # columns. Those are then linear in the probabilities, as a shift rule needs.
+    tolerance: float | None
+    gives_sum: bool = False  # As a last column.
 
     @property
     def widths(self) -> list[int]:
-        return [tally.width(shots) for shots in self.shots for tally in self.tallies]
+        widths = [tally.width(shots) for shots in self.shots for tally in self.tallies]
+        return widths + [1] * self.gives_sum
 
     def __call__(self, probabilities: np.ndarray, generator: np.random.Generator) -> np.ndarray:
         """The groups' probabilities lie side by side. A row that holds NaN gives NaN."""
@@ -48,7 +52,8 @@ class Draws(NamedTuple):
                 "Look for NaN in the inputs and the weights."
             )
         ends = list(accumulate(1 << bits for bits in self.group_bits))[:-1]
-        groups = [_normalised(part, is_bad) for part in np.split(probabilities, ends, 1)]
+        parts = np.split(probabilities, ends, 1)
+        groups, sums = zip(*(self._normalised(part, is_bad) for part in parts), strict=True)
         columns: list[np.ndarray] = []
         for shots in self.shots:
             found: dict[int, np.ndarray] = {}
@@ -57,24 +62,27 @@ class Draws(NamedTuple):
                 counts = generator.multinomial(shots, chances)
                 found.update(_tallied(own, counts, shots, generator))
             columns += (found[number] for number in range(len(self.tallies)))
+        columns += [np.ones((len(is_bad), 1))] * self.gives_sum
         result = np.concatenate(columns, 1, dtype=float)
+        if self.tolerance is None:
+            result *= sums[0][:, None]
         result[is_bad] = np.nan
         return result
 
-
-def _normalised(probabilities: np.ndarray, is_bad: np.ndarray) -> np.ndarray:
-    epsilon, outcomes = float(np.finfo(probabilities.dtype).eps), probabilities.shape[1]
-    chances = probabilities.astype(float)
-    chances[chances < _NEGLIGIBLE * epsilon / outcomes] = 0
-    chances[is_bad] = 1 / outcomes
-    sums = chances @ np.ones(outcomes)
-    for row in np.flatnonzero(abs(sums - 1) > max(_TOLERANCE * epsilon, 1e-5))[:1]:
-        raise ValueError(
-            f"the probabilities do not sum to 1, but to {sums[row]:.6g}, so no shots can be drawn. "
-            "Use unitary matrices and normalised states."
-        )
-    chances /= sums[:, None]
-    return chances
+    def _normalised(self, probabilities: np.ndarray, is_bad: np.ndarray) -> tuple[Any, Any]:
+        """With the sums that they had."""
+        chances, outcomes = probabilities.astype(float), probabilities.shape[1]
+        chances[is_bad] = 1 / outcomes
+        sums = chances @ np.ones(outcomes)
+        for row in np.flatnonzero(abs(sums - 1) > (self.tolerance or np.inf))[:1]:
+            raise ValueError(
+                f"the probabilities do not sum to 1, but to {sums[row]:.6g}, so no shots can be "
+                "drawn. Use unitary matrices and normalised states."
+            )
+        chances[chances < abs(sums[:, None]) * (self.negligible / outcomes)] = 0
+        chances[sums <= 0] = 1 / outcomes
+        chances /= (chances @ np.ones(outcomes))[:, None]
+        return chances, sums
 
 
 def _tallied(

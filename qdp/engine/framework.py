@@ -4,6 +4,7 @@ An adapter is always called `xp`. It also offers those of its library's function
 in all three, such as `xp.stack`.
 """
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Protocol
@@ -16,6 +17,7 @@ from qdp.backends.executable import Executable, Result
 from qdp.backends.rows import TORCH_DTYPES
 
 Arrays = Sequence[Any]  # Any of which may be None.
+_TAYLOR_TERMS = 16  # Enough for double precision, at a norm of ½.
 
 
 class Operation(Protocol):
@@ -64,7 +66,6 @@ HostFunction = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
 
 class Framework(ABC):
     library: Any
-    has_exponential = False
     waits_to_read = False  # Whether `either` makes the host wait for a device.
 
     def __init__(self, device: torch.device, backend: Backend) -> None:
@@ -108,6 +109,10 @@ class Framework(ABC):
 
     @abstractmethod
     def detach(self, array: Any) -> Any: ...
+
+    def widest_dtype(self) -> np.dtype:
+        """That a state can have."""
+        return np.dtype(complex)
 
     def when_differentiated(self, arrays: list[Any], callback: Callable[..., None]) -> list[Any]:
         """The same arrays. A backward pass through them in Python calls `callback` once."""
@@ -162,6 +167,10 @@ class Framework(ABC):
         found = function(self.to_numpy(matrix), None if key is None else self.to_numpy(key))
         return self.array(found)
 
+    def unseeded_key(self) -> Any:
+        """The key for a call that has none of its own, and must draw afresh each time it runs."""
+        return None
+
     def with_slopes(self, values: Any, slopes: Slopes, arrays: Arrays) -> Any:
         """The same values, whose derivatives by the arrays are those that `slopes` gives."""
         return values
@@ -179,8 +188,16 @@ class Framework(ABC):
         return self.library.split(array, np.cumsum(widths[:-1]).tolist(), axis=-1)
 
     def exponential(self, matrices: Any) -> Any:
-        """Of each matrix in a stack, with its derivatives. Only where it `has_exponential`."""
-        raise NotImplementedError
+        """Of each matrix in a stack, with its derivatives: a Taylor series, scaled and squared."""
+        norm = np.abs(self.to_numpy(matrices)).sum(-1).max(initial=0)
+        squarings = max(0, math.frexp(norm)[1] + 1)
+        scaled, one = matrices / 2.0**squarings, np.eye(matrices.shape[-1])
+        result = one + scaled / _TAYLOR_TERMS
+        for term in reversed(range(1, _TAYLOR_TERMS)):
+            result = one + self.matmul(scaled, result) / term
+        for _ in range(squarings):
+            result = self.matmul(result, result)
+        return result
 
     def sparse_product(self, matrix: Any, columns: Any) -> Any:
         return matrix @ columns

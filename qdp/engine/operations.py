@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from qdp.backends.executable import INPUTS, Array, Chunk, Executable, Result, real_of
+from qdp.backends.memory import require_results
 from qdp.backends.plan import Preparation
 from qdp.engine import compiler
 from qdp.engine.amplitude import Start, cut, encoder_program, padded
@@ -117,6 +118,8 @@ class Run:
     def execute(self, xp: Framework, inputs: Arrays, rows: Any) -> Arrays:
         key = xp.machine(self._state_bytes), rows
         if (executable := self._memo.get(key)) is None:
+            # Before compiling, which takes long for a batch that could never fit.
+            require_results(self.results, xp.device, self._title)
             writer, batch = xp.backend.Writer(key[0]), self._chunk(rows)
             executable = compiler.forward(
                 writer, self.program, batch, self._tables[2], self.results
@@ -127,10 +130,14 @@ class Run:
             raise BadRowError(row, self._problem(xp, inputs, row)).within(self.batch)
         return results[:2]
 
-    def _named(self, executable: Executable) -> Executable:
+    @cached_property
+    def _title(self) -> str:
         qubits, size = self.program.num_qubits, math.prod(self.batch)
         qubits = (qubits + 1) // 2 if self.program.is_real else qubits
-        executable.title = f"A circuit of {qubits} qubits on {size} sample(s)"
+        return f"A circuit of {qubits} qubits on {size} sample(s)"
+
+    def _named(self, executable: Executable) -> Executable:
+        executable.title = self._title
         return executable
 
     def _problem(self, xp: Framework, inputs: Arrays, row: int) -> str:

@@ -37,7 +37,6 @@ Function = Callable[..., Sequence[Any]]
 
 class Jax(Framework):
     library = jnp
-    has_exponential = True
 
     def __init__(self, platform: str) -> None:
         backend: Any = import_module(f"qdp.backends.{platform}")
@@ -83,6 +82,9 @@ class Jax(Framework):
     def cast(self, array: Any, dtype: np.dtype, copy: bool = False) -> Any:
         return jnp.asarray(array, jax.dtypes.canonicalize_dtype(dtype))
 
+    def widest_dtype(self) -> np.dtype:
+        return np.dtype(jax.dtypes.canonicalize_dtype(complex))
+
     def scattered(self, shape: tuple[int, ...], places: Any, values: np.ndarray) -> Any:
         return jnp.zeros(shape, values.dtype).at[places].add(values)
 
@@ -96,8 +98,12 @@ class Jax(Framework):
 
     def on_host(self, function: HostFunction, matrix: Any, key: Any, width: int) -> Any:
         if self.is_concrete(matrix) and self.is_concrete(key):
-            return super().on_host(function, matrix, key, width)
+            is_seeded = key is not None and np.asarray(key)[0] >= 0
+            return super().on_host(function, matrix, key if is_seeded else None, width)
         return jax_shots.on_host(function, matrix, key, width)
+
+    def unseeded_key(self) -> Any:
+        return jax_shots.unseeded_key()
 
     def with_slopes(self, values: Any, slopes: Slopes, arrays: Arrays) -> Any:
         return jax_shots.with_slopes(values, slopes, arrays)

@@ -29,7 +29,6 @@ from qdp.frameworks.torch_step import step
 
 class Torch(Framework):
     library = torch
-    has_exponential = True
 
     def __init__(self, device: torch.device) -> None:
         super().__init__(device, backend_for(device))

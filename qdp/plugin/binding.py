@@ -3,7 +3,6 @@
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import pennylane as qml
 from pennylane.measurements import StateMP
 
@@ -14,13 +13,22 @@ from qdp.plugin.instructions import Matrix, Node, Structure, wires_of
 from qdp.plugin.measurements import Measurements, Reading
 from qdp.plugin.nodes import NOISE, is_taken_whole, nodes_of, noise_node
 from qdp.plugin.noisy_measurements import NoisyMeasurements, require_mixed_wires
+from qdp.plugin.parameters import parameters_of
 from qdp.plugin.queuing import not_recording
-from qdp.plugin.sampled_measurements import SampledMeasurements, Sampling
-from qdp.plugin.settings import Settings
-from qdp.plugin.sources import Sources, placement
+from qdp.plugin.refusals import without_gradient
+from qdp.plugin.sampled_measurements import MOST_SINGLE_SHOTS, SampledMeasurements, Sampling
+from qdp.plugin.settings import Settings, is_under_jax
+from qdp.plugin.sources import Arguments, Sources, placement
 
 _PREPARATIONS = (qml.StatePrep, qml.AmplitudeEmbedding, AmplitudeEmbedding)
+# On fresh wires, only the first column of their unitaries counts.
+UNITARY_PREPARATIONS = (qml.MottonenStatePreparation, qml.MultiplexerStatePreparation)
 _UNTOUCHING = (qml.Barrier, qml.Identity, qml.Snapshot)
+_HELD = (
+    "with shots, this measurement is made in its observable's eigenbasis, which has no gradient. "
+    "Take the expval of a sum of Pauli words, detach the observable's values, or leave out the "
+    "shots."
+)
 
 # Gives the features and the embedding that a state came from, if they are known.
 Origin = Callable[[Any], tuple[Any, Embedding] | None]
@@ -45,6 +53,7 @@ class Binding(NamedTuple):
     # Arrays within the measurements whose values are read, so that a trace could not follow them.
     held_arrays: list[Any]
     sampling: Sampling | None
+    reading_bytes: int  # About what the readings hold for each sample.
 
     def nested(self, results: Sequence[Any]) -> Any:
         """A Circuit's results as a device returns them."""
@@ -63,11 +72,6 @@ def is_kept_whole(op: Any) -> bool:
     return type(op) in _PREPARATIONS or is_taken_whole(op)
 
 
-def parameters_of(tape: Any) -> list[Any]:
-    parameters = [parameter for op in tape.operations for parameter in op.data]
-    return parameters + [p for m in tape.measurements if m.obs is not None for p in m.obs.data]
-
-
 def bind(
     tape: Any,
     settings: Settings,
@@ -76,10 +80,11 @@ def bind(
     is_double: bool = False,
 ) -> Binding:
     """`tape` has been through the device's preprocessing. Only a tracer gives an `origin`."""
-    xp, dtype = placement([*parameters_of(tape), *settings.traced_key(tape)], prefers_torch)
-    sources = Sources(
-        wire_order(tape), xp, np.dtype(complex) if is_double else dtype, origin is not None
-    )
+    # Within a function that JAX traces, draws from plain numbers would be made once and kept.
+    xp, given = placement(parameters_of(tape), prefers_torch, bool(tape.shots) and is_under_jax())
+    is_double = is_double or (tape.shots.total_shots or 0) > MOST_SINGLE_SHOTS
+    dtype = xp.widest_dtype() if is_double else given
+    sources = Sources(wire_order(tape), xp, dtype, origin is not None, bool(tape.shots))
     with not_recording():
         starts, nodes, noisy_nodes = _operations(tape.operations, sources, settings, origin)
         sources.finish()
@@ -91,7 +96,10 @@ def bind(
         readings = list(map(asked.reading, tape.measurements))
         sampling = None
         if isinstance(asked, SampledMeasurements):
-            sampling = asked.sampling(exact, tape.shots, settings)
+            sampling = asked.sampling(exact, tape.shots, settings, given)
+            sources.refuse_gradient(asked.held_arrays, _HELD)
+    if sources.refusals:
+        readings = [_refusing(reading, xp, sources.refusals) for reading in readings]
     wires = tuple(wire for start in starts for wire in start.wires)
     preparation = Preparation(len(wires), 0j, False) if wires else None
     if len(starts) == 1:
@@ -104,8 +112,18 @@ def bind(
         exact.finish(),
         tuple(noisy_nodes) if settings.is_mixed else None,
     )
-    held = asked.held_arrays
-    return Binding(structure, sources, starts, sources.batch_size, readings, held, sampling)
+    held, size = asked.held_arrays, sum(part.row_bytes for part in {exact, asked})
+    return Binding(structure, sources, starts, sources.batch_size, readings, held, sampling, size)
+
+
+def _refusing(reading: Reading, xp: Framework, refusals: Sequence[Any]) -> Reading:
+    def refusing(values: Any, states: Any, arguments: Arguments) -> Any:
+        result = reading(values, states, arguments)
+        for places, message in refusals:
+            result = without_gradient(xp, result, [arguments.extras[n] for n in places], message)
+        return result
+
+    return refusing
 
 
 def _operations(
@@ -116,7 +134,7 @@ def _operations(
     used, noisy = set[Hashable](), set[int]()
     for op in operations:
         # Nothing has touched fresh wires, so their state may as well be there from the start.
-        if type(op) in _PREPARATIONS and used.isdisjoint(op.wires):
+        if type(op) in _PREPARATIONS + UNITARY_PREPARATIONS and used.isdisjoint(op.wires):
             starts.append(_start(op, sources, origin))
         elif not settings.is_mixed:
             nodes += nodes_of([op], sources)
@@ -151,6 +169,8 @@ def _start(op: Any, sources: Sources, origin: Origin | None) -> StateInput:
     features, wires = op.data[0], sources.wires(op.wires)
     if isinstance(op, AmplitudeEmbedding):
         embedding = op.embedding
+    elif type(op) in UNITARY_PREPARATIONS:
+        embedding = Embedding.of(qml.math.shape(features), len(wires), None, True, False)
     elif origin and (known := origin(features)):
         features, embedding = known
     else:

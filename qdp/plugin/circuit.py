@@ -6,13 +6,14 @@ from copy import copy
 from functools import reduce
 from typing import Any
 
+from qdp.backends.memory import require_memory
 from qdp.engine.errors import Wording
 from qdp.engine.operands import Operand, Shape
 from qdp.engine.operations import Run, run_of
 from qdp.engine.results import wire_ordering
 from qdp.plugin.binding import Binding
 from qdp.plugin.lowering import Moves, lower
-from qdp.plugin.matrix_steps import both_chances, on_states
+from qdp.plugin.matrix_steps import on_states
 from qdp.plugin.sources import Arguments
 
 WITH_MATRICES = Wording(
@@ -21,7 +22,7 @@ WITH_MATRICES = Wording(
 
 
 class Circuit(ABC):
-    """Make one with `circuits.circuit_for`."""
+    """Make one with `circuit_kinds.circuit_for`."""
 
     values_shape: tuple[int, ...]
     row_bytes: int  # About what the framework holds for each sample, beyond its arguments.
@@ -33,6 +34,10 @@ class Circuit(ABC):
         self.readings, self._validate = binding.readings, validate
         self._is_per_sample = is_per_sample
         self._size = 1 if self.batch_size is None else self.batch_size
+        if binding.reading_bytes and self.xp.device.type == "cpu":
+            what = f"The measurements of {self._size} sample(s)"
+            remedy = "Measure fewer wires, or use a smaller batch."
+            require_memory(self._size * binding.reading_bytes, self.xp.device, what, remedy)
 
     def reshaped(self, values_shape: tuple[int, ...]) -> "Circuit":
         """One whose `evolve` gives the values in this shape, and so saves its caller a reshape."""
@@ -42,7 +47,7 @@ class Circuit(ABC):
 
     def __call__(self, arguments: Arguments) -> list[Any]:
         """One result for each measurement, shaped as PennyLane shapes it."""
-        values, states, _ = self.evolve(arguments)
+        values, states = self.evolve(arguments)
         return self.read(values, states, arguments)
 
     def read(self, values: Any, states: Any, arguments: Arguments) -> list[Any]:
@@ -54,8 +59,8 @@ class Circuit(ABC):
         return [Operand.of(array.shape, batch, flag) for array, flag in pairs]
 
     @abstractmethod
-    def evolve(self, arguments: Arguments) -> tuple[Any, Any, Any]:
-        """The values, the states, and the chance of passing any postselections."""
+    def evolve(self, arguments: Arguments) -> tuple[Any, Any]:
+        """The values and the states."""
 
 
 class PureCircuit(Circuit):
@@ -74,19 +79,18 @@ class PureCircuit(Circuit):
         self._runs = []
         return super().reshaped(values_shape)
 
-    def evolve(self, arguments: Arguments) -> tuple[Any, Any, Any]:
+    def evolve(self, arguments: Arguments) -> tuple[Any, Any]:
         xp, (angles, _, extras) = self.xp, arguments
-        rows, survival = self._first_rows(extras) if self._starts else None, None
+        rows = self._first_rows(extras) if self._starts else None
         for index, run in enumerate(self._runs or self._make_runs(rows, angles)):
             if index:
                 step = self._matrices[index - 1]
-                rows, chance = on_states(xp, step, rows, extras[step.extra], self._validate)
-                survival = both_chances(survival, chance)
+                rows = on_states(xp, step, rows, extras[step.extra], self._validate)
             values, states = xp.apply(run, (rows, *angles))
             if (in_order := self._orderings[index]) is None:
-                return values, None, survival
+                return values, None
             rows = in_order(states if run.batch else states[None])
-        return values, rows, survival
+        return values, rows
 
     def starts_real(self, extras: Sequence[Any]) -> bool:
         return all(start.is_real(self.xp, extras) for start in self._starts)

@@ -7,26 +7,43 @@ from typing import Any
 import numpy as np
 import pennylane as qml
 import torch
-from pennylane.devices import Device, ExecutionConfig
+from pennylane.devices import DefaultQubit, Device, ExecutionConfig
 from pennylane.devices.modifiers import simulator_tracking, single_tape_support
 from pennylane.exceptions import DeviceError
 from pennylane.math import Interface
 from pennylane.measurements import ExpectationMP, ProbabilityMP, SampleMP, VarianceMP
 from pennylane.transforms.core import CompilePipeline
 
-from qdp.plugin.binding import Binding, bind, parameters_of, unless_single
+from qdp.plugin.binding import Binding, bind, unless_single
 from qdp.plugin.circuit_kinds import circuit_for
-from qdp.plugin.gates import RULES
+from qdp.plugin.gradient_methods import (
+    DIFFERENCES,
+    SHIFTS,
+    has_own_recipes,
+    is_postselection,
+    obstacle_to,
+)
+from qdp.plugin.parameters import parameters_of
 from qdp.plugin.preprocessing import is_shadow, preprocessing
 from qdp.plugin.queuing import not_recording
-from qdp.plugin.sampled_circuit import needs_pennylanes_shifts
-from qdp.plugin.settings import MIXED, PURE, Settings, settings_of
+from qdp.plugin.refusals import with_refusal
+from qdp.plugin.settings import MIXED, PURE, Settings, is_under_jax, settings_of
 from qdp.plugin.shadows import shadow_of
 from qdp.plugin.sources import device_of
 
 _OWN_METHODS = ("best", "backprop", "adjoint")
 SHIFT_METHODS = ("best", "parameter-shift")
 _JAX = (Interface.JAX, Interface.JAX_JIT)
+_SHOTS_ARE_EXACT = "Shots are always drawn from the exact probabilities."
+# For the options of default.qubit and Lightning.
+_REMEDIES = {
+    "c_dtype": "The precision is that of the circuit's arrays: float32 ones give complex64.",
+    "max_workers": "qdp runs a batch on threads; set their number with torch.set_num_threads.",
+    "batch_obs": "One backward pass already serves all the observables.",
+    "mcmc": _SHOTS_ARE_EXACT,
+    "kernel_name": _SHOTS_ARE_EXACT,
+    "num_burnin": _SHOTS_ARE_EXACT,
+}
 
 
 def _off_the_graph(tape: Any) -> Any:
@@ -36,9 +53,13 @@ def _off_the_graph(tape: Any) -> Any:
     return tape
 
 
-def has_own_recipes(tape: Any) -> bool:
-    """Whether the user has given a common gate other shifts than the usual ones."""
-    return any(type(op) in RULES and any(op.grad_recipe or ()) for op in tape.operations)
+def _refuse_options(name: str, options: dict[str, Any]) -> None:
+    """Those that leave another simulator as it is by default ask for nothing."""
+    for option, value in options.items():
+        if option not in _REMEDIES:
+            raise TypeError(f"{name} has no option {option}. See help(qml.device({name!r})).")
+        if value:
+            raise TypeError(f"{name} does not take {option}. Leave it out. {_REMEDIES[option]}")
 
 
 @simulator_tracking
@@ -47,8 +68,14 @@ class _QdpDevice(Device):
     _key: Any = None  # A device saved in format 1 has none of its own.
 
     def __init__(
-        self, wires: Any = None, shots: Any = None, seed: Any = "global", validate: bool = True
+        self,
+        wires: Any = None,
+        shots: Any = None,
+        seed: Any = "global",
+        validate: bool = True,
+        **options: Any,
     ) -> None:
+        _refuse_options(self.name, options)
         super().__init__(wires=wires, shots=shots)
         if qml.math.get_interface(seed) == "jax":
             self._key, seed = seed, None
@@ -62,13 +89,19 @@ class _QdpDevice(Device):
         return execution_config is None or execution_config.gradient_method in _OWN_METHODS
 
     def _shifts(self, config: ExecutionConfig, tape: Any) -> bool:
-        """Whether to take the parameter shifts of a tape with shots here, as one batch. A tracker
-        would count none of them."""
+        """Whether to take the parameter shifts of a tape with shots here, as one batch."""
+        return config.gradient_method in SHIFT_METHODS and self._may_stand_in(config, tape)
+
+    def _may_stand_in(self, config: ExecutionConfig, tape: Any) -> bool:
+        """Whether our gradient would serve in place of PennyLane's shifts. A tracker would count
+        none of ours."""
         kinds = (ExpectationMP, VarianceMP, ProbabilityMP, SampleMP)
+        # The Hadamard test's settings change only how it finds an exact gradient.
+        is_exact_test = config.gradient_method is qml.gradients.hadamard_grad and not tape.shots
         return (
-            config.gradient_method in SHIFT_METHODS
-            and not (config.gradient_keyword_arguments or self.tracker.active)
-            and all(type(process) in kinds for process in tape.measurements)
+            (is_exact_test or not config.gradient_keyword_arguments)
+            and not self.tracker.active
+            and (not tape.shots or all(type(process) in kinds for process in tape.measurements))
             and not has_own_recipes(tape)
         )
 
@@ -78,20 +111,29 @@ class _QdpDevice(Device):
         # Whoever adds a transform to the pipeline asks for it with no circuit, or is a subclass.
         options["keeps_templates"] = circuit is not None and type(self) in (QdpQubit, QdpMixed)
         options.setdefault("tracks_derivatives", config.gradient_method == "adjoint")
+        has_shots = circuit is not None and bool(circuit.shots)
+        method, obstacle, stands_in = config.gradient_method, None, False
+        if circuit is not None and not isinstance(method, str) and method in SHIFTS + DIFFERENCES:
+            stands_in = method in SHIFTS and self._may_stand_in(config, circuit)
+            obstacle = obstacle_to(method, circuit, stands_in)
+        if obstacle and not stands_in:
+            options["refusal"] = (
+                f"PennyLane's {method.tape_transform.__name__} has no reliable gradient here, "
+                f'because of {obstacle}. Use diff_method="best", with no gradient_kwargs, '
+                "grad_recipe or active Tracker, and measure no counts or shadows."
+            )
         mcm_config = replace(config.mcm_config, mcm_method="deferred")
         config = replace(config, mcm_config=mcm_config, device_options=options)
-        has_shots = circuit is not None and bool(circuit.shots)
         if not (
-            config.gradient_method in _OWN_METHODS or (has_shots and self._shifts(config, circuit))
+            obstacle or method in _OWN_METHODS or (has_shots and self._shifts(config, circuit))
         ):
             # PennyLane would bring the tensors to the host, and with them the whole simulation.
             keeps_arrays = config.interface is Interface.TORCH
             if config.interface in _JAX and config.derivative_order == 1:
-                # Else PennyLane calls back into Python, where a traced key would have no value.
-                is_exact = circuit is not None and not has_shots
-                keeps_arrays = self._key is not None or (
-                    is_exact and config.gradient_method is None
-                )
+                # Else PennyLane calls back into Python. There a traced key would have no value,
+                # and JAX would take the draws for a function of the parameters.
+                is_plain = circuit is not None and method is None
+                keeps_arrays = self._key is not None or has_shots or is_plain
             return replace(config, convert_to_numpy=not keeps_arrays)
         # PennyLane calls it backprop when results carry their own gradients. Inside, it is the
         # adjoint method, or with shots parameter shift.
@@ -114,10 +156,14 @@ class _QdpDevice(Device):
             return torch.compiler.disable(self.execute)(circuits, execution_config)
         config = execution_config or ExecutionConfig()
         settings = self._settings(config)
-        return tuple(
+        results = tuple(
             self._result(tape, config, settings.for_tape(number) if tape.shots else settings)
             for number, tape in enumerate(circuits)
         )
+        if message := config.device_options.get("refusal"):
+            pairs = zip(results, map(parameters_of, circuits), strict=True)
+            return tuple(with_refusal(*pair, message) for pair in pairs)
+        return results
 
     def _settings(self, config: ExecutionConfig) -> Settings:
         fills_shots = config.mcm_config.postselect_mode == "fill-shots"
@@ -128,21 +174,21 @@ class _QdpDevice(Device):
             config.interface is Interface.TORCH,
             config.gradient_method in _OWN_METHODS,
         )
+        if config.gradient_method in SHIFTS and any(map(is_postselection, tape.operations)):
+            raise DeviceError(
+                "PennyLane's shifts are wrong with postselection, and the first tape of this batch "
+                'has chosen them. Execute this tape by itself, or use diff_method="best".'
+            )
+        is_traced = bool(tape.shots) and is_under_jax()
         if not tape.shots:
             # With no method a result is a tensor too, though it carries no gradient.
             if is_torch and not (is_own or config.gradient_method is None):
                 return self._in_numpy(tape, settings)
         elif any(map(is_shadow, tape.measurements)):
-            return shadow_of(_off_the_graph(tape), settings, self.validate)
-        elif config.convert_to_numpy or not (
-            is_own or (config.interface in _JAX and self._key is not None)
-        ):
+            return shadow_of(tape if is_traced else _off_the_graph(tape), settings, self.validate)
+        elif config.convert_to_numpy or not (is_own or is_traced or config.interface in _JAX):
             return self._in_numpy(tape, settings)
         binding = bind(tape, settings, is_torch and not config.convert_to_numpy)
-        if tape.shots and is_own and needs_pennylanes_shifts(binding):
-            mode, order = config.mcm_config.postselect_mode, config.derivative_order
-            shifts = qml.gradients.param_shift
-            return qml.execute([tape], self, shifts, max_diff=order, postselect_mode=mode)[0]
         results = self._run(binding)
         if self.tracker.active and config.device_options.get("tracks_derivatives"):
             results = binding.sources.xp.when_differentiated(results, self._track_backward)
@@ -213,6 +259,10 @@ class QdpQubit(_QdpDevice):
         return PURE
 
 
+# quantum_fisher gives any other class of device a Hadamard test, which needs a spare wire.
+DefaultQubit.register(QdpQubit)
+
+
 class QdpMixed(_QdpDevice):
     """The same on density matrices, so that circuits may hold noise. It takes up to 14 wires.
 
@@ -232,6 +282,7 @@ class QdpMixed(_QdpDevice):
         seed: Any = "global",
         validate: bool = True,
         readout_prob: float | None = None,
+        **options: Any,
     ) -> None:
         if not (readout_prob is None or isinstance(readout_prob, Real)):
             raise TypeError(
@@ -240,7 +291,7 @@ class QdpMixed(_QdpDevice):
             )
         if readout_prob is not None and not 0 <= readout_prob <= 1:
             raise ValueError(f"readout_prob is {readout_prob}. It must be from 0 to 1.")
-        super().__init__(wires, shots, seed, validate)
+        super().__init__(wires, shots, seed, validate, **options)
         self.readout_err = readout_prob  # As default.mixed calls it.
 
     @property

@@ -77,8 +77,8 @@ class Embedding(NamedTuple):
 class AmplitudeEmbedding(Operation):
     """Encodes 2**n features in the amplitudes of n wires, as `qml.AmplitudeEmbedding` does.
 
-    Constructing it touches no data. `qdp.qubit` fuses the encoding into the circuit, and any other
-    device sees `StatePrep(qdp.encode(features))`.
+    Constructing it only copies the features. `qdp.qubit` fuses the encoding into the circuit, and
+    any other device sees `StatePrep(qdp.encode(features))`.
 
     Args:
         features: Shape `(features,)` or `(batch, features)`.
@@ -113,11 +113,6 @@ class AmplitudeEmbedding(Operation):
         self._hyperparameters = {"pad_with": pad_with, "normalize": normalize}
         super().__init__(features, wires=wires)
 
-    @property
-    def name(self) -> str:
-        # Devices recognise operations by name, and would take raw features for a state.
-        return "QdpAmplitudeEmbedding"
-
     def label(self, decimals: Any = None, base_label: Any = None, cache: Any = None) -> str:
         return str(base_label or "|Ψ⟩")
 
@@ -133,6 +128,11 @@ class AmplitudeEmbedding(Operation):
             states = states.view_as(states)
             states.register_hook(_refuse_nan)
         return [qml.StatePrep(states if torch.is_tensor(features) else states.numpy(), wires)]
+
+
+# Devices and decomposition rules know an operation by its class's name. Under PennyLane's own name,
+# they would take raw features for a state.
+AmplitudeEmbedding.__name__ = "QdpAmplitudeEmbedding"
 
 
 def _refuse_nan(gradient: torch.Tensor | None) -> None:

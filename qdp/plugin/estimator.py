@@ -2,6 +2,9 @@
 
 Each shifted circuit is one more sample of a batch, with draws of its own. So a gradient has the
 mean and the spread that hardware would give it, and its own derivatives come in the same way.
+
+A shifted state or matrix changes the norm, and so does postselection. Shots are then drawn from the
+normalised state, and their estimates are multiplied by the norm's square.
 """
 
 import math
@@ -15,25 +18,24 @@ from pennylane.exceptions import DeviceError
 from qdp.engine.draws import Draws
 from qdp.engine.framework import Arrays
 from qdp.plugin.circuit import Circuit
-from qdp.plugin.shift_rules import MATRIX, Rule, Uses
+from qdp.plugin.shift_rules import MATRIX, Uses
 from qdp.plugin.sources import Arguments
 
 # What the shifted copies of a batch that run at once may hold.
 _CHUNK_BYTES = 1 << 25
 # A batch that shares its work is run a shift at a time, if that saves states of this size.
 _LEAST_SHARED_BYTES = 1 << 18
-# A result is a quadratic form q in the state, so its slope is q(ψ + e/2) − q(ψ − e/2). Hardware can
-# prepare both, scaled to norm 1.
-AMPLITUDE: Rule = ((1.0, 1.0, 0.5), (-1.0, 1.0, -0.5))
 
 
 class Model(NamedTuple):
     """Its arrays are a table (1 or batch, uses) for each of `uses`; the extras; and the key.
 
-    If `prepares`, the last table holds the prepared states, or if `is_complex` their parts.
+    The tables are those of the angles, and then the parts of the `matrices`. If `prepares`, a last
+    one holds the prepared states, or if `is_complex` their parts.
     """
 
     uses: list[Uses]
+    matrices: dict[int, tuple[int, ...]]  # Each one's place among the extras, and its shape.
     prepares: bool
     is_complex: bool
     draws: Draws
@@ -52,18 +54,22 @@ class Estimator:
         self.xp, self._width = self._circuit.xp, sum(model.draws.widths)
         self._shifts: dict[tuple[int, ...], _Shifts] = {}
 
-    def probabilities(self, arrays: Arrays) -> tuple[Any, Any]:
-        """With the chance of passing any postselections. They have no derivative."""
+    def probabilities(self, arrays: Arrays) -> Any:
+        """They have no derivative."""
         xp, model, count = self.xp, self._model, len(self._model.uses)
         arrays = [xp.detach(array) if xp.owns(array) else array for array in arrays[:-1]]
         tables, extras = arrays[:count], arrays[count:]
         if model.prepares:
             rows = xp.as_complex(tables.pop()) if model.is_complex else tables.pop()
             extras.append(rows if self._is_per_sample[count - 1] else rows[0])
+        for place, shape in reversed(model.matrices.items()):
+            rows = xp.as_complex(tables.pop())
+            batch = (len(rows),) if self._is_per_sample[len(tables)] else ()
+            extras[place] = rows.reshape((*batch, *shape))
         arguments = Arguments(tables, None, extras)
-        values, states, survival = self._circuit.evolve(arguments)
+        values, states = self._circuit.evolve(arguments)
         parts = [reading(values, states, arguments) for reading in self._circuit.readings]
-        return parts[0] if len(parts) == 1 else xp.concatenate(parts, -1), survival
+        return parts[0] if len(parts) == 1 else xp.concatenate(parts, -1)
 
     def drawn(self, probabilities: Any, key: Any, draws: Draws) -> Any:
         def draw(chances: np.ndarray, words: np.ndarray | None) -> np.ndarray:
@@ -74,7 +80,7 @@ class Estimator:
 
     def __call__(self, arrays: Arrays) -> Any:
         """(batch, the draws' columns)."""
-        values = self.drawn(self.probabilities(arrays)[0], arrays[-1], self._model.draws)
+        values = self.drawn(self.probabilities(arrays), arrays[-1], self._model.draws)
         return self.xp.with_slopes(values, self, arrays)
 
     def vjp(self, arrays: Arrays, cotangent: Any, needs: Sequence[bool]) -> Arrays:
@@ -107,15 +113,12 @@ class Estimator:
                     'Detach its values, leave out the shots, or use diff_method="finite-diff" '
                     'with a large step, such as gradient_kwargs={"h": 0.05}.'
                 )
-            sets.setdefault((self._is_per_sample[index], self._is_state(index)), []).append(index)
+            sets.setdefault(self._is_per_sample[index], []).append(index)
         groups = list(map(tuple, sets.values()))
         for members in groups:
             if members not in self._shifts:
                 self._shifts[members] = self._plan(members)
         return [(members, self._jacobian(members, arrays)) for members in groups]
-
-    def _is_state(self, index: int) -> bool:
-        return self._model.prepares and index == len(self._model.uses) - 1
 
     def _plan(self, members: tuple[int, ...]) -> "_Shifts":
         xp, model, size = self.xp, self._model, self._size
@@ -147,7 +150,11 @@ class Estimator:
             *columns[..., 2:].astype(real).transpose(2, 0, 1),
         ]
         return _Shifts(
-            Estimator(model, copies * size, tuple(flags)),
+            Estimator(
+                model._replace(draws=model.draws._replace(tolerance=None)),
+                copies * size,
+                tuple(flags),
+            ),
             copies,
             list(map(xp.array, items)),
             xp.array(np.arange(len(rules))),
@@ -174,10 +181,7 @@ class Estimator:
             is_shifted = (uses[:, None] == shifts.uses)[:, None]
             # Not a choice between two tables: autograd's `where` mistakes a broadcast.
             factors = xp.where(is_shifted, factors[:, None, None], 1)
-            moved, squares = table * factors + xp.where(is_shifted, offsets[:, None, None], 0), 1
-            if self._is_state(members[0]):
-                squares = (moved**2).sum(-1)[..., None]
-                moved = moved / xp.sqrt(squares)
+            moved = table * factors + xp.where(is_shifted, offsets[:, None, None], 0)
             if copies > 1:
                 moved = xp.broadcast_to(moved, (copies, size, sum(widths)))
             new = list(tiled)
@@ -187,7 +191,7 @@ class Estimator:
             if (key := arrays[-1]) is not None:
                 own = xp.stack([number + 1, number * 0 + members[0] + 1])
                 new[-1] = xp.concatenate([key, xp.cast(own, xp.dtype_of(key))])
-            return shifts.estimator(new).reshape((copies, size, self._width)) * squares
+            return shifts.estimator(new).reshape((copies, size, self._width))
 
         found = xp.each(chunk, shifts.items)
         found = found.reshape((len(found) * copies, size, self._width))

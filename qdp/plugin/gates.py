@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Callable
+from itertools import product
 
 import pennylane as qml
 
 from qdp.encoding.staircases import circuit_gates
 from qdp.engine.builder import QUARTER_TURN, Controls
 from qdp.engine.program import Angle
-from qdp.plugin.instructions import Instruction, Involution, Rotate, Shift, word_of
+from qdp.plugin.instructions import Instruction, Involution, PauliWord, Rotate, Shift, word_of
 
 _Wires = tuple[int, ...]
 _Steps = list[Instruction]
@@ -118,6 +119,17 @@ def pauli_rotation(
     letters: str, factor: float, wires: _Wires, controls: Controls, angle: Angle
 ) -> _Steps:
     return [Rotate(angle.times(factor), word_of(wires, letters), controls)]
+
+
+def z_words(wires: _Wires) -> list[PauliWord]:
+    """In the order of a Walsh transform's terms."""
+    return [word_of(wires, letters) for letters in product("IZ", repeat=len(wires))]
+
+
+def multiplexed(letter: str, wires: _Wires, controls: Controls, *angles: Angle) -> _Steps:
+    """The angles are the Walsh transform of those by which the last wire turns."""
+    pairs = zip(angles, z_words(wires[:-1]), strict=True)
+    return [Rotate(angle, (*word, (wires[-1], letter)), controls) for angle, word in pairs]
 
 
 def on_each_wire(rule: _Rule, wires: _Wires, controls: Controls, *angles: Angle) -> _Steps:

@@ -70,7 +70,8 @@ class Matrix(NamedTuple):
     extra: int
     wires: tuple[int, ...]
     controls: Controls
-    form: str = "dense"  # Or "diagonal" or "sparse"; with noise also "Kraus" or "density matrix".
+    # Or "diagonal", "sparse" or "preparation"; with noise also "Kraus" or "density matrix".
+    form: str = "dense"
     is_postselection: bool = False
     is_adjoint: bool = False
 

@@ -2,12 +2,10 @@
 
 import cmath
 import math
-from functools import cache
 from typing import Any
 
 import numpy as np
 import pennylane as qml
-from pennylane.ops.qubit.special_unitary import pauli_basis_matrices
 
 from qdp.backends.plan import MAX_DENSE_WIRES
 from qdp.engine.builder import Controls
@@ -15,6 +13,7 @@ from qdp.engine.framework import Framework
 from qdp.engine.program import Angle
 from qdp.plugin.gates import rot
 from qdp.plugin.instructions import Instruction, Matrix, Node, Shift, Transform
+from qdp.plugin.operator_matrices import operator_matrix, special_unitaries
 from qdp.plugin.sources import Sources
 
 _Wires = tuple[int, ...]
@@ -27,8 +26,9 @@ def by_matrix(op: Any, wires: _Wires, sources: Sources, controls: Controls) -> N
         return in_framework(op, wires, sources, controls)
     if is_exponential(op, xp):
         entries = sources.entries(op.data[0], 1, 4 ** len(wires), special_unitaries)
-        return Node(_transform, wires, controls, (entries,), (True,))
-    matrix = op.matrix()
+        # With shots its entries are shifted, and then it is not unitary.
+        return Node(_transform, wires, controls, (entries,), (not sources.has_shots,))
+    matrix = operator_matrix(xp, op)
     if xp.owns(matrix) or np.ndim(matrix) > 2:
         entries = sources.entries(xp.array(matrix), 2, 4 ** len(wires), _as_given)
         return Node(_transform, wires, controls, (entries,), (False,))
@@ -51,13 +51,13 @@ def in_framework(op: Any, wires: _Wires, sources: Sources, controls: Controls) -
         return Matrix(sources.extra(op.data[0], 1), wires, controls, "diagonal")
     if not op.has_matrix:
         return Matrix(sources.extra(op.sparse_matrix(), 2), wires, controls, "sparse")
-    is_postselection = isinstance(op, qml.Projector)
-    return Matrix(sources.extra(op.matrix(), 2), wires, controls, "dense", is_postselection)
+    extra = sources.extra(operator_matrix(sources.xp, op), 2)
+    return Matrix(extra, wires, controls, "dense", isinstance(op, qml.Projector))
 
 
 def is_exponential(op: Any, xp: Framework) -> bool:
     """Whether `special_unitaries` can make its matrix."""
-    is_array = type(op) is qml.SpecialUnitary and xp.has_exponential and xp.owns(op.data[0])
+    is_array = type(op) is qml.SpecialUnitary and xp.owns(op.data[0])
     return is_array and xp.dtype_of(op.data[0]).kind != "c"
 
 
@@ -93,15 +93,3 @@ def _euler(wires: _Wires, controls: Controls, phase: Angle, *angles: Angle) -> l
 
 def _as_given(xp: Framework, matrices: Any) -> Any:
     return matrices
-
-
-def special_unitaries(xp: Framework, thetas: Any) -> Any:
-    """In double precision where the framework has it, so that they are unitary to rounding."""
-    wires = int(thetas.shape[-1]).bit_length() // 2
-    exponents = xp.matmul(xp.cast(thetas, np.dtype(complex)), xp.array(_generators(wires)))
-    return xp.exponential(exponents.reshape((*thetas.shape[:-1], 1 << wires, 1 << wires)))
-
-
-@cache
-def _generators(wires: int) -> np.ndarray:
-    return 1j * np.reshape(pauli_basis_matrices(wires), (-1, 4**wires))

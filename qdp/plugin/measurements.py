@@ -72,6 +72,8 @@ class Measurements:
         # The arrays within measurements whose values have been read, or that PennyLane will read.
         self.held_arrays: list[Any] = []
         self._state_axes: list[int] = []
+        # About what the readings hold for each sample, with the states that they read.
+        self.row_bytes = 0
 
     def finish(self) -> Outputs:
         # An observable may have brought in a batch or a wire.
@@ -99,6 +101,7 @@ class Measurements:
     def _of_state(self, process: Any, wires: tuple[int, ...]) -> Reading:
         self._needs_state, xp = True, self._sources.xp
         if type(process) is DensityMatrixMP:
+            self.row_bytes += self._sources.dtype.itemsize * 4 ** len(wires)
             return lambda _, states, __: _density_matrix(xp, states, wires)
         if type(process) is StateMP and wires == tuple(range(len(self._sources.wire_numbers))):
             return lambda _, states, __: states
@@ -127,6 +130,8 @@ class Measurements:
         if not gates and len(wires) <= _MAX_MARGINAL_WIRES:
             return self._marginal(wires, 0, 1 << len(wires))
         self._needs_state, xp, turns = True, self._sources.xp, self._turns(gates)
+        # The states, their parts' squares, and the sum of those.
+        self.row_bytes += 5 * self._sources.dtype.itemsize << len(self._sources.wire_numbers) >> 1
 
         def probabilities(_: Any, states: Any, __: Any) -> Any:
             for matrix, targets in turns:
@@ -140,9 +145,13 @@ class Measurements:
 
     def probabilities_in(self, basis: PauliWord) -> Reading:
         """Of the outcomes on the word's wires, each measured along its letter."""
-        gates = [gate for wire, letter in basis for gate in self._turning(wire, letter)]
-        if gates and len(basis) <= _MAX_WIRES_FROM_WORDS:
+        if len(basis) <= _MAX_WIRES_FROM_WORDS and any(letter != "Z" for _, letter in basis):
             return self.outcomes_of([(pair,) for pair in basis])
+        return self.squares_in(basis)
+
+    def squares_in(self, basis: PauliWord) -> Reading:
+        """The same, always from the amplitudes."""
+        gates = [gate for wire, letter in basis for gate in self._turning(wire, letter)]
         return self.probabilities(tuple(dict(basis)), gates)
 
     def _turning(self, wire: int, letter: str) -> Any:

@@ -1,29 +1,31 @@
 """PennyLane operations as nodes, with their values put aside in the Sources.
 
-The common gates and templates have rules (see gates.py). Any other operation is taken the way
-`default.qubit` takes it, by its matrix if it has one and else by its decomposition, except that a
-decomposition known to be exact is preferred: it stays in the kernels.
+The common gates and templates have rules (see gates.py), and some others have formulas (see
+formulas.py). Any other operation is taken the way `default.qubit` takes it, by its matrix if it has
+one and else by its decomposition, except that a decomposition known to be exact is preferred: it
+stays in the kernels. A gradient that is not known to be right is refused (see trust.py).
 """
 
 from collections.abc import Iterable
 from typing import Any
 
-import numpy as np
 import pennylane as qml
 from pennylane.allocation import Allocate, Deallocate
 from pennylane.exceptions import DeviceError
 from pennylane.operation import Channel, Operator
-from pennylane.ops import Adjoint, Controlled, Evolution, Pow, Prod
+from pennylane.ops import Adjoint, Controlled, Pow, Prod
 
 from qdp.engine.builder import Controls
 from qdp.plugin.channels import channel_node
+from qdp.plugin.formulas import formula_for
 from qdp.plugin.gates import RULES, on_each_wire, pauli_rotation, ring, rot, staircases
 from qdp.plugin.instructions import Matrix, Node
 from qdp.plugin.matrices import by_matrix
 from qdp.plugin.noisy_matrices import by_kraus_matrices, by_noisy_matrix
-from qdp.plugin.observables import PauliTerm, pauli_terms
+from qdp.plugin.parameters import LABELLED, arrays_in, is_array
 from qdp.plugin.shallow_embedding import ShallowEmbedding
 from qdp.plugin.sources import Angles, Sources
+from qdp.plugin.trust import is_trusted
 
 _Wires = tuple[int, ...]
 _Nodes = list[Node | Matrix]
@@ -52,16 +54,17 @@ def is_taken_whole(op: Operator) -> bool:
     """False for the operations that would only be decomposed here."""
     if type(op) in RULES or type(op) in _TEMPLATES:
         return True
-    kinds = (Controlled, Adjoint, Allocate, Deallocate, *_IDLE, *NOISE)
-    return isinstance(op, kinds) or not _decomposes(op)
+    kinds = (Controlled, Adjoint, Allocate, Deallocate, *LABELLED, *_IDLE, *NOISE)
+    if isinstance(op, kinds) or formula_for(op):
+        return True
+    return not (_decomposes(op) and is_trusted(op))
 
 
 def _decomposes(op: Operator) -> bool:
     """Whether `op` is taken by its decomposition, not its matrix. Raises if it has neither."""
     has_matrix = op.has_matrix or op.has_sparse_matrix
-    is_exact = type(op) in _EXACT_DECOMPOSITIONS or (
-        isinstance(op, Pow) and (isinstance(op.z, int) or any(map(qml.math.requires_grad, op.data)))
-    )
+    # QSVT's matrix loses its gradient.
+    is_exact = type(op) in _EXACT_DECOMPOSITIONS or (type(op) is qml.QSVT and arrays_in(op))
     if (is_exact or not has_matrix) and op.has_decomposition:
         return True
     if has_matrix:
@@ -106,6 +109,8 @@ def _nodes(op: Any, sources: Sources, controls: Controls) -> _Nodes:
     if isinstance(op, Adjoint):
         nodes = reversed(_nodes(op.base, sources, controls))
         return [node._replace(is_adjoint=not node.is_adjoint) for node in nodes]
+    if isinstance(op, LABELLED):
+        return _nodes(op.base, sources, controls)
     if isinstance(op, _IDLE):
         return []
     if isinstance(op, NOISE):
@@ -119,21 +124,50 @@ def _nodes(op: Any, sources: Sources, controls: Controls) -> _Nodes:
     if kind is qml.PauliRot:
         word = op.hyperparameters["pauli_word"]
         return [Node(pauli_rotation, wires, controls, (sources.angles(op.data[0]),), (word, 1))]
-    if kind is Evolution and not sources.holds_arrays(op.base):
-        match pauli_terms(op.base, sources):
-            case [PauliTerm(factor, _, word)] if not factor.imag:
-                time, factor = op.param, 2 * factor.real
-                if not sources.xp.owns(time):
-                    time, factor = np.multiply(time, factor), 1
-                wires, letters = tuple(dict(word)), "".join(dict(word).values())
-                return [
-                    Node(
-                        pauli_rotation, wires, controls, (sources.angles(time),), (letters, factor)
-                    )
-                ]
+    if (formula := formula_for(op)) and (parts := formula(op, sources, controls)) is not None:
+        return [
+            node
+            for part in parts
+            for node in (_nodes(part, sources, controls) if isinstance(part, Operator) else [part])
+        ]
+    if problem := _gradient_problem(op):
+        op = _detached(op, sources, problem)
     if _decomposes(op):
         return nodes_of(op.decomposition(), sources, controls)
     return [(by_noisy_matrix if sources.is_noisy else by_matrix)(op, wires, sources, controls)]
+
+
+def _gradient_problem(op: Any) -> str | None:
+    if not (arrays := arrays_in(op)):
+        return None
+    if _decomposes(op) and not is_trusted(op):
+        return (
+            "its decomposition finds its angles from the values, and may have the wrong slope. "
+            "Write it with rotations, StatePrep or QubitUnitary"
+        )
+    if isinstance(op, Pow) and not isinstance(op.z, int):
+        return "it is a fractional power of a matrix. Write it with qml.evolve"
+    if type(op) is qml.BlockEncode and qml.math.get_interface(arrays[0]) == "torch":
+        return (
+            "under torch, PennyLane cuts its matrix off from the graph. Use JAX or autograd, "
+            "qml.FABLE or QubitUnitary"
+        )
+    return None
+
+
+def _detached(op: Any, sources: Sources, problem: str) -> Any:
+    """A gradient by the arrays that it had becomes an error."""
+    xp, message = sources.xp, f"{op.name} has no gradient on qdp: {problem}, or detach its values."
+    sources.refuse_gradient(arrays := arrays_in(op), message)
+    is_abstract = any(map(qml.math.is_abstract, arrays))
+    if isinstance(op, Pow) and (is_abstract or is_array(op.z)):
+        raise DeviceError(message)  # SciPy takes the power, and must see the values.
+    if is_abstract or type(op) is qml.BlockEncode or not any(map(qml.math.requires_grad, arrays)):
+        return op
+    # PennyLane's code may fail on an array that needs a gradient.
+    leaves, structure = qml.pytrees.flatten(op)
+    values = [xp.to_numpy(leaf) if is_array(leaf) else leaf for leaf in leaves]
+    return qml.pytrees.unflatten(values, structure)
 
 
 def _template(op: Any, wires: _Wires, sources: Sources, controls: Controls) -> _Nodes | None:

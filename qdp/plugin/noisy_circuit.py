@@ -25,7 +25,7 @@ from qdp.plugin.binding import Binding
 from qdp.plugin.circuit import WITH_MATRICES, Circuit, PureCircuit
 from qdp.plugin.instructions import Matrix
 from qdp.plugin.lowering import Moves
-from qdp.plugin.matrix_steps import both_chances, on_density_matrices
+from qdp.plugin.matrix_steps import on_density_matrices
 from qdp.plugin.noisy_lowering import lower_noisy, programs_for
 from qdp.plugin.sources import Arguments
 
@@ -124,7 +124,7 @@ class NoisyCircuit(Circuit):
         self._in_use = noisy.opening_operands | {a.operand for f in factors for a in f.arguments}
         self._is_prepared = True
 
-    def evolve(self, arguments: Arguments) -> tuple[Any, Any, Any]:
+    def evolve(self, arguments: Arguments) -> tuple[Any, Any]:
         xp, noisy, angles = self.xp, self._noisy, arguments.angles
         if not self._is_prepared:
             self._prepare(angles)
@@ -132,16 +132,15 @@ class NoisyCircuit(Circuit):
         tables = [
             self._tables[n](angles) if n in self._tables else None for n in (SHARED, PER_SAMPLE)
         ]
-        pure, survival = self._open(arguments)
+        pure = self._open(arguments)
         if self.shares_work:
             forms = self._run(self._programs.pull_back, self._observed(), tables)
             values = expectations(xp, forms, *pure)
             if () in self._outputs.words:
                 values = self._with_identity(values, (pure[0] * pure[1]).sum((1, 2)))
-            return self._finished(values, ones), None, survival
+            return self._finished(values, ones), None
 
-        operator, chance = self._evolved(pure, tables, arguments.extras)
-        survival = both_chances(survival, chance)
+        operator = self._evolved(pure, tables, arguments.extras)
         states = None
         if self._programs.pull_back is not None:
             values = self._pulled_back(operator, tables)
@@ -152,26 +151,25 @@ class NoisyCircuit(Circuit):
             states = reduced(xp, from_real_form(xp, form * ones), places)
         else:
             values = self._summed(operator)
-        return self._finished(values, ones), states, survival
+        return self._finished(values, ones), states
 
-    def _evolved(self, pure: Any, tables: Sequence[Any], extras: Sequence[Any]) -> tuple[Any, Any]:
-        """What the last step gives, and the chance of passing the steps' postselections. Between
-        steps the states are real forms."""
-        xp, steps, operator, survival = self.xp, self._programs.steps, None, None
+    def _evolved(self, pure: Any, tables: Sequence[Any], extras: Sequence[Any]) -> Any:
+        """What the last step gives. Between steps the states are real forms."""
+        xp, steps, operator = self.xp, self._programs.steps, None
         if pure is not None:
             operator = xp.matmul(xp.swapaxes(pure[0], -1, -2), pure[1])
             operator = operator.reshape((self._size, self._reals))
         for step in steps:
             if isinstance(step, Matrix):
                 states, matrix = from_real_form(xp, operator), extras[step.extra]
-                states, chance = on_density_matrices(xp, step, states, matrix, self._validate)
-                operator, survival = to_real_form(xp, states), both_chances(survival, chance)
+                states = on_density_matrices(xp, step, states, matrix, self._validate)
+                operator = to_real_form(xp, states)
                 continue
             rows = None if operator is None else xp.as_complex(operator)
             operator = self._run(step, rows, tables)
             if step is not steps[-1]:
                 operator = self._run(self._programs.to_matrix, xp.as_complex(operator), tables)
-        return operator, survival
+        return operator
 
     def _checked(self, angles: Sequence[Any]) -> Any:
         """1 for each sample, or NaN where a parameter is bad and that has raised no error."""
@@ -180,18 +178,18 @@ class NoisyCircuit(Circuit):
         ones = self.xp.apply(self._check, (None, *arrays))[0]
         return ones if self._bounds is None else self._bounds(angles, ones, self._validate)
 
-    def _open(self, arguments: Arguments) -> tuple[Any, Any]:
-        """The pure states as `outer_factors`, and the chance of passing their postselections."""
+    def _open(self, arguments: Arguments) -> Any:
+        """The pure states as `outer_factors`, or None."""
         xp, noisy, opening = self.xp, self._noisy, self._opening
         if opening is None or noisy.opening is None:
-            return None, None
+            return None
         angles = [
             array if number in noisy.opening_operands else xp.detach(array)
             for number, array in enumerate(arguments.angles if noisy.opening.nodes else (), 1)
         ]
-        _, states, survival = opening.evolve(arguments._replace(angles=angles))
+        _, states = opening.evolve(arguments._replace(angles=angles))
         is_real = not noisy.opening.nodes and opening.starts_real(arguments.extras)
-        return outer_factors(xp, group_wires(xp, states, noisy.wires), is_real), survival
+        return outer_factors(xp, group_wires(xp, states, noisy.wires), is_real)
 
     def _run(self, program: Any, rows: Any, tables: Sequence[Any]) -> Any:
         """Its picks, or its reals. It is given only the tables that it reads."""

@@ -4,6 +4,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+import pennylane as qml
 
 from qdp.engine.builder import Controls
 from qdp.engine.framework import Framework
@@ -20,8 +21,9 @@ from qdp.plugin.matrices import (
     is_exponential,
     is_for_the_framework,
     is_surely_unitary,
-    special_unitaries,
 )
+from qdp.plugin.operator_matrices import operator_matrix, special_unitaries
+from qdp.plugin.parameters import arrays_in
 from qdp.plugin.sources import Angles, Sources
 
 _Wires = tuple[int, ...]
@@ -35,11 +37,13 @@ _TRACE_TOLERANCE = 2e-5
 def by_noisy_matrix(op: Any, wires: _Wires, sources: Sources, controls: Controls) -> Node | Matrix:
     """A Node where the kernels can apply it."""
     xp, count = sources.xp, 16 ** len(wires)
-    if not 1 <= len(wires) <= MAX_MAP_WIRES or is_for_the_framework(op):
+    # A map with one entry shifted could give negative chances, and a matrix cannot.
+    is_shifted = sources.has_shots and any(map(qml.math.requires_grad, arrays_in(op)))
+    if not 1 <= len(wires) <= MAX_MAP_WIRES or is_for_the_framework(op) or is_shifted:
         return in_framework(op, wires, sources, controls)
     if is_exponential(op, xp) and not controls:
         return _of_entries(sources.entries(op.data[0], 1, count, _of_exponents), wires, True)
-    matrix = op.matrix()
+    matrix = operator_matrix(xp, op)
     is_constant = not xp.owns(matrix) and np.ndim(matrix) == 2
     if controls:
         is_small = len(wires) == 1 and len(controls) <= _MAX_CONTROLS_AS_ANGLES

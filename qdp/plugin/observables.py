@@ -16,6 +16,7 @@ from pennylane.ops.qubit.observables import BasisStateProjector
 from qdp.engine.dense import apply_matrix, dagger, on_wires
 from qdp.engine.noise.paulis import LETTERS, matrix_of
 from qdp.plugin.instructions import PauliWord, word_of
+from qdp.plugin.operator_matrices import operator_matrix
 from qdp.plugin.sources import Sources
 
 _MAX_MATRIX_WIRES = 3
@@ -52,7 +53,7 @@ def pauli_terms(obs: Any, sources: Sources) -> list[PauliTerm] | None:
         return reduce(multiply, (pauli_terms(op, sources) for op in obs.operands))
     if len(obs.wires) > _MAX_MATRIX_WIRES or not obs.has_matrix or sources.holds_arrays(obs):
         return None
-    matrix, wires = np.asarray(obs.matrix()), sources.wires(obs.wires)
+    matrix, wires = np.asarray(operator_matrix(sources.xp, obs)), sources.wires(obs.wires)
     if matrix.ndim != 2:
         return None
     terms = []
@@ -172,8 +173,7 @@ def action_of(obs: Any, sources: Sources, is_adjoint: bool = False) -> Action:
     if isinstance(obs, qml.Projector):
         return _projection(obs, wires, sources)
     if obs.has_matrix and not isinstance(obs, qml.SparseHamiltonian):
-        # Hermitian.matrix() reads the values, to check them again.
-        index = sources.extra(obs.data[0] if type(obs) is qml.Hermitian else obs.matrix(), 2)
+        index = sources.extra(operator_matrix(xp, obs), 2)
     elif obs.has_sparse_matrix:
         matrix = obs.sparse_matrix()
         index, form = sources.extra(matrix.conj().T if is_adjoint else matrix, 2), "sparse"

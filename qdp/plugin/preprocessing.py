@@ -1,12 +1,10 @@
 """What a tape goes through before it is lowered."""
 
 import operator
-from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import pennylane as qml
-from pennylane.devices import default_mixed, default_qubit, preprocess
+from pennylane.devices import default_qubit, preprocess
 from pennylane.exceptions import DeviceError
 from pennylane.measurements import ClassicalShadowMP, ExpectationMP, ShadowExpvalMP, VarianceMP
 from pennylane.ops import CompositeOp, Conditional, SymbolicOp
@@ -16,36 +14,33 @@ from pennylane.transforms.core import CompilePipeline
 from qdp.backends import MAX_QUBITS
 from qdp.backends.memory import require_memory
 from qdp.engine.builder import TooManyWiresError
-from qdp.plugin.binding import is_kept_whole, parameters_of, unless_single
+from qdp.plugin.binding import is_kept_whole, unless_single
 from qdp.plugin.nodes import NOISE
 from qdp.plugin.noisy_measurements import MAX_MIXED_WIRES, require_mixed_wires
+from qdp.plugin.parameters import parameters_of
 from qdp.plugin.queuing import not_recording
 from qdp.plugin.settings import MIXED, PURE
 from qdp.plugin.sources import placement
+from qdp.plugin.visible_gates import decompose_as_pennylane
 
 _MAX_CHECKED_WIRES = 10
 
 
 def preprocessing(wires: Any, is_mixed: bool, keeps_templates: bool = True) -> CompilePipeline:
     """Batches stay whole. So do common templates, unless a transform may follow: that must see the
-    gates which it would see on `default.qubit` or `default.mixed`."""
+    gates which it would see on `default.qubit` or `default.mixed`.
+
+    A numbered level names a place in the pipeline. So as on those devices, the first step defers
+    measurements and the second decomposes.
+    """
     pipeline, name = CompilePipeline(), MIXED if is_mixed else PURE
-    is_whole, gates = default_qubit.no_mcms_stopping_condition, default_qubit.ALL_DQ_GATES
-    if is_mixed:
-        is_whole, gates = default_mixed.stopping_condition, default_mixed.DEFAULT_MIXED_GATES
-    pipeline.add_transform(preprocess.device_resolve_dynamic_wires, wires=wires)
-    # Before deferring, so that the wires which that adds need not be on the device.
-    pipeline.add_transform(preprocess.validate_device_wires, wires, name=name)
-    if is_mixed and keeps_templates:
-        pipeline.add_transform(_unread_measurements_as_channels)
-    pipeline.add_transform(_defer_measurements, is_mixed)
-    pipeline.add_transform(
-        preprocess.decompose,
-        stopping_condition=is_kept_whole if keeps_templates else partial(_is_whole, is_whole),
-        skip_initial_state_prep=not keeps_templates,
-        target_gates=None if keeps_templates else gates,
-        name=name,
-    )
+    pipeline.add_transform(_settle_wires, wires, is_mixed, is_mixed and keeps_templates)
+    if keeps_templates:
+        pipeline.add_transform(
+            preprocess.decompose, is_kept_whole, skip_initial_state_prep=False, name=name
+        )
+    else:
+        pipeline.add_transform(decompose_as_pennylane, is_mixed)
     pipeline.add_transform(preprocess.device_resolve_dynamic_wires, wires=wires, allow_resets=False)
     pipeline.add_transform(
         preprocess.validate_measurements,
@@ -59,11 +54,16 @@ def preprocessing(wires: Any, is_mixed: bool, keeps_templates: bool = True) -> C
     return pipeline
 
 
-def _is_whole(on_pennylanes_device: Callable[[Any], bool], op: Any) -> bool:
-    return on_pennylanes_device(op) or (not op.has_decomposition and is_kept_whole(op))
-
-
 @qml.transform
+def _settle_wires(tape: Any, wires: Any, is_mixed: bool, makes_channels: bool) -> Any:
+    (tape,), _ = preprocess.device_resolve_dynamic_wires(tape, wires=wires)
+    # Before deferring, so that the wires which that adds need not be on the device.
+    (tape,), _ = preprocess.validate_device_wires(tape, wires, name=MIXED if is_mixed else PURE)
+    if makes_channels:
+        tape = _unread_measurements_as_channels(tape)
+    return _defer_measurements(tape, is_mixed)
+
+
 def _unread_measurements_as_channels(tape: Any) -> Any:
     values = [op.meas_val for op in tape.operations if isinstance(op, Conditional)]
     for process in tape.measurements:
@@ -78,7 +78,7 @@ def _unread_measurements_as_channels(tape: Any) -> Any:
     with not_recording():
         operations = list(map(converted, tape.operations))
     is_same = all(map(operator.is_, operations, tape.operations))
-    return [tape if is_same else tape.copy(operations=operations)], preprocess.null_postprocessing
+    return tape if is_same else tape.copy(operations=operations)
 
 
 class _Unsplit(QuantumScript):
@@ -87,7 +87,6 @@ class _Unsplit(QuantumScript):
     batch_size = None
 
 
-@qml.transform
 def _defer_measurements(tape: Any, is_mixed: bool) -> Any:
     if is_mixed and len(tape.wires) > MAX_MIXED_WIRES:
         require_mixed_wires(len(tape.wires), placement(parameters_of(tape))[1])

@@ -1,10 +1,10 @@
 """A bound tape with shots, ready to run."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
-import pennylane as qml
 from pennylane.exceptions import DeviceError
 
 from qdp.backends.plan import Preparation
@@ -12,26 +12,42 @@ from qdp.engine.draws import Draws
 from qdp.plugin.binding import Binding, StateInput
 from qdp.plugin.circuit import Circuit, prepared_states
 from qdp.plugin.embedding import Embedding
-from qdp.plugin.estimator import AMPLITUDE, Estimator, Model
-from qdp.plugin.instructions import Matrix
+from qdp.plugin.estimator import Estimator, Model
+from qdp.plugin.instructions import Matrix, Structure
 from qdp.plugin.lowering import Moves
-from qdp.plugin.shift_rules import MATRIX, Uses, untied
+from qdp.plugin.matrix_steps import surviving
+from qdp.plugin.shift_rules import ENTRY, Uses, untied
 from qdp.plugin.sources import Arguments
+
+# The axes of the arrays that the framework applies, and whose entries can be shifted.
+_AXES = {"dense": 2, "diagonal": 1, "preparation": 1}
+
+
+def _matrix_steps(structure: Structure) -> list[Matrix]:
+    nodes = (*structure.nodes, *(structure.noisy_nodes or ()))
+    return [node for node in nodes if isinstance(node, Matrix)]
 
 
 def postselects(binding: Binding) -> bool:
-    nodes = (*binding.structure.nodes, *(binding.structure.noisy_nodes or ()))
-    return any(isinstance(node, Matrix) and node.is_postselection for node in nodes)
+    return any(step.is_postselection for step in _matrix_steps(binding.structure))
 
 
-def needs_pennylanes_shifts(binding: Binding) -> bool:
-    """Whether the gradient is one that only PennyLane's own transform may know how to take."""
-    sources, starts = binding.sources, {start.extra for start in binding.starts}
-    _, uses = untied(binding.structure, None, len(sources.operands))
-    arrays = [a for a, each in zip(sources.operands, uses, strict=True) if each.obstacle == MATRIX]
-    arrays += [extra for index, extra in enumerate(sources.extras) if index not in starts]
-    owned = filter(sources.xp.owns, arrays + binding.held_arrays)
-    return postselects(binding) or any(map(qml.math.requires_grad, owned))
+# A trace knows nothing of the QNode's postselect_mode, and its results' shapes cannot change.
+needs_pennylanes_shifts = postselects
+
+
+def _unnormalised(structure: Structure) -> Structure:
+    """Its postselections only project, so its probabilities sum to the chance of passing."""
+
+    def projections(nodes: Any) -> Any:
+        return nodes and tuple(
+            node._replace(is_postselection=False) if isinstance(node, Matrix) else node
+            for node in nodes
+        )
+
+    return structure._replace(
+        nodes=projections(structure.nodes), noisy_nodes=projections(structure.noisy_nodes)
+    )
 
 
 class SampledCircuit(Circuit):
@@ -52,7 +68,15 @@ class SampledCircuit(Circuit):
         self._postselects, sources = postselects(binding), binding.sources
         structure, self._uses = untied(binding.structure, moves, len(self._is_per_sample))
         self._picks = [self.xp.array(np.array(uses.slots, np.int64)) for uses in self._uses]
-        self._batched_extras = [n in sources.batched_extras for n in range(len(sources.extras))]
+        steps = _matrix_steps(structure)
+        self._batched_extras = sources.batched_extras
+        self._matrices = {
+            step.extra: tuple(sources.extras[step.extra].shape[-_AXES[step.form] :])
+            for step in steps
+            if step.form in _AXES and step.extra not in sources.constant_extras
+        }
+        self._fixed_extras = {step.extra for step in steps} - self._matrices.keys()
+        structure = _unnormalised(structure) if self._postselects else structure
         starts = []
         if self._starts:
             # The estimator is given the prepared states, so that it can shift their amplitudes.
@@ -62,7 +86,7 @@ class SampledCircuit(Circuit):
             starts = [StateInput(structure.prepared_wires, len(sources.extras), embedding)]
         readings = self._sampling.distributions
         self._inner = binding._replace(
-            structure=structure, starts=starts, readings=readings, sampling=None
+            structure=structure, starts=starts, readings=readings, sampling=None, reading_bytes=0
         )
         self._estimator: Estimator | None = None
 
@@ -70,37 +94,71 @@ class SampledCircuit(Circuit):
         flags = is_per_sample[: len(self._uses)]
         return self._exact(self._inner._replace(batch_size=size), validate, None, flags)
 
-    def evolve(self, arguments: Arguments) -> tuple[Any, Any, Any]:
+    def evolve(self, arguments: Arguments) -> tuple[Any, Any]:
         """The values are the draws' columns, and the states are the Draws."""
-        xp, sampling, flags = self.xp, self._sampling, list(self._is_per_sample)
+        xp, sampling = self.xp, self._sampling
+        tables, flags = self._tables(arguments)
+        places = range(len(arguments.extras))
+        extras = [arguments.extras[n] if n in self._fixed_extras else None for n in places]
+        flags += [n in self._fixed_extras and n in self._batched_extras for n in places]
+        key = (
+            xp.unseeded_key() if sampling.settings.key is None else xp.array(sampling.settings.key)
+        )
+        arrays = (*tables, *extras, key)
+
+        def estimator(draws: Draws) -> Estimator:
+            widths = [int(table.shape[-1]) for table in tables[len(self._uses) :]]
+            uses = self._uses + [Uses(range(width), (ENTRY,) * width) for width in widths]
+            states = bool(self._starts), self._starts_complex(arguments.extras)
+            generator = sampling.settings.generator
+            model = Model(uses, self._matrices, *states, draws, generator, self._circuit)
+            return Estimator(model, self._size, tuple(flags), self._validate)
+
+        if self._estimator is None:
+            self._estimator = estimator(sampling.draws)
+        if self._postselects:
+            return self._postselected(self._estimator, estimator, arrays)
+        return self._estimator(arrays), sampling.draws
+
+    def _tables(self, arguments: Arguments) -> tuple[list[Any], list[bool]]:
+        """All that can be shifted, as the estimator takes it, and which of it differs by sample."""
+        xp, extras, flags = self.xp, arguments.extras, list(self._is_per_sample)
         layouts = self._layouts(arguments.angles, (self._size,))
         tables = [
             xp.pick(layout.flat(array), picks)
             for array, layout, picks in zip(arguments.angles, layouts, self._picks, strict=True)
         ]
-        extras, is_complex = list(arguments.extras), False
+        for place, shape in self._matrices.items():
+            # The product leaves no lazy conjugate, whose parts torch cannot view.
+            matrices = xp.cast(extras[place], self.dtype) * 1
+            tables.append(xp.as_real(matrices.reshape((-1, math.prod(shape)))))
+            flags.append(place in self._batched_extras)
         if self._starts:
             states = prepared_states(self, self._starts, extras, self._validate)
-            is_complex = not all(start.is_real(xp, extras) for start in self._starts)
             flags.append(states.ndim == 2)
             states = states.reshape((-1, states.shape[-1]))[:, : self._amplitudes(extras)]
-            tables.append(xp.as_real(states) if is_complex else xp.real(states))
-        flags += self._batched_extras
-        for start in self._starts:
-            extras[start.extra], flags[len(tables) + start.extra] = None, False
-        if self._estimator is None:
-            count = int(tables[-1].shape[-1]) if self._starts else 0
-            uses = self._uses + [Uses(tuple(range(count)), (AMPLITUDE,) * count)] * bool(count)
-            generator = sampling.settings.generator
-            model = Model(uses, bool(count), is_complex, sampling.draws, generator, self._circuit)
-            self._estimator = Estimator(model, self._size, tuple(flags), self._validate)
-        key = None if sampling.settings.key is None else xp.array(sampling.settings.key)
-        arrays = (*tables, *extras, key)
-        if not self._postselects:
-            return self._estimator(arrays), sampling.draws, None
-        probabilities, survival = self._estimator.probabilities(arrays)
-        draws = sampling.draws if sampling.settings.fills_shots else self._surviving(survival)
-        return self._estimator.drawn(probabilities, key, draws), draws, survival
+            tables.append(xp.as_real(states) if self._starts_complex(extras) else xp.real(states))
+        return tables, flags
+
+    def _starts_complex(self, extras: Sequence[Any]) -> bool:
+        return not all(start.is_real(self.xp, extras) for start in self._starts)
+
+    def _postselected(
+        self, plain: Estimator, estimator: Callable[[Draws], Estimator], arrays: Sequence[Any]
+    ) -> tuple[Any, Draws]:
+        """An estimate is a ratio, which has no shift rule. Its two parts each have one."""
+        xp, draws, settings = self.xp, self._sampling.draws, self._sampling.settings
+        joint = plain.probabilities(arrays)
+        chance = joint[:, : 1 << draws.group_bits[0]].sum(1)
+        joint, chance = surviving(xp, joint, chance, settings.is_mixed, self._validate)
+        draws = draws if settings.fills_shots else self._surviving(chance)
+        values = plain.drawn(joint / chance[:, None], arrays[-1], draws)
+        chance = xp.cast(chance, xp.dtype_of(values))[:, None]
+        slopes = estimator(draws._replace(gives_sum=True))
+        parts = xp.with_slopes(xp.concatenate([values * chance, chance], -1), slopes, arrays)
+        ratios = parts[:, :-1] / parts[:, -1:]
+        # The values stay as they were drawn, to the bit.
+        return values + (ratios - xp.detach(ratios)), draws
 
     def _amplitudes(self, extras: Sequence[Any]) -> int | None:
         """How many of the prepared state's can be other than zero."""

@@ -19,6 +19,8 @@ from qdp.plugin.settings import Settings
 from qdp.plugin.sources import Sources
 
 _LETTERS = {(): "Z", ("Hadamard",): "X", ("PauliZ", "S", "Hadamard"): "Y"}
+# With more shots, a chance that single precision rounds away might have been drawn.
+MOST_SINGLE_SHOTS = 10_000
 
 
 class Sampling(NamedTuple):
@@ -83,8 +85,17 @@ class SampledMeasurements(Measurements):
 
         return of_bits
 
-    def sampling(self, exact: Measurements, shots: Shots, settings: Settings) -> Sampling:
-        """Once every reading has been asked for."""
+    def sampling(
+        self, exact: Measurements, shots: Shots, settings: Settings, given: np.dtype
+    ) -> Sampling:
+        """Once every reading has been asked for. `given` is the precision of the tape's arrays."""
+        epsilon, by_squares = float(np.finfo(self._sources.dtype).eps), False
+        negligible = 8 * epsilon
+        if shots.total_shots > MOST_SINGLE_SHOTS and self._sources.dtype == np.complex64:
+            # The framework has no doubles. A chance that is a difference of means has their
+            # rounding, but one that is a square has only the square of that.
+            by_squares = not settings.is_mixed
+            negligible = (100 * epsilon) ** 2 if by_squares else 2 * epsilon
         words: Sequence[PauliWord] = self.finish().words
         means = [_Demand(MEAN, tuple(dict(w)), list(dict(w).values())) for w in words]
         requests = [*means, *self._frequencies, *self._single_shots]
@@ -96,17 +107,24 @@ class SampledMeasurements(Measurements):
             measured = [request for request in members.values() if request.wires]
             # One word has two outcomes, however many wires it has.
             is_binary = all(request.kind == MEAN for request in measured) and len(measured) < 2
+            is_binary = is_binary and not (by_squares and measured)
             if is_binary:
                 distributions.append(exact.outcomes_of([tuple(basis.items())]))
             elif first.letters is None:
                 distributions.append(exact.probabilities(first.wires, first.gates))
+            elif by_squares:
+                distributions.append(exact.squares_in(tuple(basis.items())))
             else:
                 distributions.append(exact.probabilities_in(tuple(basis.items())))
             group_bits.append(1 if is_binary else len(wires))
             for number, request in members.items():
                 bits = tuple(map(wires.index, request.wires[: 1 if is_binary else None]))
                 tallies[number] = Tally(request.kind, group, bits, request.numbers)
-        draws = Draws(tuple(group_bits), tuple(tallies[n] for n in sorted(tallies)), tuple(shots))
+        in_order = tuple(tallies[number] for number in sorted(tallies))
+        tolerance = max(8192 * float(np.finfo(given).eps), 1e-5)
+        draws = Draws(tuple(group_bits), in_order, tuple(shots), negligible, tolerance)
+        # The host holds each chance and each column about three times, as doubles.
+        self.row_bytes += 24 * (sum(1 << bits for bits in group_bits) + sum(draws.widths))
         return Sampling(distributions, draws, len(requests) - len(self._single_shots), settings)
 
 

@@ -1,5 +1,6 @@
 """What a device adds to a tape."""
 
+import sys
 from collections.abc import Callable
 from importlib import import_module
 from typing import Any, NamedTuple
@@ -29,9 +30,16 @@ class Settings(NamedTuple):
         parts = data >> 16, data & 0xFFFF, np.array([number + 1], np.uint32)
         return self._replace(key=library.concatenate(parts).astype(np.int32))
 
-    def traced_key(self, tape: Any) -> list[Any]:
-        """The key, if it must bring a tape with shots into JAX."""
-        return [self.key] if tape.shots and qml.math.is_abstract(self.key) else []
+
+def is_under_jax() -> bool:
+    """Whether a transform of JAX's is at work. It starts none of JAX's backends."""
+    if "jax" not in sys.modules:
+        return False
+    core = import_module("jax.core")
+    with core.take_current_trace() as current:
+        pass
+    with core.eval_context(), core.take_current_trace() as outermost:
+        return current is not outermost
 
 
 def settings_of(device: Any, is_mixed: bool) -> Settings:

@@ -9,19 +9,22 @@ import pennylane as qml
 
 from qdp.engine.noise.paulis import matrix_of
 from qdp.plugin import channels
-from qdp.plugin.instructions import Matrix, Node, Rotate, Shift, Structure, wires_of
+from qdp.plugin.instructions import Matrix, Node, Rotate, Shift, Structure, Transform, wires_of
 from qdp.plugin.lowering import Moves, angles_of, instructions_of
 from qdp.plugin.sources import Angles
 
 # The derivative at x is the sum of weight · f(factor · x + shift).
 Rule = tuple[tuple[float, float, float], ...]
 _STRAIGHT_LINE: Rule = ((1.0, 0.0, 1.0), (-1.0, 0.0, 0.0))
+# A result is a quadratic form q in a state or a matrix, so its slope by an entry is
+# q(x + e/2) − q(x − e/2).
+ENTRY: Rule = ((1.0, 1.0, 0.5), (-1.0, 1.0, -0.5))
 
 
 class Uses(NamedTuple):
     """Of one operand: the slot that each use reads, and its rule, or else who has none."""
 
-    slots: tuple[int, ...]
+    slots: Sequence[int]
     rules: tuple[Rule | str, ...]
 
     @property
@@ -29,7 +32,7 @@ class Uses(NamedTuple):
         return next((rule for rule in self.rules if isinstance(rule, str)), None)
 
 
-MATRIX = "a matrix"
+MATRIX = "a density matrix or a channel's Kraus matrix"
 
 
 @lru_cache(maxsize=128)
@@ -58,6 +61,8 @@ def _rules(node: Node, count: int) -> list[Rule | str]:
     if node.rule in channels.RULES:
         return [_STRAIGHT_LINE if node.rule in channels.LINEAR_RULES else node.settings[-1]] * count
     steps = instructions_of(node._replace(angles=(Angles(1, range(count)),)), None)
+    if any(isinstance(step, Transform) for step in steps):
+        return [ENTRY] * count
     by_slot: dict[int, list[Rotate | Shift]] = {}
     for step in steps:
         if isinstance(step, Rotate | Shift) and step.angle.operand:

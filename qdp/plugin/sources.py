@@ -18,6 +18,7 @@ from qdp.engine.framework import Framework
 from qdp.engine.results import unless_bad
 from qdp.frameworks.numpy import autograd, numpy
 from qdp.frameworks.torch import torch_on
+from qdp.plugin.parameters import parameters_in
 
 _SINGLE, _DOUBLE = np.dtype(np.complex64), np.dtype(np.complex128)
 # Single precision holds an angle below this to 1e-6. A larger number stays in the circuit itself.
@@ -40,20 +41,23 @@ class Arguments(NamedTuple):
     extras: Sequence[Any]
 
 
-def placement(parameters: Sequence[Any], prefers_torch: bool = False) -> tuple[Framework, np.dtype]:
+def placement(
+    parameters: Sequence[Any], prefers_torch: bool = False, prefers_jax: bool = False
+) -> tuple[Framework, np.dtype]:
     """The parameters' framework, and the states' dtype: the widest among its arrays."""
     arrays = [p for p in parameters if not isinstance(p, float | int | np.ndarray)]
     if any(map(isbox, arrays)):
         return autograd(), _DOUBLE
     jax_array = getattr(sys.modules.get("jax"), "Array", ())
-    if theirs := [array for array in arrays if isinstance(array, jax_array)]:
+    theirs = [array for array in arrays if isinstance(array, jax_array)]
+    tensors = [array for array in arrays if isinstance(array, torch.Tensor)]
+    if theirs or (prefers_jax and not (tensors or prefers_torch)):
         from qdp.frameworks.jax import adapter
 
         xp = adapter()
         names = {a.dtype.name for a in theirs if a.dtype.kind not in "biu"}
         is_double = not names or not names.isdisjoint(("float64", "complex128"))
-        return xp, xp.dtype_of(np.zeros(0, _DOUBLE)) if is_double else _SINGLE
-    tensors = [array for array in arrays if isinstance(array, torch.Tensor)]
+        return xp, xp.widest_dtype() if is_double else _SINGLE
     if not (tensors or prefers_torch):
         return numpy(), _DOUBLE
     dtypes = {t.dtype for t in tensors if t.dtype.is_floating_point or t.dtype.is_complex}
@@ -86,10 +90,16 @@ def as_angles(xp: Framework, array: Any, real: np.dtype) -> Any:
 
 class Sources:
     def __init__(
-        self, wires: Iterable[Hashable], xp: Framework, dtype: np.dtype, freezes: bool
+        self,
+        wires: Iterable[Hashable],
+        xp: Framework,
+        dtype: np.dtype,
+        freezes: bool,
+        has_shots: bool,
     ) -> None:
         """`freezes` makes numbers part of the circuit, for a trace, in which they cannot change."""
         self.xp, self.dtype, self._freezes = xp, dtype, freezes
+        self.has_shots = has_shots
         self.wire_numbers = {label: number for number, label in enumerate(wires)}
         self.batch_size: int | None = None
         # From operand 1 on. All the plain numbers are one operand, which is a list.
@@ -98,6 +108,9 @@ class Sources:
         self.coefficients: list[Any] = []
         self.extras: list[Any] = []
         self.batched_extras: set[int] = set()
+        self.constant_extras: set[int] = set()
+        # The extras by which a gradient is an error, and its message.
+        self.refusals: list[tuple[tuple[int, ...], str]] = []
         # Whether the operation that is being bound acts on density matrices.
         self.is_noisy = False
         self._numbers: list[float] = []
@@ -185,11 +198,18 @@ class Sources:
         if array.ndim > ndim:
             self.note_batch(array.shape[0])
             self.batched_extras.add(len(self.extras))
+        if not self.xp.owns(parameter):
+            self.constant_extras.add(len(self.extras))
         self.extras.append(array)
         return len(self.extras) - 1
 
+    def refuse_gradient(self, arrays: Iterable[Any], message: str) -> None:
+        places = [self.extra(array, array.ndim) for array in map(self.xp.array, arrays)]
+        if places:
+            self.refusals.append((tuple(places), message))
+
     def holds_arrays(self, op: Any) -> bool:
-        return any(map(self.xp.owns, op.data))
+        return any(map(self.xp.owns, parameters_in(op)))
 
     def arrays(self) -> list[Any]:
         return [*self.operands, *self.coefficients, *self.extras]

@@ -30,10 +30,10 @@ def callables():
         *(qdp.nn.QuantumLayer, qdp.data.StateLoader, qdp.mahout.QdpEngine, QdpQubit),
         *(qdp.jit, qdp.synthesize, qdp.ShallowEmbedding, QdpMixed),
     ):
-        found[item.__name__] = _parameters(item.__init__ if inspect.isclass(item) else item)
+        found[item.__qualname__] = _parameters(item.__init__ if inspect.isclass(item) else item)
         for name, member in inspect.getmembers(item, inspect.isfunction):
             if not name.startswith("_") and member.__module__.startswith("qdp."):
-                found[f"{item.__name__}.{name}"] = _parameters(member)
+                found[f"{item.__qualname__}.{name}"] = _parameters(member)
     return found
 
 
