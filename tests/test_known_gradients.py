@@ -1,6 +1,7 @@
 """Gradients with a closed form, which PennyLane's own devices get wrong or cannot take."""
 
 import math
+from functools import partial
 
 import numpy as np
 import pennylane as qml
@@ -74,6 +75,21 @@ def test_postselection_has_the_slope_of_a_ratio(name, shots, method, jacobian):
     settings = {"shots": shots, "diff_method": method, "postselect_mode": mode}
     circuit = qml.QNode(postselected, qml.device(name, seed=0), **settings)
     assert jacobian(circuit, 1.0) == pytest.approx(-0.5371, abs=1e-4)
+
+
+@pytest.mark.parametrize("name", ["qdp.qubit", "default.qubit", "lightning.qubit", "default.mixed"])
+@pytest.mark.parametrize("mode", [None, "fill-shots"])
+def test_so_it_has_under_jit_whichever_simulator_is_named(name, mode):
+    def jitted(shots, measure=lambda: qml.expval(Z(0))):
+        device = qml.device(name, wires=2, seed=0)
+        circuit = partial(postselected, measure=measure)
+        return qdp.jit(qml.QNode(circuit, device, shots=shots, postselect_mode=mode))
+
+    with pytest.warns(UserWarning, match="postselects"):
+        assert by_torch(jitted(MANY), 1.0) == pytest.approx(-0.5371, abs=1e-4)
+    with pytest.warns(UserWarning, match="postselects"):
+        samples = jitted(1000, lambda: qml.sample(Z(0)))(torch.tensor(1.0))
+    assert (len(samples) == 1000) == (mode == "fill-shots")
 
 
 @pytest.mark.parametrize(

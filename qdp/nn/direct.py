@@ -12,7 +12,6 @@ from qdp.nn.tapes import settings_for, tapes_of
 from qdp.plugin.binding import Binding, Origin, bind
 from qdp.plugin.circuit_kinds import circuit_for
 from qdp.plugin.queuing import not_recording
-from qdp.plugin.sampled_circuit import needs_pennylanes_shifts
 
 
 def bound_tapes(
@@ -25,8 +24,6 @@ def bound_tapes(
     for part in bindings:
         if part.sources.xp.library is not torch:
             raise QNodeOnlyError("uses the arrays of another framework")
-        if part.sampling is not None and needs_pennylanes_shifts(part):
-            raise QNodeOnlyError("has shots, and postselects or trains a matrix")
     return bindings, postprocess
 
 

@@ -11,7 +11,8 @@ from pennylane.workflow.qnode import _to_qfunc_output_type, _validate_qfunc_outp
 from pennylane.workflow.resolution import _resolve_execution_config
 
 from qdp.nn.refusals import QNodeOnlyError
-from qdp.plugin.device import SHIFT_METHODS, has_own_recipes
+from qdp.plugin.device import SHIFT_METHODS
+from qdp.plugin.gradient_methods import has_own_recipes, is_postselection
 from qdp.plugin.preprocessing import is_shadow, preprocessing
 from qdp.plugin.settings import PURE, Settings, settings_of
 
@@ -46,7 +47,8 @@ def settings_for(qnode: Any) -> Settings:
             raise QNodeOnlyError(f"has the transform {transform!r}, which must call the QNode")
     if qnode.shots and (getattr(device, "_mcmc", False) or not hasattr(device, "_rng")):
         raise QNodeOnlyError(f"has shots that {device.name} draws in a way of its own")
-    return settings_of(device, device.name in _MIXED_DEVICES)
+    fills_shots = qnode.execute_kwargs["postselect_mode"] == "fill-shots"
+    return settings_of(device, device.name in _MIXED_DEVICES)._replace(fills_shots=fills_shots)
 
 
 def _is_replaced(method: Any) -> bool:
@@ -79,9 +81,11 @@ def tapes_of(
         raise QNodeOnlyError(f"has shots and diff_method={qnode.diff_method!r}")
     if any(t.shots and (has_own_recipes(t) or any(map(is_shadow, t.measurements))) for t in tapes):
         raise QNodeOnlyError("has shots, and a classical shadow or a grad_recipe of its own")
-    # PennyLane's devices then run shot by shot, with no added wire.
-    measures = any(isinstance(op, qml.ops.MidMeasure) for t in tapes if t.shots for op in t)
-    if measures and not (is_mixed or device.name == PURE):
+    # PennyLane's devices then run shot by shot, with no added wire. But with postselection their
+    # gradient is wrong.
+    sampled = [op for tape in tapes if tape.shots for op in tape.operations]
+    measures = any(isinstance(op, qml.ops.MidMeasure) for op in sampled)
+    if measures and not (is_mixed or device.name == PURE or any(map(is_postselection, sampled))):
         raise QNodeOnlyError(f"has shots and mid-circuit measurements on {device.name}")
     steps = [users]
     if is_transformed and tapes:

@@ -29,6 +29,7 @@ from qdp.nn.watching.reach import Reach
 from qdp.plugin.binding import Binding
 from qdp.plugin.circuit_kinds import circuit_for
 from qdp.plugin.queuing import not_recording
+from qdp.plugin.sampled_circuit import postselects
 
 _NEW_OPERATOR = qml.operation.Operator.__init__.__code__
 
@@ -134,6 +135,8 @@ class Recording:
         bindings, postprocess = bound_tapes(qnode, args, kwargs, self._embeddings.origin)
         for part in bindings:
             part.sources.extras = list(map(self._recorder.resolve, part.sources.extras))
+            if part.sampling is not None and postselects(part):  # Its results' shapes may vary.
+                self._recorder.refuse("has shots, and postselects")
             if part.held_arrays:
                 self._recorder.refuse("has a measurement that PennyLane computes from a tensor")
         return bindings, postprocess

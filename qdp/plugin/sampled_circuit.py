@@ -32,10 +32,6 @@ def postselects(binding: Binding) -> bool:
     return any(step.is_postselection for step in _matrix_steps(binding.structure))
 
 
-# A trace knows nothing of the QNode's postselect_mode, and its results' shapes cannot change.
-needs_pennylanes_shifts = postselects
-
-
 def _unnormalised(structure: Structure) -> Structure:
     """Its postselections only project, so its probabilities sum to the chance of passing."""
 
