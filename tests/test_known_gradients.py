@@ -14,7 +14,6 @@ from slopes import by_autograd, by_differences, by_jax, by_torch
 
 import qdp
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*runs this circuit as")
 DEVICES = pytest.mark.parametrize("name", ["qdp.qubit", "qdp.mixed"])
 MANY = 10**12
 
@@ -70,6 +69,7 @@ def postselected(angle, measure=lambda: qml.expval(Z(0))):
     ("shots", "method"), [(MANY, "best"), (MANY, "parameter-shift"), (None, "parameter-shift")]
 )
 @DEVICES
+@pytest.mark.filterwarnings("ignore:.*because it has shots, and postselects")
 def test_postselection_has_the_slope_of_a_ratio(name, shots, method, jacobian):
     mode = "fill-shots" if jacobian is by_jax else None  # jit needs a fixed number of shots.
     settings = {"shots": shots, "diff_method": method, "postselect_mode": mode}
@@ -180,6 +180,7 @@ def padded(x):
     ],
     ids=["AmplitudeEmbedding", "qdp's", "StatePrep", "Mottonen"],
 )
+@pytest.mark.filterwarnings("ignore:.*because it reads a tensor's value")
 def test_an_overlap_with_a_zero_amplitude(prepare, jacobian):
     @qml.qnode(qml.device("qdp.qubit"))
     def overlap(x):

@@ -240,7 +240,7 @@ def test_a_hamiltonian_of_many_terms_is_replayed_with_a_few_reads_for_each(monke
     ours, theirs = layer_pair(circuit, {"w": WIRES})
     assert_layers_match(ours, theirs, rand(4, WIRES))
     (entry,) = ours._tracer.traces.values()
-    assert len(entry.trace.guard._answers) < 4 * len(words)
+    assert len(entry.trace.guard) < 4 * len(words)
 
 
 def test_dropout_is_drawn_afresh_in_each_replay():

@@ -2,8 +2,9 @@
 
 from collections import OrderedDict, deque
 from collections.abc import Callable, Collection
+from contextlib import suppress
 from itertools import chain, compress
-from operator import call, is_, is_not
+from operator import call, getitem, is_, is_not
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -26,28 +27,52 @@ class Change(NamedTuple):
     place: Place | None
 
 
+class _Reads:
+    """Calls of one function, as a column for each argument, with the answers that they gave."""
+
+    def __init__(self, function: Callable[..., Any], count: int) -> None:
+        self.function, self.columns = function, tuple(list[Any]() for _ in range(count))
+        self.answers: list[Any] = []
+        self.names: list[Change] = []
+
+    def add(self, name: Change, *arguments: Any) -> Any:
+        answer = self.function(*arguments)
+        for column, item in zip(self.columns, arguments, strict=True):
+            column.append(item)
+        self.answers.append(answer)
+        self.names.append(name)
+        return answer
+
+    def change(self) -> Change | None:
+        now: list[Any] = []
+        with suppress(Exception):  # Something has gone, and the list stops short of it.
+            now.extend(map(self.function, *self.columns))
+        for index in compress(range(len(now)), map(is_not, now, self.answers)):
+            if not _same(now[index], self.answers[index]):
+                return self.names[index]
+        return self.names[len(now)] if len(now) < len(self.names) else None
+
+
 class Guard:
     """Its lists are laid out so that a check in which nothing has changed runs no Python loop."""
 
     def __init__(self) -> None:
         self.place: Place | None = None  # Of the reads that are added next.
-        # A read is `function(target, key)`.
-        self._reads: tuple[list[Any], list[Any], list[Any]] = ([], [], [])
-        self._answers: list[Any] = []
-        self._read_names: list[Change] = []
+        # A read is `function(target, key)`. Most are lookups, which are faster by themselves.
+        self._lookups, self._calls = _Reads(getitem, 2), _Reads(call, 3)
         # Live collections, and the items that they had, end to end.
         self._views: list[Collection[Any]] = []
         self._lengths: list[int] = []
         self._items: list[Any] = []
         self._view_names: list[Change] = []
 
+    def __len__(self) -> int:
+        return len(self._lookups.answers) + len(self._calls.answers) + len(self._views)
+
     def watch(self, label: str, function: Callable[[Any, Any], Any], target: Any, key: Any) -> Any:
-        answer = function(target, key)
-        for column, item in zip(self._reads, (function, target, key), strict=True):
-            column.append(item)
-        self._answers.append(answer)
-        self._read_names.append(Change(label, self.place))
-        return answer
+        if function is getitem:
+            return self._lookups.add(Change(label, self.place), target, key)
+        return self._calls.add(Change(label, self.place), function, target, key)
 
     def watch_view(self, label: str, view: Collection[Any]) -> list[Any]:
         """For a list, a set or a dict's view, none of which runs Python code when it is read."""
@@ -72,18 +97,20 @@ class Guard:
 
     def change(self) -> Change | None:
         """Something that has changed, if anything has."""
+        lookups, calls, views = self._lookups, self._calls, self._views
         try:
-            if not all(map(is_, map(call, *self._reads), self._answers)):
-                now = [*map(call, *self._reads)]
-                for index in compress(range(len(now)), map(is_not, now, self._answers)):
-                    if not _same(now[index], self._answers[index]):
-                        return self._read_names[index]
-            views = self._views
-            if [*map(len, views)] == self._lengths and all(map(is_, chain(*views), self._items)):
-                return None
+            are_same = all(map(is_, map(getitem, *lookups.columns), lookups.answers)) and all(
+                map(is_, map(call, *calls.columns), calls.answers)
+            )
         except Exception:
-            pass  # Something has gone, and the loops find what.
-        return self._changed_view() or self._changed_read()
+            are_same = False
+        if not are_same and (change := lookups.change() or calls.change()):
+            return change
+        if [*map(len, views)] == self._lengths and (
+            not self._items or all(map(is_, chain(*views), self._items))
+        ):
+            return None
+        return self._changed_view()
 
     def _changed_view(self) -> Change | None:
         start = 0
@@ -91,16 +118,6 @@ class Guard:
             if not _same([*view], self._items[start : start + length]):
                 return name
             start += length
-        return None
-
-    def _changed_read(self) -> Change | None:
-        reads = zip(self._read_names, self._answers, *self._reads, strict=True)
-        for name, answer, function, target, key in reads:
-            try:
-                if not _same(function(target, key), answer):
-                    return name
-            except Exception:
-                return name
         return None
 
 

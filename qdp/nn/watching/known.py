@@ -18,7 +18,7 @@ from qdp.nn.watching import kinds, purity
 from qdp.nn.watching.bytecode import ANY_ATTRIBUTE
 from qdp.nn.watching.generators import DRAWS, GENERATORS, Generators
 from qdp.nn.watching.guard import MISSING, PLAIN, Guard
-from qdp.nn.watching.namespaces import Found
+from qdp.nn.watching.namespaces import Found, Namespace
 from qdp.nn.watching.objects import Known
 from qdp.nn.watching.pauli_terms import entries_of_term
 
@@ -38,6 +38,7 @@ class KnownObjects:
         self._guard, self._count, self._names = guard, 0, set[str]()
         self._unopened: list[Known] = []
         self._namespaces: list[Known] = []
+        self._bases: dict[int, Namespace] = {}
         self._terms: dict[int, Any] = {}
         self._in_operators: set[Known] = set()
 
@@ -91,7 +92,7 @@ class KnownObjects:
 
     def _known(self, label: str, value: Any) -> Known:
         if id(value) not in self.by_id:
-            self.by_id[id(value)] = Known(self._guard, label, value)
+            self.by_id[id(value)] = Known(self._guard, label, value, self._bases)
             self._unopened.append(self.by_id[id(value)])
         return self.by_id[id(value)]
 

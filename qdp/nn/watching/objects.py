@@ -43,7 +43,9 @@ _FUNCTIONS = (FunctionType, staticmethod, classmethod, property)
 class Known:
     """Each method guards the reads that it makes, once, and returns what they led to."""
 
-    def __init__(self, guard: Guard, label: str, value: Any) -> None:
+    def __init__(self, guard: Guard, label: str, value: Any, bases: dict[int, Namespace]) -> None:
+        """`bases` has the tables of libraries' classes by id, which their subclasses share."""
+        self._bases = bases
         self.value, self.label, self.items = value, label, list[Any]()
         self.known_class: Known | None = None
         self._guard, self._package = guard, str(type(value).__module__).partition(".")[0]
@@ -171,7 +173,9 @@ class Known:
         for base in self.value.__mro__:
             label, table = f"{base.__name__}.{{}}", vars(base)
             if is_library(base.__module__) and not kinds.is_fixed(base):
-                self._library_spaces.append(Namespace(self._guard, label, table, False))
+                if id(base) not in self._bases:
+                    self._bases[id(base)] = Namespace(self._guard, label, table, False)
+                self._library_spaces.append(self._bases[id(base)])
             elif not kinds.is_fixed(base):
                 self._spaces.append(Namespace(self._guard, label, table))
                 # A new special method takes effect with no line that names it.
