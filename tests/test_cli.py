@@ -147,8 +147,9 @@ class TestInterrupted:
     def test_kill(self, name):
         status = -signal.SIGKILL if name == "SIGKILL" else 128 + getattr(signal, name)
         result = run_interrupted(
-            # A shell's background job starts with SIGQUIT ignored.
+            # A shell's background job starts with SIGQUIT ignored, and nohup's with SIGHUP.
             "signal.signal(signal.SIGQUIT, signal.SIG_DFL)\n"
+            "signal.signal(signal.SIGHUP, signal.SIG_DFL)\n"
             f"tqdm.tqdm.update = lambda *_: os.kill(os.getpid(), signal.{name})"
         )
         assert result.returncode == status, result.stderr

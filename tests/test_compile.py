@@ -156,6 +156,13 @@ def test_state_that_cannot_be_watched_is_never_frozen_into_a_graph(tmp_path):
     assert broken(torch.zeros(1, 1)).item() == pytest.approx(math.cos(2), abs=1e-6)
 
 
+def test_a_module_may_be_made_in_a_circuit_once_the_compiler_has_patched_them_all():
+    torch.compile(torch.nn.Tanh(), backend="eager")(torch.zeros(1))
+    layer = turning(lambda w: torch.nn.Identity()(w))
+    assert layer(torch.zeros(1, 1)).item() == pytest.approx(math.cos(1), abs=1e-6)
+    assert layer._tracer.traces
+
+
 def test_a_tensor_from_outside_is_read_afresh_and_trained():
     scale = torch.ones((), requires_grad=True)
     compiled = torch.compile(turning(lambda w: w * scale), fullgraph=True, backend="aot_eager")

@@ -198,6 +198,8 @@ def test_ctrl_c_at_any_moment_of_a_recording_interrupts_it_and_leaves_torch_work
     start = time.perf_counter()
     layer_of(body)(inputs)
     seconds = time.perf_counter() - start
+    # A shell's background job starts with Ctrl-C ignored.
+    on_interrupt = signal.signal(signal.SIGINT, signal.default_int_handler)
     usual = signal.signal(signal.SIGALRM, lambda *_: signal.raise_signal(signal.SIGINT))
     try:
         for _ in range(300):
@@ -215,6 +217,7 @@ def test_ctrl_c_at_any_moment_of_a_recording_interrupts_it_and_leaves_torch_work
     finally:
         signal.setitimer(signal.ITIMER_REAL, 0)
         signal.signal(signal.SIGALRM, usual)
+        signal.signal(signal.SIGINT, on_interrupt)
     assert finished < 300
 
 

@@ -86,6 +86,13 @@ def is_aside(frame: FrameType) -> bool:
     return owner is sys.stdout or owner is sys.stderr
 
 
+def is_weak_callback(frame: FrameType) -> bool:
+    """Whether Python has called it with a reference whose object has just been freed."""
+    code = frame.f_code
+    first: Any = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
+    return issubclass(type(first), weakref.ref) and weakref.ref.__call__(first) is None
+
+
 def users_frames(frame: FrameType | None) -> list[FrameType]:
     """Among the frame and its callers, innermost first."""
     return [each for each in callers(frame) if not is_library(each.f_globals.get("__name__"))]

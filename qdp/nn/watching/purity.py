@@ -70,7 +70,8 @@ _RULES = {
     finfo iinfo Generator _C.Generator is_tensor is_grad_enabled is_inference_mode_enabled
     get_default_dtype _tensor _tensor_str _VF _ops functional nn distributions optim overrides func
     _functorch amp autograd.function autograd.grad_mode utils._contextlib utils._device
-    utils._python_dispatch utils.dlpack utils.weak _library.simple_registry _compile __getattr__
+    utils._python_dispatch utils.dlpack _library.simple_registry _compile
+    _dynamo.mutation_guard __getattr__
     """,
     "pennylane.": """
     -data -io -configuration -about -logging -debugging -concurrency -qchem

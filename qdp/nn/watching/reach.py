@@ -126,7 +126,9 @@ class Reach:
         if frame.f_code in _STAND_INS:
             self._read_by_name(frame.f_locals)
         elif not reads.code.is_pure and self._is_users(frame.f_back):
-            raise UntraceableError(purity.why_impure(reads.code.name))
+            if not frames.is_weak_callback(frame):
+                raise UntraceableError(purity.why_impure(reads.code.name))
+            self._aside = frame
         else:
             reads.enter(frame)
         if self._known.new_functions:
