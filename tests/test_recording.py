@@ -190,6 +190,7 @@ def test_ctrl_c_at_any_moment_of_a_recording_interrupts_it_and_leaves_torch_work
 
     def hooks():
         modes = torch._C._len_torch_function_stack(), torch._C._len_torch_dispatch_stack()
+        modes += torch._C._is_torch_function_enabled(), torch.is_grad_enabled()
         queuing = qml.QueuingManager.recording()
         return modes, queuing, sys.gettrace(), [*gc.callbacks], "getattr" in globals()
 

@@ -79,7 +79,9 @@ class Recording:
         self._validate = validate and getattr(qnode.device, "validate", True)
         self._reach = Reach((form.objects or {}) | {"qnode": qnode, "os.environ": os.environ})
         self.guard = self._reach.guard
-        self._recorder = Recorder(tensors, self._reach.sees)
+        # The recorder switches torch's modes off and on whenever it looks at a tensor.
+        with HeldSignals():
+            self._recorder = Recorder(tensors, self._reach.sees)
         self._embeddings = Embeddings(self._recorder, self._validate)
         if is_for_export:
             self._recorder.refuse("is not to be traced")
@@ -87,20 +89,23 @@ class Recording:
         self._bindings, postprocess = self._observe(
             partial(self._bind, qnode, *form.arguments(tensors))
         )
-        self._check_captured()
-        with HeldSignals(), unwatched():
-            traced_tapes = [] if self.refusal else list(map(self._traced_tape, self._bindings))
+        with HeldSignals():
+            self._check_captured()
+            with unwatched():
+                traced_tapes = [] if self.refusal else list(map(self._traced_tape, self._bindings))
         self._before = len(self._recorder.calls)
         self._results = [self._run(index, traced_tapes) for index in range(len(self._bindings))]
-        self._result_slots = [list(map(self._recorder.add, part)) for part in self._results]
+        with HeldSignals():
+            self._result_slots = [list(map(self._recorder.add, part)) for part in self._results]
         results = tuple(map(Binding.nested, self._bindings, self._results))
         returned = self._observe(partial(postprocess, results))
         self.output = form.output(returned, self._dtype)
 
-        self._check_captured()
-        self._check_counts(returned)
-        with HeldSignals(), unwatched():
-            self.trace = None if self.refusal else self._trace(traced_tapes, returned)
+        with HeldSignals():
+            self._check_captured()
+            self._check_counts(returned)
+            with unwatched():
+                self.trace = None if self.refusal else self._trace(traced_tapes, returned)
 
     @property
     def refusal(self) -> Refusal | None:
