@@ -21,6 +21,7 @@ import torch.utils.checkpoint
 from circuits import assert_layer_matches, layer_pair, rand, replays
 
 from qdp.nn import QuantumLayer, trace, tracer
+from qdp.nn.saving import has_hooks
 from qdp.plugin.circuit import Circuit
 
 
@@ -190,7 +191,7 @@ def test_ctrl_c_at_any_moment_of_a_recording_interrupts_it_and_leaves_torch_work
 
     def hooks():
         modes = torch._C._len_torch_function_stack(), torch._C._len_torch_dispatch_stack()
-        modes += torch._C._is_torch_function_enabled(), torch.is_grad_enabled()
+        modes += torch._C._is_torch_function_enabled(), torch.is_grad_enabled(), has_hooks()
         queuing = qml.QueuingManager.recording()
         return modes, queuing, sys.gettrace(), [*gc.callbacks], "getattr" in globals()
 

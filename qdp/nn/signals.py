@@ -14,7 +14,7 @@ from qdp.nn.watching.purity import is_library
 
 class HeldSignals:
     """A context whose signals are handled at `deliver`, and at its end. A second Ctrl-C is not
-    held, and nor is a signal that finds the user's own code running."""
+    held, and nor is a signal that finds the user's own code running, or the compiler."""
 
     def __init__(self) -> None:
         self.held: list[int] = []
@@ -49,5 +49,6 @@ class HeldSignals:
     def _hold(self, number: int, frame: FrameType | None) -> None:
         is_urgent = number == signal.SIGINT and number in self.held
         self.held += [] if number in self.held else [number]
-        if is_urgent or (frame is not None and not is_library(frame.f_globals.get("__name__"))):
+        module = "qdp" if frame is None else str(frame.f_globals.get("__name__"))
+        if is_urgent or not is_library(module) or module.startswith("numba.core."):
             self.deliver(frame)

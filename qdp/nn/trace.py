@@ -72,6 +72,17 @@ class Recording:
         is_for_export: bool = False,
     ) -> None:
         """`torch.export` follows the tensors itself, so for it only Python's state is watched."""
+        with HeldSignals() as self._signals:
+            self._record(qnode, tensors, form, validate, is_for_export)
+
+    def _record(
+        self,
+        qnode: Any,
+        tensors: Sequence[torch.Tensor],
+        form: Form,
+        validate: bool,
+        is_for_export: bool,
+    ) -> None:
         # New objects, to tell an argument from the same tensor reached in another way.
         tensors = [tensor.view_as(tensor) for tensor in tensors]
         self._dtype, self._form = tensors[0].dtype, form
@@ -79,9 +90,7 @@ class Recording:
         self._validate = validate and getattr(qnode.device, "validate", True)
         self._reach = Reach((form.objects or {}) | {"qnode": qnode, "os.environ": os.environ})
         self.guard = self._reach.guard
-        # The recorder switches torch's modes off and on whenever it looks at a tensor.
-        with HeldSignals():
-            self._recorder = Recorder(tensors, self._reach.sees)
+        self._recorder = Recorder(tensors, self._reach.sees)
         self._embeddings = Embeddings(self._recorder, self._validate)
         if is_for_export:
             self._recorder.refuse("is not to be traced")
@@ -89,23 +98,20 @@ class Recording:
         self._bindings, postprocess = self._observe(
             partial(self._bind, qnode, *form.arguments(tensors))
         )
-        with HeldSignals():
-            self._check_captured()
-            with unwatched():
-                traced_tapes = [] if self.refusal else list(map(self._traced_tape, self._bindings))
+        self._check_captured()
+        with unwatched():
+            traced_tapes = [] if self.refusal else list(map(self._traced_tape, self._bindings))
         self._before = len(self._recorder.calls)
         self._results = [self._run(index, traced_tapes) for index in range(len(self._bindings))]
-        with HeldSignals():
-            self._result_slots = [list(map(self._recorder.add, part)) for part in self._results]
+        self._result_slots = [list(map(self._recorder.add, part)) for part in self._results]
         results = tuple(map(Binding.nested, self._bindings, self._results))
         returned = self._observe(partial(postprocess, results))
         self.output = form.output(returned, self._dtype)
 
-        with HeldSignals():
-            self._check_captured()
-            self._check_counts(returned)
-            with unwatched():
-                self.trace = None if self.refusal else self._trace(traced_tapes, returned)
+        self._check_captured()
+        self._check_counts(returned)
+        with unwatched():
+            self.trace = None if self.refusal else self._trace(traced_tapes, returned)
 
     @property
     def refusal(self) -> Refusal | None:
@@ -117,7 +123,7 @@ class Recording:
         return self._reach.refusal
 
     def _observe(self, function: Callable[[], Any]) -> Any:
-        reach, embeddings, signals = self._reach, self._embeddings, HeldSignals()
+        reach, embeddings, signals = self._reach, self._embeddings, self._signals
 
         def on_frame(frame: FrameType) -> bool:
             if signals.held and frame.f_code is _NEW_OPERATOR:
@@ -127,7 +133,7 @@ class Recording:
                 return False
             return reach.enter(frame)
 
-        with signals, not_recording(), saving_copies(), self._recorder.recording():
+        with not_recording(), saving_copies(), self._recorder.recording():
             try:
                 result, is_whole = observed(function, on_frame, reach.line)
             finally:
