@@ -25,7 +25,9 @@ def is_printed(name: str) -> bool:
 def _goes_to_print(frame: FrameType) -> bool:
     """The instructions that use a value are those whose source text contains its own."""
     code = frame.f_code
-    if "print" in frame.f_globals or any(type(c) is tuple and "file" in c for c in code.co_consts):
+    if "print" not in code.co_names or "print" in frame.f_globals:
+        return False
+    if any(type(c) is tuple and "file" in c for c in code.co_consts):
         return False
     steps = [(step, span) for step in dis.get_instructions(code) if (span := _span_of(step))]
     prints = {span[0] for step, span in steps if (step.opname, step.argval) == _PRINT}

@@ -82,15 +82,19 @@ def is_aside(frame: FrameType) -> bool:
     code = frame.f_code
     if code.co_name not in ("write", "flush"):
         return may_be_aside(code)
-    owner = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
+    owner = _first_argument(frame)
     return owner is sys.stdout or owner is sys.stderr
 
 
 def is_weak_callback(frame: FrameType) -> bool:
     """Whether Python has called it with a reference whose object has just been freed."""
-    code = frame.f_code
-    first: Any = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
+    first = _first_argument(frame)
     return issubclass(type(first), weakref.ref) and weakref.ref.__call__(first) is None
+
+
+def _first_argument(frame: FrameType) -> Any:
+    code = frame.f_code
+    return frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
 
 
 def users_frames(frame: FrameType | None) -> list[FrameType]:
