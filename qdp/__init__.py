@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from qdp import migration  # noqa: F401
 from qdp.encoding import encode
 
 if TYPE_CHECKING:  # For editors and the API reference. At run time, see __getattr__.
@@ -10,8 +11,8 @@ if TYPE_CHECKING:  # For editors and the API reference. At run time, see __getat
     from qdp.encoding.fidelity import fidelity
     from qdp.encoding.synthesis import synthesize
     from qdp.nn.jit import jit
-    from qdp.plugin.embedding import AmplitudeEmbedding
-    from qdp.plugin.shallow_embedding import ShallowEmbedding
+    from qdp.pennylane.embedding import AmplitudeEmbedding
+    from qdp.pennylane.shallow_embedding import ShallowEmbedding
     from qdp.profiling import profile, stage
 
 __version__ = "0.1.0"
@@ -32,8 +33,8 @@ __all__ = [
 # Loaded on first use, so that `import qdp` pulls in none of PennyLane, Numba, CuPy and PyArrow.
 _SUBMODULES = {"data", "mahout", "nn"}
 _HOMES = {
-    "AmplitudeEmbedding": "qdp.plugin.embedding",
-    "ShallowEmbedding": "qdp.plugin.shallow_embedding",
+    "AmplitudeEmbedding": "qdp.pennylane.embedding",
+    "ShallowEmbedding": "qdp.pennylane.shallow_embedding",
     "fidelity": "qdp.encoding.fidelity",
     "jit": "qdp.nn.jit",
     "profile": "qdp.profiling",

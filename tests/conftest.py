@@ -109,7 +109,7 @@ def small_blocks(device, monkeypatch):
 def kernel_runs(monkeypatch):
     """The Executables that torch and NumPy have run, in order."""
     from qdp.frameworks.numpy import NumPy
-    from qdp.frameworks.torch import Torch
+    from qdp.frameworks.torch.adapter import Torch
 
     runs = []
     for adapter in (NumPy, Torch):

@@ -15,7 +15,7 @@ from qdp.engine.operations import run_of
 from qdp.engine.program import Angle, constant_entries
 from qdp.engine.results import in_wire_order
 from qdp.engine.twin import run_twin
-from qdp.frameworks.torch import torch_on
+from qdp.frameworks.torch.adapter import torch_on
 
 TOLERANCE = {torch.complex64: 1e-5, torch.complex128: 1e-10}
 COMPLEX_DTYPES = pytest.mark.parametrize(

@@ -23,8 +23,8 @@ from qdp.backends.plan import NO_TABLE
 from qdp.backends.plan import SHARED as SHARED_TABLE
 from qdp.engine import compiler
 from qdp.engine.builder import Builder
+from qdp.engine.planning.tables import Wanted
 from qdp.engine.program import Angle
-from qdp.engine.tables import Wanted
 
 
 def stock_batch(qubits, layers, size, device="cpu", dtype=torch.complex64):

@@ -222,7 +222,7 @@ def test_a_huge_direction_at_a_cosine_of_zero_stays_finite(device):
 def test_a_derivative_past_the_limit_of_wires_is_refused_before_it_takes_memory():
     from programs import run_for
 
-    from qdp.frameworks.torch import torch_on
+    from qdp.frameworks.torch.adapter import torch_on
 
     x = torch.ones(1)
     batch = Batch(1, torch.complex64, x.device, None, x, None)
@@ -235,7 +235,9 @@ def test_a_step_of_an_unknown_kind_is_an_error(device, request, monkeypatch):
         pytest.skip("a trap would end the GPU's context for every later test")
     from cuda_host import KernelFault
 
-    monkeypatch.setattr("qdp.engine.tables.layout", type("Layout", (), vars(plan) | {"ROTATE": 99}))
+    monkeypatch.setattr(
+        "qdp.engine.planning.tables.layout", type("Layout", (), vars(plan) | {"ROTATE": 99})
+    )
     rows, angles = torch.ones(1, 4), torch.ones(1, 1)
     with pytest.raises((RuntimeError, KernelFault), match=r"do not know|ended with status"):
         run(two_operands(), Batch(1, torch.complex64, device, rows, angles[0], angles))

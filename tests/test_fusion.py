@@ -3,8 +3,8 @@
 from harness.programs import stock_program
 from qdp.backends.plan import NO_TABLE, SHARED, Geometry
 from qdp.engine.builder import Builder
-from qdp.engine.fusion import fuse
-from qdp.engine.planning import plan_for
+from qdp.engine.planning.fusion import fuse
+from qdp.engine.planning.plans import plan_for
 from qdp.engine.program import Angle
 
 WEIGHT = Angle(0, 1, 0, 1)

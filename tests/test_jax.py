@@ -320,7 +320,7 @@ def test_pennylanes_metric_tensor_works_on_any_version_of_jax():
 def test_a_jax_that_is_too_old_is_named(monkeypatch):
     monkeypatch.setattr(jax, "__version_info__", (0, 6, 2))
     with pytest.raises(ImportError, match=r"needs JAX 0\.7\.1 or later.*'\.\[jax\]'"):
-        runpy.run_path(qdp.__path__[0] + "/frameworks/jax_versions.py")
+        runpy.run_path(qdp.__path__[0] + "/frameworks/jax/versions.py")
 
 
 def test_jax_stays_optional_and_its_persistent_cache_serves_another_process(tmp_path):
@@ -329,7 +329,7 @@ def test_jax_stays_optional_and_its_persistent_cache_serves_another_process(tmp_
         device = qml.device("qdp.qubit")
         circuit = qml.QNode(lambda x: qml.RY(x, 0) and qml.expval(qml.Z(0)), device)
         circuit(1.0), circuit(torch.ones(2))
-        assert "qdp.frameworks.jax" not in sys.modules
+        assert "qdp.frameworks.jax.adapter" not in sys.modules
         import jax
         jax.config.update("jax_compilation_cache_dir", {str(tmp_path)!r})
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0)

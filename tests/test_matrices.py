@@ -9,7 +9,7 @@ from frameworks import assert_trees_close, enable_x64, normal
 from scipy.stats import unitary_group
 
 from qdp.backends import plan
-from qdp.plugin import lowering
+from qdp.circuits.pure import lowering
 
 ORDER = [3, 0, 4, 1, 2]
 

@@ -13,8 +13,8 @@ from pennylane.exceptions import DeviceError
 from programs import random_unitary
 
 import qdp
+from qdp.circuits.mixed.circuit import NoisyCircuit
 from qdp.engine.errors import BadRowError
-from qdp.plugin.noisy_circuit import NoisyCircuit
 
 matches = partial(assert_device_matches, kind="mixed")
 
@@ -500,7 +500,7 @@ def test_the_observable_is_pulled_back_once_for_the_batch(kernel_runs):
 
 @pytest.mark.parametrize("last", ["maps", "a matrix"])
 def test_the_shared_end_of_a_circuit_is_pulled_back(last, monkeypatch, circuits_run, device):
-    monkeypatch.setattr("qdp.plugin.noisy_circuit._LEAST_SAVING", 0)
+    monkeypatch.setattr("qdp.circuits.mixed.circuit._LEAST_SAVING", 0)
 
     def circuit(inputs, weights):
         for layer in weights:

@@ -258,7 +258,7 @@ def test_jax_refuses_a_strength_out_of_range(jax):
 
 @pytest.mark.parametrize(("name", "circuit"), [("qdp.qubit", clean), ("qdp.mixed", uploading)])
 def test_shots_under_jax(name, circuit, jax, monkeypatch):
-    monkeypatch.setattr("qdp.plugin.estimator._CHUNK_BYTES", 6000)
+    monkeypatch.setattr("qdp.circuits.shots.estimator._CHUNK_BYTES", 6000)
     inputs, weights = (jax.numpy.asarray(v.float().numpy()) for v in (rand(4, 3), rand(2, 3, 3)))
 
     def total(inputs, weights, seed, shots=10**9):

@@ -9,8 +9,8 @@ from frameworks import CIRCUITS, assert_trees_close, normal
 from pennylane import numpy as pnp
 from scipy.stats import unitary_group
 
+from qdp.circuits.pure.lowering import lower
 from qdp.engine.builder import Builder
-from qdp.plugin.lowering import lower
 
 
 @pytest.fixture

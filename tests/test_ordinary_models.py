@@ -229,7 +229,7 @@ def test_it_is_replayed(name):
 
 
 def test_a_hamiltonian_of_many_terms_is_replayed_with_a_few_reads_for_each(monkeypatch):
-    monkeypatch.setattr("qdp.nn.watching.known._MAX_VALUES", 100)
+    monkeypatch.setattr("qdp.tracing.guard.known._MAX_VALUES", 100)
     words = [qml.Z(term % WIRES) @ qml.X((term + 1) % WIRES) for term in range(300)]
     hamiltonian = qml.Hamiltonian(np.linspace(0, 0.01, 300).tolist(), words)
 

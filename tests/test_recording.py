@@ -20,9 +20,11 @@ import torch
 import torch.utils.checkpoint
 from circuits import assert_layer_matches, layer_pair, rand, replays
 
-from qdp.nn import QuantumLayer, trace, tracer
-from qdp.nn.saving import has_hooks
-from qdp.plugin.circuit import Circuit
+from qdp.circuits.circuit import Circuit
+from qdp.nn import QuantumLayer
+from qdp.tracing import tracer
+from qdp.tracing.record import trace
+from qdp.tracing.record.saving import has_hooks
 
 
 @pytest.fixture

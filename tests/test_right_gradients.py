@@ -17,8 +17,8 @@ from pennylane.exceptions import DeviceError
 from slopes import by_autograd, by_torch
 
 import qdp
-from qdp.plugin.formulas import FORMULAS
-from qdp.plugin.trust import TRUSTED
+from qdp.pennylane.gradients.trust import TRUSTED
+from qdp.pennylane.operations.substitutes import FORMULAS
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 

@@ -13,12 +13,12 @@ from pennylane import X, Y, Z
 from pennylane.exceptions import DeviceError
 
 import qdp
+from qdp.circuits.gates import RULES
+from qdp.circuits.shots.estimator import Estimator
+from qdp.circuits.shots.shift_rules import untied
+from qdp.circuits.sources import Angles
+from qdp.circuits.structure import Node, Outputs, Structure
 from qdp.nn import QuantumLayer
-from qdp.plugin.estimator import Estimator
-from qdp.plugin.gates import RULES
-from qdp.plugin.instructions import Node, Outputs, Structure
-from qdp.plugin.shift_rules import untied
-from qdp.plugin.sources import Angles
 
 DEVICES = pytest.mark.parametrize("name", ["qdp.qubit", "qdp.mixed"])
 MANY = 10**10  # Five standard errors are then 5e-5 a result.
@@ -212,8 +212,8 @@ def test_shifts_in_chunks_and_one_at_a_time_where_the_batch_shares_its_work(monk
         qml.AmplitudeEmbedding(inputs, range(3), normalize=True)
         return model(MEASUREMENTS["word"], name)(np.zeros(3), weights)
 
-    monkeypatch.setattr("qdp.plugin.estimator._CHUNK_BYTES", 5000)
-    monkeypatch.setattr("qdp.plugin.estimator._LEAST_SHARED_BYTES", 0)
+    monkeypatch.setattr("qdp.circuits.shots.estimator._CHUNK_BYTES", 5000)
+    monkeypatch.setattr("qdp.circuits.shots.estimator._LEAST_SHARED_BYTES", 0)
     for name, sizes in ("qdp.qubit", {4, 20}), ("qdp.mixed", {4}):
         estimates.clear()
         run = [partial(qnode(circuit, name, n), rand(4, 8)) for n in (MANY, None)]
@@ -400,10 +400,12 @@ def test_counts_are_traced(x):
         return qml.counts(wires=["a", "b"], all_outcomes=True), qml.counts(Z("c"))
 
     circuit = qnode(bell(measure), shots=500)
-    traced, usual = qdp.jit(circuit), qdp.nn.trace.Recording.__init__
+    traced, usual = qdp.jit(circuit), qdp.tracing.record.trace.Recording.__init__
     with pytest.MonkeyPatch.context() as patch, warnings.catch_warnings():
         warnings.simplefilter("error")
-        patch.setattr("qdp.nn.trace.Recording.__init__", lambda *a: calls.append(1) or usual(*a))
+        patch.setattr(
+            "qdp.tracing.record.trace.Recording.__init__", lambda *a: calls.append(1) or usual(*a)
+        )
         found = [traced(torch.tensor(x)) for _ in range(4)]
     assert len(calls) <= 2
     pairs, signs = (part if x == 1.0 else part[0] for part in found[-1])

@@ -13,10 +13,10 @@ from qdp.backends.plan import Preparation
 from qdp.engine.builder import Builder
 from qdp.engine.operands import Operand
 from qdp.engine.operations import Run
-from qdp.engine.planning import plan_for
+from qdp.engine.planning.plans import plan_for
+from qdp.engine.planning.tables import Wanted
 from qdp.engine.program import Angle, Program
-from qdp.engine.tables import Wanted
-from qdp.frameworks.torch import Torch
+from qdp.frameworks.torch.adapter import Torch
 
 
 def stock_program(qubits: int, layers: int, measured: int = 1) -> Program:

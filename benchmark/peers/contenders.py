@@ -305,7 +305,7 @@ class Contender:
 
 _qdp = partial(torch_step, simulator="qdp.qubit")
 _default = partial(torch_step, simulator="default.qubit")
-_QDP_IMPORTS = ("qdp.nn", "qdp.plugin.device")
+_QDP_IMPORTS = ("qdp.nn", "qdp.pennylane.device")
 _qdp_jax, _QDP_JAX_IMPORTS = partial(jax_step, simulator="qdp.qubit"), ("jax", *_QDP_IMPORTS)
 
 CONTENDERS = {

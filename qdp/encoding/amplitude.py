@@ -7,8 +7,8 @@ from qdp.backends.plan import Preparation
 from qdp.backends.rows import NUMPY_DTYPES
 from qdp.engine.errors import BadRowError, Wording
 from qdp.engine.operations import encoded
-from qdp.frameworks.torch import torch_on
-from qdp.frameworks.torch_levels import is_watched
+from qdp.frameworks.torch.adapter import torch_on
+from qdp.frameworks.torch.levels import is_watched
 
 _WORDING = Wording('Drop it, or pass on_zero="ground".')
 

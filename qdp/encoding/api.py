@@ -17,7 +17,7 @@ from qdp.encoding.arguments import (
 from qdp.encoding.arrays import as_tensor
 from qdp.encoding.methods import WIRE_METHODS, check_method, qubits_for
 from qdp.engine.errors import BadRowError
-from qdp.frameworks.torch_levels import is_watched
+from qdp.frameworks.torch.levels import is_watched
 
 
 def encode(
@@ -59,7 +59,7 @@ def encode(
         options |= {"on_zero": on_zero, "validate": validate}
         if not torch.compiler.is_dynamo_compiling():
             return handle_torch_function(encode, (data,), data, num_qubits, method, **options)
-        from qdp.frameworks.dynamo import followed, wants_whole_graph
+        from qdp.frameworks.torch.dynamo import followed, wants_whole_graph
 
         # The basis method reads values, and a graph's own tensors cannot be written to.
         can_follow = method != "basis" and out is None and isinstance(data, torch.Tensor)

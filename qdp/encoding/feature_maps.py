@@ -18,8 +18,8 @@ from qdp.engine.operands import Operand
 from qdp.engine.operations import run_of
 from qdp.engine.program import Angle, Program
 from qdp.engine.results import in_wire_order
-from qdp.frameworks.torch import torch_on
-from qdp.frameworks.torch_levels import is_watched
+from qdp.frameworks.torch.adapter import torch_on
+from qdp.frameworks.torch.levels import is_watched
 
 Pairs = tuple[tuple[int, ...], ...]
 MAX_REPEATS = 1000

@@ -22,7 +22,7 @@ from qdp.engine.operands import Operand
 from qdp.engine.operations import run_of
 from qdp.engine.program import Angle, Program
 from qdp.engine.results import in_wire_order
-from qdp.frameworks.torch import torch_on
+from qdp.frameworks.torch.adapter import torch_on
 
 LAYERS, SWEEPS = 4, 200
 MAX_LAYERS = 1000

@@ -25,9 +25,9 @@ from qdp.backends.executable import (
     real_of,
 )
 from qdp.backends.plan import Preparation
-from qdp.engine.planning import plan_for
+from qdp.engine.planning.plans import plan_for
+from qdp.engine.planning.tables import Places, Wanted
 from qdp.engine.program import Program
-from qdp.engine.tables import Places, Wanted
 
 
 def forward(

@@ -12,7 +12,7 @@ import numpy as np
 
 from qdp.backends.plan import NO_TABLE, PER_SAMPLE, SHARED
 from qdp.engine.framework import Arrays, Framework
-from qdp.engine.tables import Places
+from qdp.engine.planning.tables import Places
 
 Shape = tuple[int, ...]
 

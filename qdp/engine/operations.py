@@ -21,8 +21,8 @@ from qdp.engine.builder import require_wires
 from qdp.engine.errors import BadRowError, Wording
 from qdp.engine.framework import Arrays, Framework
 from qdp.engine.operands import Operand, Shape, Table, tables_for
+from qdp.engine.planning.tables import Places, Wanted
 from qdp.engine.program import Program
-from qdp.engine.tables import Places, Wanted
 from qdp.engine.unitarity import UnitarityTest
 
 Operands = tuple[Operand | None, ...]

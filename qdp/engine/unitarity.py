@@ -9,8 +9,8 @@ import numpy as np
 from qdp.backends.plan import NO_TABLE, PER_SAMPLE, SHARED
 from qdp.engine.framework import Framework
 from qdp.engine.operands import Shape
+from qdp.engine.planning.tables import Places
 from qdp.engine.program import Dense
-from qdp.engine.tables import Places
 
 # The most that an entry of M†M may differ from the identity's: the rounding of a matrix exponential
 # or a QR decomposition, by bytes in a real. Errors add up, so all together have a limit too.

@@ -10,9 +10,9 @@ import pennylane as qml
 import torch
 from autograd.tracer import isbox
 
-from qdp.nn.form import Form
-from qdp.nn.refusals import Refusal
-from qdp.nn.tracer import Owner, Tracer
+from qdp.tracing.form import Form
+from qdp.tracing.refusals import Refusal
+from qdp.tracing.tracer import Owner, Tracer
 
 _OWNER = Owner("qdp.jit", "its QNode", "Call the QNode itself to accept that.")
 _TENSOR = "tensor"
@@ -51,7 +51,7 @@ class Jitted:
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         tensors: list[torch.Tensor] = []
         if torch.compiler.is_compiling():
-            from qdp.nn.compiling import compiled
+            from qdp.tracing.compiling import compiled
 
             if torch.compiler.is_dynamo_compiling() and not _is_plain((args, kwargs)):
                 return torch.compiler.disable(self.__call__)(*args, **kwargs)

@@ -8,8 +8,8 @@ import pennylane as qml
 import torch
 
 from qdp.engine.errors import BadRowError
-from qdp.nn.form import Form
-from qdp.nn.tracer import Owner, Tracer
+from qdp.tracing.form import Form
+from qdp.tracing.tracer import Owner, Tracer
 
 _OWNER = Owner("QuantumLayer", "TorchLayer", "Pass trace=False to accept that.")
 
@@ -70,7 +70,7 @@ class QuantumLayer(qml.qnn.TorchLayer):
 
         layout = (batch_shape, dtype, device, self._input_arg, *self.qnode_weights)
         if torch.compiler.is_compiling():
-            from qdp.nn.compiling import compiled
+            from qdp.tracing.compiling import compiled
 
             is_current = self._is_tracing and self._tracer.qnode is self.qnode
             return compiled(

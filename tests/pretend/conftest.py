@@ -2,7 +2,7 @@ import pytest
 from elsewhere import DEVICE, counts
 
 from qdp.backends import backend_for, cpu
-from qdp.frameworks import torch as adapter
+from qdp.frameworks.torch import adapter
 
 
 @pytest.fixture

@@ -1,0 +1,142 @@
+"""Maps on one or two wires, and multiplying neighbours together where that is cheaper."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from qdp.circuits.mixed.polynomials import Polynomial, polynomial
+
+# In multiply-adds for 16 reals: taking them through the registers, and setting up a term.
+_SWEEP, _TERM = 64, 0.6
+_MOST_TERMS, _HIGHEST_DEGREE = 256, 8
+
+Entries = dict[tuple[int, int], Polynomial]
+
+
+@dataclass(frozen=True, eq=False)
+class Map:
+    """The first wire's digit is the higher one of a row's or a column's number."""
+
+    wires: tuple[int, ...]
+    entries: Entries
+    keeps_trace: bool = True  # Whatever values its operands take.
+
+    @classmethod
+    def of(
+        cls,
+        wires: Iterable[int],
+        entries: Mapping[tuple[int, int], Polynomial | float],
+        keeps_trace: bool = True,
+    ) -> "Map":
+        found = {place: entry for place, value in entries.items() if (entry := polynomial(value))}
+        return cls(tuple(wires), found, keeps_trace)
+
+    @classmethod
+    def of_matrix(cls, wires: Iterable[int], matrix: np.ndarray) -> "Map":
+        return cls.of(wires, {(r, c): float(matrix[r, c]) for r, c in np.ndindex(matrix.shape)})
+
+    @cached_property
+    def operands(self) -> frozenset[int]:
+        factors = {f for entry in self.entries.values() for term in entry for f, _ in term}
+        return frozenset(a.operand for factor in factors for a in factor.arguments if a.operand)
+
+    @cached_property
+    def terms(self) -> int:
+        return sum(map(len, self.entries.values()))
+
+    @property
+    def degree(self) -> int:
+        terms = (term for entry in self.entries.values() for term in entry)
+        return max((sum(power for _, power in term) for term in terms), default=0)
+
+    @property
+    def cost(self) -> float:
+        return _SWEEP + (len(self.entries) + _TERM * self.terms) * 16 / 4 ** len(self.wires)
+
+    def transposed(self) -> "Map":
+        """That of a unitary's map is its inverse."""
+        return replace(self, entries={(c, r): entry for (r, c), entry in self.entries.items()})
+
+    def on(self, wires: tuple[int, ...]) -> Entries:
+        """Its entries as a map on these, which include its own."""
+        if wires == self.wires:
+            return self.entries
+        items = self.entries.items()
+        if len(self.wires) == 2:
+            return {(r % 4 * 4 + r // 4, c % 4 * 4 + c // 4): entry for (r, c), entry in items}
+        own, other = (4, 1) if wires[0] == self.wires[0] else (1, 4)
+        return {
+            (r * own + digit * other, c * own + digit * other): entry
+            for (r, c), entry in items
+            for digit in range(4)
+        }
+
+
+def product(first: Map, second: Map) -> Map:
+    """`first`, and then `second`. They have two wires at most between them."""
+    wires = tuple(dict.fromkeys(first.wires + second.wires))
+    rows: dict[int, list[tuple[int, Polynomial]]] = {}
+    for (row, column), entry in first.on(wires).items():
+        rows.setdefault(row, []).append((column, entry))
+    entries: Entries = {}
+    for (row, middle), left in second.on(wires).items():
+        for column, right in rows.get(middle, ()):
+            known = entries.get((row, column))
+            entries[row, column] = left * right if known is None else known + left * right
+    return Map.of(wires, entries, first.keeps_trace and second.keeps_trace)
+
+
+def fused(maps: Iterable[Map], per_sample: frozenset[int]) -> list[Map]:
+    """`per_sample` holds the operands that differ by sample. Each wire's runs come first, or the
+    maps on two wires would take a part of each."""
+    return _paired(_merged(_merged(maps, per_sample, False), per_sample, True), per_sample)
+
+
+def _paired(maps: Iterable[Map], per_sample: frozenset[int]) -> list[Map]:
+    """A map on one wire waits for another such, until something else acts on its wire."""
+    found, waiting = list[Map](), dict[int, Map]()
+    for new in maps:
+        found += (waiting.pop(wire) for wire in new.wires if wire in waiting)
+        if len(new.wires) > 1:
+            found.append(new)
+            continue
+        for wire, other in waiting.items():
+            if both := _if_cheaper(other, new, per_sample):
+                found.append(both)
+                del waiting[wire]
+                break
+        else:
+            waiting[new.wires[0]] = new
+    return [*found, *waiting.values()]
+
+
+def _merged(maps: Iterable[Map], per_sample: frozenset[int], nests: bool) -> list[Map]:
+    found: list[Map | None] = []
+    last: dict[int, int] = {}
+    for new in maps:
+        places = list(dict.fromkeys(last.get(wire, -1) for wire in new.wires))
+        for place in places:
+            if place < 0 or (old := found[place]) is None:
+                continue
+            is_within = len(places) == 1 and (nests or len(old.wires) == len(new.wires))
+            is_around = nests and len(old.wires) == 1
+            if (is_within or is_around) and (both := _if_cheaper(old, new, per_sample)):
+                found[place], new = both if is_within else None, both
+                if is_within:
+                    break
+        else:
+            last.update(dict.fromkeys(new.wires, len(found)))
+            found.append(new)
+    return [each for each in found if each is not None]
+
+
+def _if_cheaper(first: Map, second: Map, per_sample: frozenset[int]) -> Map | None:
+    # Otherwise the framework would multiply the shared factors out again for every sample.
+    kinds = {each.operands.isdisjoint(per_sample) for each in (first, second) if each.operands}
+    if len(kinds) > 1 or first.terms * second.terms > 16 * _MOST_TERMS:
+        return None
+    both = product(first, second)
+    is_small = both.terms <= _MOST_TERMS and both.degree <= _HIGHEST_DEGREE
+    return both if is_small and both.cost < first.cost + second.cost else None

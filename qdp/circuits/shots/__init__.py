@@ -1,0 +1,1 @@
+"""Circuits that are measured a finite number of times."""

@@ -1,0 +1,208 @@
+"""Estimates from shots, and their derivatives by parameter shift.
+
+Each shifted circuit is one more sample of a batch, with draws of its own. So a gradient has the
+mean and the spread that hardware would give it, and its own derivatives come in the same way.
+
+A shifted state or matrix changes the norm, and so does postselection. Shots are then drawn from the
+normalised state, and their estimates are multiplied by the norm's square.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from itertools import accumulate
+from typing import Any, NamedTuple
+
+import numpy as np
+from pennylane.exceptions import DeviceError
+
+from qdp.circuits.circuit import Circuit
+from qdp.circuits.shots.draws import Draws
+from qdp.circuits.shots.shift_rules import MATRIX, Uses
+from qdp.circuits.sources import Arguments
+from qdp.engine.framework import Arrays
+
+# What the shifted copies of a batch that run at once may hold.
+_CHUNK_BYTES = 1 << 25
+# A batch that shares its work is run a shift at a time, if that saves states of this size.
+_LEAST_SHARED_BYTES = 1 << 18
+
+
+class Model(NamedTuple):
+    """Its arrays are a table (1 or batch, uses) for each of `uses`; the extras; and the key.
+
+    The tables are those of the angles, and then the parts of the `matrices`. If `prepares`, a last
+    one holds the prepared states, or if `is_complex` their parts.
+    """
+
+    uses: list[Uses]
+    matrices: dict[int, tuple[int, ...]]  # Each one's place among the extras, and its shape.
+    prepares: bool
+    is_complex: bool
+    draws: Draws
+    generator: Callable[[], np.random.Generator]
+    # From a batch size, which tables differ by sample, and whether to check them.
+    circuit: Callable[..., Circuit]
+
+
+class Estimator:
+    def __init__(
+        self, model: Model, size: int, is_per_sample: tuple[bool, ...], validate: bool = False
+    ) -> None:
+        """`is_per_sample` is for every array but the key."""
+        self._model, self._size, self._is_per_sample = model, size, is_per_sample
+        self._circuit = model.circuit(size, is_per_sample, validate)
+        self.xp, self._width = self._circuit.xp, sum(model.draws.widths)
+        self._shifts: dict[tuple[int, ...], _Shifts] = {}
+
+    def probabilities(self, arrays: Arrays) -> Any:
+        """They have no derivative."""
+        xp, model, count = self.xp, self._model, len(self._model.uses)
+        arrays = [xp.detach(array) if xp.owns(array) else array for array in arrays[:-1]]
+        tables, extras = arrays[:count], arrays[count:]
+        if model.prepares:
+            rows = xp.as_complex(tables.pop()) if model.is_complex else tables.pop()
+            extras.append(rows if self._is_per_sample[count - 1] else rows[0])
+        for place, shape in reversed(model.matrices.items()):
+            rows = xp.as_complex(tables.pop())
+            batch = (len(rows),) if self._is_per_sample[len(tables)] else ()
+            extras[place] = rows.reshape((*batch, *shape))
+        arguments = Arguments(tables, None, extras)
+        values, states = self._circuit.evolve(arguments)
+        parts = [reading(values, states, arguments) for reading in self._circuit.readings]
+        return parts[0] if len(parts) == 1 else xp.concatenate(parts, -1)
+
+    def drawn(self, probabilities: Any, key: Any, draws: Draws) -> Any:
+        def draw(chances: np.ndarray, words: np.ndarray | None) -> np.ndarray:
+            own = self._model.generator() if words is None else np.random.default_rng(words)
+            return draws(chances, own)
+
+        return self.xp.on_host(draw, probabilities, key, sum(draws.widths))
+
+    def __call__(self, arrays: Arrays) -> Any:
+        """(batch, the draws' columns)."""
+        values = self.drawn(self.probabilities(arrays), arrays[-1], self._model.draws)
+        return self.xp.with_slopes(values, self, arrays)
+
+    def vjp(self, arrays: Arrays, cotangent: Any, needs: Sequence[bool]) -> Arrays:
+        xp, gradients = self.xp, list[Any]([None] * len(arrays))
+        for members, jacobian in self._jacobians(arrays, needs):
+            table = xp.swapaxes((jacobian * cotangent).sum(-1), 0, 1)
+            table = table if self._is_per_sample[members[0]] else table.sum(0)[None]
+            table = xp.cast(table, xp.dtype_of(arrays[members[0]]))
+            parts = xp.split(table, [arrays[member].shape[-1] for member in members])
+            for member, part in zip(members, parts, strict=True):
+                gradients[member] = part
+        return gradients
+
+    def jvp(self, arrays: Arrays, tangents: Arrays) -> Any:
+        xp, parts = self.xp, []
+        for members, jacobian in self._jacobians(arrays, [t is not None for t in tangents]):
+            table = xp.concatenate([tangents[member] for member in members], -1)
+            parts.append((jacobian * xp.swapaxes(table, 0, 1)[:, :, None]).sum(0))
+        return sum(parts[1:], parts[0])
+
+    def _jacobians(
+        self, arrays: Arrays, needs: Sequence[bool]
+    ) -> list[tuple[tuple[int, ...], Any]]:
+        """For each set of tables that is shifted together, (their uses, batch, columns)."""
+        uses, sets = self._model.uses, dict[Any, list[int]]()
+        for index in np.flatnonzero(needs).tolist():
+            if obstacle := uses[index].obstacle if index < len(uses) else MATRIX:
+                raise DeviceError(
+                    f"{obstacle} has no parameter-shift rule, so with shots it has no gradient. "
+                    'Detach its values, leave out the shots, or use diff_method="finite-diff" '
+                    'with a large step, such as gradient_kwargs={"h": 0.05}.'
+                )
+            sets.setdefault(self._is_per_sample[index], []).append(index)
+        groups = list(map(tuple, sets.values()))
+        for members in groups:
+            if members not in self._shifts:
+                self._shifts[members] = self._plan(members)
+        return [(members, self._jacobian(members, arrays)) for members in groups]
+
+    def _plan(self, members: tuple[int, ...]) -> "_Shifts":
+        xp, model, size = self.xp, self._model, self._size
+        rules: list[Any] = [rule for member in members for rule in model.uses[member].rules]
+        terms = [(use, *term) for use, rule in enumerate(rules) for term in rule] or [(0, 0, 1, 0)]
+        real = np.finfo(self._circuit.dtype).dtype
+        numbers = sum(len(uses.slots) for uses in model.uses) + self._width
+        numbers += 4 * sum(1 << bits for bits in model.draws.group_bits)
+        most = _CHUNK_BYTES // (max(size, 1) * (self._circuit.row_bytes + numbers * real.itemsize))
+        stays_shared = self._circuit.shares_work and not any(
+            self._is_per_sample[m] for m in members
+        )
+        if stays_shared and (size - 1) * self._circuit.row_bytes >= _LEAST_SHARED_BYTES:
+            most = 1
+        chunks = math.ceil(len(terms) / max(most, 1))
+        copies = math.ceil(len(terms) / chunks)
+        columns = np.resize(np.array(terms), (chunks, copies, 4))
+        picks = np.zeros((max(map(len, rules), default=0) or 1, len(rules)), int)
+        weights = np.zeros((*picks.shape, 1, 1), real)
+        for use, start in zip(range(len(rules)), accumulate([0, *map(len, rules)]), strict=False):
+            for number, (weight, _, _) in enumerate(rules[use]):
+                picks[number, use], weights[number, use] = start + number, weight
+        flags = [
+            flag or (copies > 1 and n in members) for n, flag in enumerate(self._is_per_sample)
+        ]
+        items = [
+            np.arange(chunks),
+            columns[..., 0].astype(int),
+            *columns[..., 2:].astype(real).transpose(2, 0, 1),
+        ]
+        return _Shifts(
+            Estimator(
+                model._replace(draws=model.draws._replace(tolerance=None)),
+                copies * size,
+                tuple(flags),
+            ),
+            copies,
+            list(map(xp.array, items)),
+            xp.array(np.arange(len(rules))),
+            xp.array(picks),
+            xp.array(weights),
+        )
+
+    def _jacobian(self, members: tuple[int, ...], arrays: Arrays) -> Any:
+        xp, size, shifts = self.xp, self._size, self._shifts[members]
+        copies, widths = shifts.copies, [arrays[member].shape[-1] for member in members]
+        table = xp.concatenate([arrays[member] for member in members], -1)
+        tiled = [
+            xp.broadcast_to(array, (copies, *array.shape)).reshape(
+                (copies * size, *array.shape[1:])
+            )
+            if flag and copies > 1 and index not in members
+            else array
+            for index, (array, flag) in enumerate(
+                zip(arrays, (*self._is_per_sample, False), strict=True)
+            )
+        ]
+
+        def chunk(number: Any, uses: Any, factors: Any, offsets: Any) -> Any:
+            is_shifted = (uses[:, None] == shifts.uses)[:, None]
+            # Not a choice between two tables: autograd's `where` mistakes a broadcast.
+            factors = xp.where(is_shifted, factors[:, None, None], 1)
+            moved = table * factors + xp.where(is_shifted, offsets[:, None, None], 0)
+            if copies > 1:
+                moved = xp.broadcast_to(moved, (copies, size, sum(widths)))
+            new = list(tiled)
+            parts = xp.split(moved.reshape((-1, sum(widths))), widths)
+            for member, part in zip(members, parts, strict=True):
+                new[member] = part
+            if (key := arrays[-1]) is not None:
+                own = xp.stack([number + 1, number * 0 + members[0] + 1])
+                new[-1] = xp.concatenate([key, xp.cast(own, xp.dtype_of(key))])
+            return shifts.estimator(new).reshape((copies, size, self._width))
+
+        found = xp.each(chunk, shifts.items)
+        found = found.reshape((len(found) * copies, size, self._width))
+        return (found[shifts.picks] * shifts.weights).sum(0)
+
+
+class _Shifts(NamedTuple):
+    estimator: Estimator  # Of `copies` batches.
+    copies: int
+    items: list[Any]  # For each chunk: its number; and each copy's use, factor and shift.
+    uses: Any
+    # For each term of each use's rule.
+    picks: Any
+    weights: Any

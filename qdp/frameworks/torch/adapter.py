@@ -1,0 +1,208 @@
+"""The engine under torch: autograd of any order, `torch.func`, and torch's compilers."""
+
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch._C import _functorch
+from torch.autograd import forward_ad
+
+from qdp.backends import backend_for
+from qdp.backends.executable import Executable, Result
+from qdp.backends.memory import ALWAYS_FITS, require_room
+from qdp.backends.rows import NUMPY_DTYPES, TORCH_DTYPES, readable
+from qdp.backends.workspace import SMALLEST_BYTES, work_bytes
+from qdp.engine.framework import Arrays, Framework, HostFunction, Operation, Slopes
+from qdp.engine.operations import Run
+from qdp.engine.twin import run_twin
+from qdp.frameworks.torch import operator as torch_op
+from qdp.frameworks.torch import shots as torch_shots
+from qdp.frameworks.torch.levels import (
+    differentiated,
+    is_watched,
+    through_legacy_vmap,
+    through_level,
+)
+from qdp.frameworks.torch.step import step
+
+
+class Torch(Framework):
+    library = torch
+
+    def __init__(self, device: torch.device) -> None:
+        super().__init__(device, backend_for(device))
+        self.concatenate = torch.cat  # The alias has no rule for the older vmap.
+        self.waits_to_read = device.type != "cpu"
+
+    def apply(self, operation: Operation, arrays: Arrays) -> Arrays:
+        if type(operation) is not Run or operation.program.order or is_watched():
+            return self._apply_to_anything(operation, arrays)
+        if torch.is_grad_enabled():
+            for tensor in arrays:
+                if tensor is not None and tensor.requires_grad:
+                    if not operation.is_plain:
+                        return self._apply_to_anything(operation, arrays)
+                    return step(self, operation.for_derivatives(self), *arrays), None
+        return operation.compute(self, arrays)
+
+    def _apply_to_anything(self, operation: Operation, arrays: Arrays) -> Arrays:
+        tensors = [
+            None if tensor is None else _functorch.unwrap_if_dead(tensor) for tensor in arrays
+        ]
+        given = [tensor for tensor in tensors if tensor is not None]
+        if any(map(_functorch.is_legacy_batchedtensor, given)):
+            return through_legacy_vmap(self, operation, tensors)
+        if is_watched():
+            if torch._C._is_tracing() and isinstance(operation, Run):
+                # What torch.jit.trace saves must run with no Python.
+                return run_twin(operation, tensors, self.device)
+            level = _functorch.peek_interpreter_stack()
+            if level is not None and level.key() != _functorch.TransformType.Functionalize:
+                return through_level(self, operation, tensors, level)
+            if any(map(_has_tangent, given)):
+                return differentiated(self, operation, tensors)
+            if level is not None or torch._C._len_torch_dispatch_stack():
+                return torch_op.apply(self, operation, tensors)
+        if torch.is_grad_enabled() and torch._C._any_requires_grad(*given):
+            return differentiated(self, operation, tensors)
+        return operation.compute(self, tensors)
+
+    def execute(self, executable: Executable, inputs: Arrays, message: str) -> tuple[Arrays, int]:
+        device, results, sources, targets = self.device, [], [], []
+        if executable.nbytes > ALWAYS_FITS:
+            require_room(executable, device)
+        if (makers := executable.prepared.get(self)) is None:
+            makers = executable.prepared[self] = [r and self._maker(r) for r in executable.results]
+        for tensor in inputs:
+            sources.append(0 if tensor is None else tensor.data_ptr())
+        for make in makers:
+            results.append(tensor := make and make())
+            targets.append(tensor.data_ptr() if make else 0)
+        return results, self.backend.run(executable, device, sources, targets, bool(message))
+
+    def _maker(self, result: Result) -> Callable[[], torch.Tensor]:
+        shape, dtype = result.shape, TORCH_DTYPES[result.dtype]
+        if result.is_private and self.device.type == "cpu" and result.nbytes >= SMALLEST_BYTES:
+            return lambda: torch.frombuffer(work_bytes(result.nbytes), dtype=dtype).view(shape)
+        return partial(torch.empty, *shape or [()], dtype=dtype, device=self.device)
+
+    def owns(self, value: Any) -> bool:
+        return isinstance(value, torch.Tensor)
+
+    def is_concrete(self, array: Any) -> bool:
+        return not is_watched()
+
+    def array(self, value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return value if value.device == self.device else value.to(self.device)
+        if hasattr(value, "tocoo"):
+            entries = value.tocoo()
+            indices, data = np.stack(entries.coords).astype(np.int64), entries.data
+            return torch.sparse_coo_tensor(
+                self.array(indices), self.array(data), entries.shape, check_invariants=False
+            )
+        return torch.from_numpy(np.array(value, order="C")).to(self.device, non_blocking=True)
+
+    def dtype_of(self, array: Any) -> np.dtype:
+        return NUMPY_DTYPES.get(array.dtype) or NUMPY_DTYPES[readable(array.new_empty(1)).dtype]
+
+    def cast(self, array: Any, dtype: np.dtype, copy: bool = False) -> Any:
+        wanted = TORCH_DTYPES[dtype]
+        return array.to(wanted, copy=copy) if copy or array.dtype is not wanted else array
+
+    def detach(self, array: Any) -> Any:
+        is_followed = array.requires_grad or is_watched()
+        return (
+            array.detach()
+            if is_followed and not _functorch.is_legacy_batchedtensor(array)
+            else array
+        )
+
+    def when_differentiated(self, arrays: list[Any], callback: Callable[..., None]) -> list[Any]:
+        torch.autograd.graph.register_multi_grad_hook(arrays, callback, mode="any")
+        return arrays
+
+    def dense(self, array: Any, dtype: np.dtype) -> Any:
+        if array.dtype is not TORCH_DTYPES[dtype] or array.is_neg() or array.is_conj():
+            array = self.cast(array, dtype).resolve_conj().resolve_neg()
+        return array.contiguous()
+
+    def strided(self, rows: Any) -> tuple[Any, np.dtype, tuple[int, ...]]:
+        if rows.is_conj() or rows.is_neg():
+            rows = rows.resolve_conj().resolve_neg()
+        rows = readable(rows)
+        return rows, NUMPY_DTYPES[rows.dtype], rows.stride()
+
+    def zeros(self, shape: tuple[int, ...], dtype: np.dtype) -> Any:
+        return torch.zeros(shape, dtype=TORCH_DTYPES[dtype], device=self.device)
+
+    def scattered(self, shape: tuple[int, ...], places: Any, values: np.ndarray) -> Any:
+        zeros = self.zeros(shape, values.dtype)
+        return zeros.index_put_(tuple(map(self.array, places)), self.array(values), accumulate=True)
+
+    def matmul(self, left: Any, right: Any) -> Any:
+        if left.dtype in (torch.float32, torch.complex64) and self._rounds_products():
+            wide = torch.promote_types(left.dtype, torch.float64)
+            return torch.matmul(left.to(wide), right.to(wide)).to(left.dtype)
+        return torch.matmul(left, right)
+
+    def _rounds_products(self) -> bool:
+        """Whether the user has let torch multiply single-precision matrices in less."""
+        settings = torch.backends.mkldnn if self.device.type == "cpu" else torch.backends.cuda
+        precision = getattr(getattr(settings, "matmul", None), "fp32_precision", None)
+        is_exact = (precision or torch.get_float32_matmul_precision()) in (
+            "none",
+            "ieee",
+            "highest",
+        )
+        return not is_exact or torch.is_autocast_enabled(self.device.type)
+
+    def as_complex(self, reals: Any) -> Any:
+        return torch.view_as_complex(
+            reals.reshape(*reals.shape[:-1], reals.shape[-1] // 2, 2).contiguous()
+        )
+
+    def as_real(self, array: Any) -> Any:
+        return torch.view_as_real(array).reshape(*array.shape[:-1], 2 * array.shape[-1])
+
+    def on_host(self, function: HostFunction, matrix: Any, key: Any, width: int) -> Any:
+        usual = partial(super().on_host, function, key=key, width=width)
+        return torch_shots.on_host(usual, matrix) if is_watched() else usual(matrix)
+
+    def with_slopes(self, values: Any, slopes: Slopes, arrays: Arrays) -> Any:
+        return torch_shots.with_slopes(values, slopes, arrays)
+
+    def pick(self, array: Any, indices: Any) -> Any:
+        # Backward, index_select adds atomically on a GPU, and indexing does on a CPU.
+        return array[..., indices] if array.is_cuda else array.index_select(-1, indices)
+
+    def unstack(self, array: Any) -> Any:
+        return array.unbind(-1)
+
+    def split(self, array: Any, widths: Sequence[int]) -> Arrays:
+        return array.split_with_sizes(widths, -1)
+
+    def exponential(self, matrices: Any) -> Any:
+        return torch.linalg.matrix_exp(matrices)
+
+    def sparse_product(self, matrix: Any, columns: Any) -> Any:
+        return torch.sparse.mm(matrix.to(columns.dtype), columns)
+
+    def to_numpy(self, array: Any) -> np.ndarray:
+        return readable(array.detach().reshape(-1)).numpy(force=True).reshape(array.shape)
+
+
+def _has_tangent(tensor: Any) -> bool:
+    if forward_ad._current_level < 0 or not torch._C._is_fwd_grad_enabled():
+        return False
+    return forward_ad.unpack_dual(tensor).tangent is not None
+
+
+@cache
+def torch_on(device: torch.device) -> Torch:
+    return Torch(device)
+
+
+torch_op.register(torch_on)

@@ -1,0 +1,1 @@
+"""PennyLane's measurements and observables, as the core's readings."""

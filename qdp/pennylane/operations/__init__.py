@@ -1,0 +1,1 @@
+"""PennyLane's gates, templates and channels, as the core's nodes."""

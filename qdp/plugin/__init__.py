@@ -1,5 +1,0 @@
-"""PennyLane circuits on the engine: the two devices, and tapes lowered to Programs."""
-
-from qdp.plugin.later_jax import restore_names
-
-restore_names()

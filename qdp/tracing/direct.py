@@ -1,0 +1,41 @@
+"""A call with no trace: the function runs, and its tapes go straight to the engine."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+
+from qdp.circuits.kinds import circuit_for
+from qdp.engine.errors import BadRowError
+from qdp.pennylane.binding import Binding, Origin, bind
+from qdp.pennylane.queuing import not_recording
+from qdp.tracing.form import Form
+from qdp.tracing.refusals import QNodeOnlyError
+from qdp.tracing.tapes import settings_for, tapes_of
+
+
+def bound_tapes(
+    qnode: Any, args: Sequence[Any], kwargs: dict[str, Any], origin: Origin | None = None
+) -> tuple[list[Binding], Callable[[Any], Any]]:
+    """Runs the function. The second result turns those of the tapes into the QNode's."""
+    settings = settings_for(qnode)
+    tapes, postprocess = tapes_of(qnode, settings.is_mixed, args, kwargs)
+    bindings = [bind(tape, settings.for_tape(n), True, origin) for n, tape in enumerate(tapes)]
+    for part in bindings:
+        if part.sources.xp.library is not torch:
+            raise QNodeOnlyError("uses the arrays of another framework")
+    return bindings, postprocess
+
+
+def call_directly(qnode: Any, tensors: Sequence[torch.Tensor], form: Form, validate: bool) -> Any:
+    validate = validate and getattr(qnode.device, "validate", True)
+    with not_recording():
+        bindings, postprocess = bound_tapes(qnode, *form.arguments(tensors))
+    results = []
+    for index, part in enumerate(bindings):
+        try:
+            results.append(part.nested(circuit_for(part, validate)(part.sources.arguments())))
+        except BadRowError as error:
+            is_a_row = part.batch_size is None and tensors[0].shape[:1] == (len(bindings),)
+            raise (error.at(index) if is_a_row else error) from None
+    return form.output(postprocess(tuple(results)), tensors[0].dtype)
