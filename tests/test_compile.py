@@ -326,4 +326,4 @@ def test_the_text_that_exported_programs_hold_still_runs_and_a_later_one_is_refu
     with pytest.raises(ValueError, match=r"traced for shape \(2,\)"):
         torch.ops.qdp.apply(text, [False, True], x[:0], [x[:1]])
     with pytest.raises(ValueError, match="Upgrade qdp"):
-        torch.ops.qdp.apply(f"[2{text[2:]}", [False, True], x[:0], [x])
+        torch.ops.qdp.apply(f"[99{text[2:]}", [False, True], x[:0], [x])

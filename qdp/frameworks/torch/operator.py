@@ -1,34 +1,20 @@
 """An Operation as the torch operator `qdp::apply`, which `torch.compile` and `torch.export` keep.
 
-Its first argument is the whole Operation as JSON. So a graph means the same in any process that has
-imported qdp, whether it comes from the compiler's cache or from `torch.export.save`.
+Its first argument is the whole Operation as JSON (see schema.py). So a graph means the same in any
+process that has imported qdp, whether it comes from the compiler's cache or `torch.export.save`.
 """
 
-import json
 from collections.abc import Callable
-from dataclasses import fields, is_dataclass
-from functools import lru_cache, partial
+from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
 
-from qdp.backends.plan import Preparation
 from qdp.backends.rows import TORCH_DTYPES
-from qdp.engine import program
-from qdp.engine.errors import Wording
 from qdp.engine.framework import Arrays, Framework, Operation, with_gaps
-from qdp.engine.operands import Operand
-from qdp.engine.operations import Pull, Run
+from qdp.engine.operations import Run
+from qdp.frameworks.torch.schema import from_text, to_text
 
-FORMAT = 1
-# A record is {"its class": [its fields]}. Users keep exported programs, so add fields at the end.
-_RECORDS: dict[str, Any] = {
-    **{name: getattr(program, name) for name in "Angle Bit Dense Phase Program Readout".split()},
-    **{name: getattr(program, name) for name in "Rotation Sparse Tangent Twist Word".split()},
-    **{kind.__name__: kind for kind in (Operand, Preparation, Pull, Run, Wording, complex)},
-    "dtype": np.dtype,
-}
 _library = torch.library.Library("qdp", "DEF")
 # `present` says which of the Operation's arrays are among `tensors`. `place` has their device.
 _library.define(
@@ -37,43 +23,6 @@ _library.define(
 )
 # For the backward pass, before which the caller may refill its buffers. A compiler drops a clone.
 _library.define("copy(Tensor tensor, Tensor? witness=None) -> Tensor")
-
-
-def _plain(item: Any) -> Any:
-    if isinstance(item, np.dtype):
-        return {"dtype": [item.name]}
-    if isinstance(item, complex):
-        return {"complex": [item.real, item.imag]}
-    if is_dataclass(item):
-        parts = [getattr(item, field.name) for field in fields(item) if field.name != "cache"]
-    elif not isinstance(item, tuple):
-        return item.item() if isinstance(item, np.generic) else item
-    else:
-        parts = list(item)
-    parts = list(map(_plain, parts))
-    return parts if type(item) is tuple else {type(item).__name__: parts}
-
-
-def _built(item: Any) -> Any:
-    if isinstance(item, dict):
-        ((name, parts),) = item.items()
-        return _RECORDS[name](*map(_built, parts))
-    return tuple(map(_built, item)) if isinstance(item, list) else item
-
-
-@lru_cache(maxsize=256)
-def to_text(operation: Operation) -> str:
-    return json.dumps([FORMAT, _plain(operation)], separators=(",", ":"))
-
-
-@lru_cache(maxsize=256)
-def from_text(text: str) -> Any:
-    version, contents = json.loads(text)
-    if version > FORMAT:
-        raise ValueError(
-            f"this program was exported by a later qdp (format {version}). Upgrade qdp."
-        )
-    return _built(contents)
 
 
 def apply(xp: Framework, operation: Operation, arrays: Arrays) -> Arrays:
