@@ -31,7 +31,7 @@ __all__ = [
 ]
 
 # Loaded on first use, so that `import qdp` pulls in none of PennyLane, Numba, CuPy and PyArrow.
-_SUBMODULES = {"data", "mahout", "nn"}
+_SUBMODULES = {"data", "mahout", "nn", "pennylane"}
 _HOMES = {
     "AmplitudeEmbedding": "qdp.pennylane.embedding",
     "ShallowEmbedding": "qdp.pennylane.shallow_embedding",

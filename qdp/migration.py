@@ -1,6 +1,8 @@
-"""Opening the pickles of formats 1 and 2, which name classes by modules that have since moved.
+"""Opening the pickles of formats 1 and 2, which name classes by private modules.
 
-Later files name only what is public, so this table need never grow.
+Later pickles name only what is public: each class that they hold has its public `__module__`. The
+old ones also name `qdp.nn.layer.QuantumLayer`, `qdp.nn.jit.Jitted` and
+`qdp.backends.plan.Preparation`, which are still there.
 """
 
 import sys
@@ -8,15 +10,19 @@ from importlib import import_module
 from types import ModuleType
 from typing import Any
 
-# For each old module, the new home of each of its classes.
+# For each old module, the module that now has each of its classes.
 _MOVED: dict[str, dict[str, str]] = {
     "qdp.plugin": {},
-    "qdp.plugin.device": dict.fromkeys(("QdpQubit", "QdpMixed"), "qdp.pennylane.device"),
-    "qdp.plugin.embedding": dict.fromkeys(
-        ("AmplitudeEmbedding", "Embedding"), "qdp.pennylane.embedding"
-    ),
-    "qdp.plugin.shallow_embedding": {"ShallowEmbedding": "qdp.pennylane.shallow_embedding"},
+    "qdp.plugin.device": {"QdpQubit": "qdp.pennylane", "QdpMixed": "qdp.pennylane"},
+    "qdp.plugin.embedding": {"AmplitudeEmbedding": "qdp", "Embedding": __name__},
+    "qdp.plugin.shallow_embedding": {"ShallowEmbedding": "qdp"},
 }
+
+
+class Embedding:
+    """Takes the place of a record that `AmplitudeEmbedding` now makes anew when it is loaded."""
+
+    def __init__(self, *_: Any) -> None: ...
 
 
 class _OldModule(ModuleType):

@@ -2,6 +2,9 @@
 
 import json
 import pickle
+import pickletools
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -99,6 +102,59 @@ def test_a_jitted_qnode_with_its_setting(folder):
     jitted = pickle.loads((folder / "jit.pickle").read_bytes())
     assert_gives_the_later_values(jitted, "jit", folder)
     assert jitted(torch.zeros(2, 3), torch.ones(2, 3, 3))[0].isnan().all()
+
+
+def saved_models(folder):
+    return [*folder.glob("model.pt"), *folder.glob("*_layer.pt")]
+
+
+def names_of_qdp_in(item):
+    """Protocol 2, which `torch.save` uses, spells out each global as "module name"."""
+    codes = pickletools.genops(pickle.dumps(item, protocol=2))
+    return {name for code, name, _ in codes if code.name == "GLOBAL" and name.startswith("qdp")}
+
+
+PUBLIC = {
+    *("qdp.nn QuantumLayer", "qdp jit", "qdp AmplitudeEmbedding", "qdp ShallowEmbedding"),
+    *("qdp.pennylane QdpQubit", "qdp.pennylane QdpMixed"),
+}
+
+
+def test_a_new_pickle_names_only_what_is_public():
+    model, noisy = models.build(), models.single_layer(models.noisy, "qdp.mixed")
+    qnode = qml.QNode(models.amplitudes, qml.device("qdp.qubit", wires=3))
+    jitted = qdp.jit(qnode)
+    with torch.no_grad():
+        model(torch.rand(5, 4)), noisy(torch.rand(5, 3))
+        for function in (jitted, qnode):
+            function(torch.rand(5, 3), torch.rand(2, 3, 3))
+    assert names_of_qdp_in([model, noisy, jitted, qdp.ShallowEmbedding([0.5], 0)]) == PUBLIC
+
+
+def test_so_does_an_old_one_that_is_saved_again(folder):
+    opened = [torch.load(path, weights_only=False) for path in saved_models(folder)]
+    opened += [pickle.loads(path.read_bytes()) for path in folder.glob("*.pickle")]
+    assert {"qdp AmplitudeEmbedding"} < names_of_qdp_in(opened) <= PUBLIC
+
+
+def test_a_pickled_embedding_keeps_its_padding():
+    op = qdp.AmplitudeEmbedding(torch.rand(2, 3), range(2), pad_with=0.5j)
+    again = pickle.loads(pickle.dumps(op))
+    assert again.embedding == op.embedding
+    qml.assert_equal(again, op)
+
+
+def test_old_pickles_open_in_a_process_that_has_not_imported_qdp():
+    paths = [path for folder in FOLDERS for path in saved_models(folder)]
+    script = (
+        "import pickle, sys, torch\n"
+        "print(pickle.load(open(sys.argv[1], 'rb')).qnode.device.name)\n"
+        "for path in sys.argv[2:]: print(type(torch.load(path, weights_only=False)).__name__)"
+    )
+    command = [sys.executable, "-c", script, FOLDERS[1] / "jit.pickle", *paths]
+    lines = subprocess.check_output(command, cwd=Path(__file__).parent, text=True).split()
+    assert sorted(set(lines)) == ["QuantumLayer", "Sequential", "qdp.qubit"]
+    assert len(lines) == 1 + len(paths)
 
 
 @since_format_2

@@ -1,7 +1,7 @@
 """`qdp.jit`: a QNode, traced as `QuantumLayer` traces it."""
 
 from collections.abc import Iterator, Sequence
-from functools import update_wrapper
+from functools import partial, update_wrapper
 from types import MethodType
 from typing import Any
 
@@ -39,6 +39,9 @@ def jit(qnode: Any, *, validate: bool = True) -> Any:
     return Jitted(qnode, validate)
 
 
+jit.__module__ = "qdp"  # For pickles.
+
+
 class Jitted:
     def __init__(self, qnode: Any, validate: bool) -> None:
         update_wrapper(self, qnode.func, updated=())
@@ -71,7 +74,7 @@ class Jitted:
         return self if instance is None else MethodType(self, instance)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Jitted, (self.qnode, self._validate)
+        return partial(jit, validate=self._validate), (self.qnode,)
 
     def __repr__(self) -> str:
         return f"qdp.jit({self.qnode!r})"

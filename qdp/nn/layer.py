@@ -131,6 +131,9 @@ class QuantumLayer(qml.qnn.TorchLayer):
     __str__ = __repr__
 
 
+QuantumLayer.__module__ = "qdp.nn"  # For pickles.
+
+
 def _form(layout: tuple[Any, ...]) -> Form:
     batch_shape, _, _, *names = layout
     finish = partial(_arrange, torch.Size(batch_shape))

@@ -297,3 +297,6 @@ class QdpMixed(_QdpDevice):
     @property
     def name(self) -> str:
         return MIXED
+
+
+QdpQubit.__module__ = QdpMixed.__module__ = "qdp.pennylane"  # For pickles.

@@ -113,6 +113,14 @@ class AmplitudeEmbedding(Operation):
         self._hyperparameters = {"pad_with": pad_with, "normalize": normalize}
         super().__init__(features, wires=wires)
 
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), "embedding": None}  # A pickle names no private class.
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state)
+        shape, options = self.data[0].shape, self.hyperparameters
+        self.embedding = Embedding.of(shape, len(self.wires), checks_norm=True, **options)
+
     def label(self, decimals: Any = None, base_label: Any = None, cache: Any = None) -> str:
         return str(base_label or "|Ψ⟩")
 
@@ -133,6 +141,7 @@ class AmplitudeEmbedding(Operation):
 # Devices and decomposition rules know an operation by its class's name. Under PennyLane's own name,
 # they would take raw features for a state.
 AmplitudeEmbedding.__name__ = "QdpAmplitudeEmbedding"
+AmplitudeEmbedding.__module__ = "qdp"  # For pickles.
 
 
 def _refuse_nan(gradient: torch.Tensor | None) -> None:

@@ -47,6 +47,7 @@ class ShallowEmbedding(Operation):
         ]
 
 
+ShallowEmbedding.__module__ = "qdp"  # For pickles.
 # qml.add_noise and qml.noise.insert look inside an operation only if its name is found here. They
 # would otherwise leave the template's gates without noise, and say nothing.
 qml.templates.ShallowEmbedding = ShallowEmbedding

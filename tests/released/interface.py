@@ -7,7 +7,7 @@ from unittest import mock
 
 import qdp
 from qdp import cli
-from qdp.pennylane.device import QdpMixed, QdpQubit
+from qdp.pennylane import QdpMixed, QdpQubit
 
 SCRIPTS = [
     *(f"benchmark_{name}" for name in "kernels loading mnist models peers training".split()),

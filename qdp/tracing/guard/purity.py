@@ -77,7 +77,9 @@ _RULES = {
     -data -io -configuration -about -logging -debugging -concurrency -qchem
     qchem.structure.hf_state qchem.structure.excitations qchem.structure.excitations_to_wires
     """,
-    "qdp.": "encoding circuits pennylane tracing nn __getattr__",
+    "qdp.": """
+    encoding circuits pennylane tracing nn AmplitudeEmbedding ShallowEmbedding __getattr__
+    """,
 }
 _IS_PURE = {
     prefix + name.lstrip("-"): not name.startswith("-")
