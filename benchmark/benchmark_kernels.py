@@ -13,7 +13,7 @@ from harness import flags, fma, machine, results, timing
 from harness.flags import BenchmarkError
 from harness.programs import Kernels
 from qdp.engine.operands import Operand
-from qdp.engine.twin import run_twin
+from qdp.frameworks.torch.twin import run_twin
 
 GPU_SHAPES = [(10, 2, 64), (10, 6, 4096), (20, 10, 8)]
 PEAK_TARGETS = {(10, 6, 4096): 0.5}

@@ -16,8 +16,8 @@ import qdp
 from harness import flags, images, machine, results, timing
 from harness.flags import BenchmarkError
 from peers.loading_circuits import TorchSweeps, low_rank_circuits, qiskit_fidelity
+from qdp.circuits.loading import circuit_gates
 from qdp.encoding.fitting import SWEEPS
-from qdp.encoding.staircases import circuit_gates
 
 # By layers: the mean infidelity to reach on MNIST, and qclib's rank to beat.
 INFIDELITY_TARGETS, RANKS = {4: 0.08, 8: 0.02}, {4: 2, 8: 4}

@@ -3,11 +3,11 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from qdp import migration  # noqa: F401
-from qdp.encoding import encode
+from qdp import migration, startup  # noqa: F401
 
 if TYPE_CHECKING:  # For editors and the API reference. At run time, see __getattr__.
     from qdp import data, mahout, nn
+    from qdp.encoding.api import encode
     from qdp.encoding.fidelity import fidelity
     from qdp.encoding.synthesis import synthesize
     from qdp.nn.jit import jit
@@ -30,11 +30,12 @@ __all__ = [
     "synthesize",
 ]
 
-# Loaded on first use, so that `import qdp` pulls in none of PennyLane, Numba, CuPy and PyArrow.
+# Loaded on first use, so that `import qdp` pulls in no torch, PennyLane, Numba, CuPy or PyArrow.
 _SUBMODULES = {"data", "mahout", "nn", "pennylane"}
 _HOMES = {
     "AmplitudeEmbedding": "qdp.pennylane.embedding",
     "ShallowEmbedding": "qdp.pennylane.shallow_embedding",
+    "encode": "qdp.encoding.api",
     "fidelity": "qdp.encoding.fidelity",
     "jit": "qdp.nn.jit",
     "profile": "qdp.profiling",

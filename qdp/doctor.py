@@ -71,7 +71,7 @@ def _versions() -> list[tuple[str, str]]:
 
 def _hardware() -> list[tuple[str, str]]:
     try:
-        from qdp.backends.cpu.host import vector_unit
+        from qdp.backends.native.host import vector_unit
 
         unit, floats = vector_unit()
         vectors = f"{unit}, {32 * floats} bits ({floats} float32 values)"

@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from qdp.encoding import encode
+from qdp.encoding.api import encode
 from qdp.encoding.arguments import checked_device, checked_qubits, state_dtype
 from qdp.encoding.arrays import as_tensor
 from qdp.encoding.feature_maps import column, run_feature_map

@@ -7,15 +7,15 @@ import pytest
 import torch
 
 from qdp.backends.plan import Preparation
-from qdp.backends.rows import NUMPY_DTYPES
 from qdp.engine.builder import Builder
 from qdp.engine.errors import Wording
 from qdp.engine.operands import Operand
 from qdp.engine.operations import run_of
 from qdp.engine.program import Angle, constant_entries
 from qdp.engine.results import in_wire_order
-from qdp.engine.twin import run_twin
 from qdp.frameworks.torch.adapter import torch_on
+from qdp.frameworks.torch.rows import NUMPY_DTYPES
+from qdp.frameworks.torch.twin import run_twin
 
 TOLERANCE = {torch.complex64: 1e-5, torch.complex128: 1e-10}
 COMPLEX_DTYPES = pytest.mark.parametrize(

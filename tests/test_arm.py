@@ -12,7 +12,10 @@ from llvmlite import binding
 WRITE_CODE = """
 import os, sys
 os.environ |= {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": sys.argv[1]}
-from qdp.backends.cpu import amplitude_kernel, circuit_kernel, driver, host, jit, steps, sums
+from qdp.backends.native import driver
+from qdp.backends.native import host
+from qdp.backends.native import jit
+from qdp.backends.cpu import amplitude_kernel, circuit_kernel, steps, sums
 from qdp.backends.cpu.staircases import fit_kernel
 assert host.vector_unit()[1] == 4
 driver.driver(), sums.sum_kernel(), amplitude_kernel.encode_kernel("float32", 1, "float32", 4)

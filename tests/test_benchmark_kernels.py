@@ -10,7 +10,7 @@ import benchmark_kernels
 from harness import fma, timing
 from harness.flags import BenchmarkError
 from harness.programs import Kernels
-from qdp.backends.cpu import host, threads
+from qdp.backends.native import host, threads
 
 
 def test_it_reports_each_pass_of_a_tiled_state(tmp_path):

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import qdp
-from qdp.backends import cgroups
+from qdp.backends.native import cgroups
 
 GIB = 1 << 30
 JOB = "slurm/uid_7/job_42"

@@ -264,11 +264,21 @@ def test_an_exported_model_runs_the_kernels_and_can_be_trained(circuit, strict, 
     )
 
 
-def test_an_exported_model_opens_in_a_process_without_pennylane(tmp_path):
+def test_the_first_use_of_encode_may_be_inside_a_whole_graph():
+    code = """if True:
+        import qdp, torch
+        encode = torch.compile(lambda rows: qdp.encode(rows), fullgraph=True, backend="aot_eager")
+        print(encode(torch.ones(1, 4))[0, 0].item())
+    """
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "(0.5+0j)\n"
+
+
+@pytest.mark.parametrize("imports", ["torch, qdp", "qdp, torch"])
+def test_an_exported_model_opens_in_a_process_without_pennylane(imports, tmp_path):
     ours, _ = models(stock)
     torch.export.save(torch.export.export(ours, (rand(2, 4),)), tmp_path / "model.pt2")
     code = f"""if True:
-        import sys, torch, qdp
+        import sys, {imports}
         model = torch.export.load({str(tmp_path / "model.pt2")!r}).module()
         print(model(torch.ones(2, 4).double()).sum().item(), "pennylane" in sys.modules)
     """

@@ -14,8 +14,7 @@ import torch
 from programs import assert_matches_twin, random_batch, random_program
 
 import qdp
-from qdp.backends import workspace
-from qdp.backends.cpu import threads
+from qdp.backends.native import openmp, workspace
 
 
 def python(code, **environment):
@@ -48,6 +47,24 @@ def test_forked_children_encode_on_several_threads(warm_up):
         print([batch[-1, 0].item() for batch in loader], torch.get_num_threads())
     """
     assert python(code) == "(0.03125+0j)\n[(0.03125+0j), (0.03125+0j)] 2"
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs GNU OpenMP")
+@pytest.mark.parametrize("asked", ["", "1", "1000"])
+def test_without_torch_the_kernels_take_the_threads_that_torch_would(asked):
+    code = """
+        import sys
+        from qdp.backends.native import cores, openmp
+        before = cores.usable(), openmp.parallel() is not None, "torch" in sys.modules
+        import torch
+        runtimes = {line.split()[-1] for line in open("/proc/self/maps") if "libgomp" in line}
+        print(before == (torch.get_num_threads(), True, False), len(runtimes), end=" ")
+        torch.set_num_threads(7)
+        print(cores.usable())
+    """
+    if int(asked or 0) > 1 and not torch.backends.mkl.is_available():
+        pytest.skip("only with MKL does torch keep to the number of cores")
+    assert python(code, **({"OMP_NUM_THREADS": asked} if asked else {})) == "True 1 7"
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -89,7 +106,7 @@ def test_a_forked_child_traces_a_new_shape_while_the_parent_is_in_pennylane():
 def test_ctrl_c_stops_a_long_kernel_part_way_and_leaves_the_next_one_right(direction):
     code = f"""
         import os, signal, pennylane as qml, qdp, torch
-        from qdp.backends.cpu import threads
+        from qdp.backends.native import threads
 
         @qml.qnode(qml.device("qdp.qubit"))
         def circuit(inputs, weights):
@@ -127,7 +144,7 @@ def test_concurrent_threads_get_their_own_states():
 
 
 def test_our_own_pool_and_any_thread_count(monkeypatch):
-    monkeypatch.setattr(threads, "_openmp", None)
+    monkeypatch.setattr(openmp, "parallel", lambda: None)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 5)
     rng = np.random.default_rng(0)
     for wires, size in [(9, 65), (13, 3)]:
@@ -144,7 +161,7 @@ def test_a_large_output_is_streamed_whole():
 ENCODE = """
         import qdp
         from qdp.backends.cpu.amplitude_kernel import encode_kernel
-        from qdp.backends.cpu.host import vector_unit
+        from qdp.backends.native.host import vector_unit
         print(qdp.encode([3.0, 4.0])[0].real.round(decimals=6).item())
         print(encode_kernel("float64", 1, "float64", vector_unit()[1]).owner.cache_hits)
 """
@@ -213,7 +230,7 @@ def test_the_kernels_keep_to_the_instructions_that_numba_compiles_for(setting):
         sys.path.append({str(Path(__file__).parent)!r})
         import numpy as np, torch
         from programs import assert_matches_twin, random_batch, random_program
-        from qdp.backends.cpu.host import vector_unit
+        from qdp.backends.native.host import vector_unit
         rng = np.random.default_rng(0)
         program = random_program(rng, 13, gates=6, prepare="none")
         assert_matches_twin(program, random_batch(rng, program, 1, torch.complex64))

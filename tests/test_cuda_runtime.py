@@ -11,8 +11,10 @@ import numpy as np
 import pytest
 import torch
 
-from qdp.backends.cuda import available_bytes, require_device, runtime
+from qdp.backends.cuda import available_bytes, runtime
 from qdp.backends.cuda.amplitude import KERNELS
+from qdp.frameworks.torch import cuda as owner
+from qdp.frameworks.torch.cuda import require_device
 
 FIRST, SECOND = torch.device("cuda", 0), torch.device("cuda", 1)
 
@@ -93,7 +95,7 @@ def test_blocks_that_torch_has_cached_count_as_available(monkeypatch):
         memory_reserved=lambda device: 700,
         memory_allocated=lambda device: 200,
     )
-    monkeypatch.setattr(runtime, "torch", SimpleNamespace(cuda=memory))
+    monkeypatch.setattr(owner, "torch", SimpleNamespace(cuda=memory))
     assert available_bytes(FIRST) == 1500
 
 

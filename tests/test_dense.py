@@ -154,7 +154,7 @@ def test_higher_derivatives(case, device, small_blocks):
 @COMPLEX_DTYPES
 @pytest.mark.parametrize("unit", [("NEON", 4), ("AVX2", 8)], ids=lambda unit: unit[0])
 def test_narrower_vectors(unit, dtype, monkeypatch):
-    monkeypatch.setattr("qdp.backends.cpu.host.vector_unit", lambda: unit)
+    monkeypatch.setattr("qdp.backends.native.host.vector_unit", lambda: unit)
     for wires, size in [(6, 19), (12, 1)]:
         program, batch = chain(3, 2, PER_SAMPLE, size, dtype, "cpu", wires, ((wires - 1, 1),))
         batch.per_sample.data[:, ::3] *= 0.9

@@ -158,5 +158,6 @@ def test_a_request_for_a_gpu_without_one_is_an_error():
 
 
 def test_importing_qdp_loads_none_of_the_heavy_libraries():
-    code = "import qdp, sys; print({'pennylane', 'numba', 'cupy', 'pyarrow'} & set(sys.modules))"
+    heavy = {"torch", "pennylane", "numba", "cupy", "pyarrow"}
+    code = f"import qdp, sys; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

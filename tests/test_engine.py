@@ -191,7 +191,7 @@ def test_torch_func_forward_mode_and_batched_gradients():
 @COMPLEX_DTYPES
 @pytest.mark.parametrize("unit", [("NEON", 4), ("AVX2", 8), ("AVX-512", 16)], ids=lambda u: u[0])
 def test_every_vector_width(unit, dtype, monkeypatch):
-    from qdp.backends.cpu import host
+    from qdp.backends.native import host
 
     monkeypatch.setattr(host, "vector_unit", lambda: unit)
     for wires, size in [

@@ -81,7 +81,7 @@ def test_only_some_gradients(frozen, device):
 @COMPLEX_DTYPES
 @pytest.mark.parametrize("unit", [("NEON", 4), ("AVX2", 8)], ids=lambda unit: unit[0])
 def test_narrower_vectors(unit, dtype, monkeypatch):
-    monkeypatch.setattr("qdp.backends.cpu.host.vector_unit", lambda: unit)
+    monkeypatch.setattr("qdp.backends.native.host.vector_unit", lambda: unit)
     for qubits, size in [(1, 3), (2, 9), (6, 1)]:
         assert_matches_twin(*make(qubits, size, dtype, reads=True))
 

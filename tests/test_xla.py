@@ -13,11 +13,12 @@ from programs import Batch, random_batch, random_program, run
 
 jax = pytest.importorskip("jax")
 
-from qdp.backends.cpu import xla_cuda, xla_frame  # noqa: E402
 from qdp.backends.cuda import runtime  # noqa: E402
+from qdp.backends.devices import PlainDevice  # noqa: E402
 from qdp.backends.executable import Array  # noqa: E402
-from qdp.frameworks import jax as adapter  # noqa: E402
-from qdp.frameworks import xla  # noqa: E402
+from qdp.backends.xla import cuda as xla_cuda  # noqa: E402
+from qdp.backends.xla import frame as xla_frame  # noqa: E402
+from qdp.frameworks.jax import adapter, xla  # noqa: E402
 
 WORD, STREAM, ORDINAL = ctypes.c_int64, 0xABCD, 1
 
@@ -142,7 +143,7 @@ def driver(_driver, cuda_host, monkeypatch):
 
     monkeypatch.setattr(xla, "call", remembering)
     monkeypatch.setattr(xla, "_target", lambda _: name)
-    monkeypatch.setattr(xla, "_gpus", lambda: [torch.device("cuda", index) for index in range(2)])
+    monkeypatch.setattr(xla, "_gpus", lambda: [PlainDevice("cuda", index) for index in range(2)])
     monkeypatch.setattr(runtime, "load", driver.load)
     monkeypatch.setattr(adapter, "_on", lambda _: adapter.Jax("cuda"))
     yield driver
@@ -199,12 +200,29 @@ def test_the_cuda_handler_reports_faults(fault, message, driver):
 
 
 def test_lowering_for_cuda_calls_its_own_target(cuda_host, monkeypatch):
-    monkeypatch.setattr(xla, "_gpus", lambda: [torch.device("cuda", 0)])
+    monkeypatch.setattr(xla, "_gpus", lambda: [PlainDevice("cuda", 0)])
     monkeypatch.setattr(xla, "_target", lambda kind: f"qdp_{kind}")
     monkeypatch.setattr(runtime, "load", lambda kernels, _: dict.fromkeys(kernels, 1))
     step, arguments, _ = case(4, 5)
     text = step.trace(*arguments).lower(lowering_platforms=("cuda",)).as_text()
     assert "@qdp_cuda" in text and "@qdp_cpu" not in text
+
+
+def test_a_large_noisy_batch_on_a_gpu_asks_torch_nothing(driver, monkeypatch):
+    qml = pytest.importorskip("pennylane")
+
+    def circuit(angles):
+        qml.AngleEmbedding(angles, range(2))
+        qml.AmplitudeDamping(0.2, 0)
+        return qml.expval(qml.Z(0))
+
+    monkeypatch.setattr("qdp.backends.memory.ALWAYS_FITS", 0)
+    monkeypatch.setattr("qdp.backends.devices.gpu_owner", None)
+    monkeypatch.setattr("qdp.backends.cuda.available_bytes", None)
+    angles = jax.numpy.linspace(0, 1, 10).reshape(5, 2)
+    found = jax.jit(qml.QNode(circuit, qml.device("qdp.mixed", wires=2)))(angles)
+    np.testing.assert_allclose(found, 0.2 + 0.8 * np.cos(angles[:, 0]), atol=1e-6)
+    assert driver.gpu.launches
 
 
 def test_with_no_kernels_for_the_platform_the_host_does_the_work_and_says_so(monkeypatch):

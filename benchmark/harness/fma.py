@@ -23,8 +23,8 @@ DENSE_FMAS_A_GATE = 30
 
 def _peak_kernel(width: int) -> Any:
     """Twelve independent chains in registers, enough to hide any multiply-add's latency."""
-    from qdp.backends.cpu import simd
-    from qdp.backends.cpu.jit import compile_kernel
+    from qdp.backends.native import simd
+    from qdp.backends.native.jit import compile_kernel
 
     def spin(address: int) -> None:
         data, zero = simd.pointer(address, np.float32(0)), simd.zeros(np.float32(0), width)
@@ -56,7 +56,7 @@ def peak_for(device: torch.device) -> tuple[Callable[[], Any], int]:
     """A call that does nothing but float32 multiply-adds on all the cores, and how many it does."""
     if device.type == "cuda":
         return _gpu_peak(device)
-    from qdp.backends.cpu import host, threads  # A GPU's benchmark needs no Numba.
+    from qdp.backends.native import host, threads  # A GPU's benchmark needs no Numba.
 
     width, count = host.vector_unit()[1], torch.get_num_threads()
     job: Any = (ctypes.c_float * (2 * width))(*[0.5] * width)

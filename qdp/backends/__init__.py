@@ -6,9 +6,9 @@ from importlib import import_module
 from typing import Any, Protocol, cast
 
 import numpy as np
-import torch
 
-from qdp.backends import openmp  # noqa: F401  It must be ready before the first fork.
+from qdp.backends import devices
+from qdp.backends.devices import Device, Tensor
 from qdp.backends.executable import Array, Chunk, Executable, Gradients, Result
 from qdp.backends.plan import Geometry, Plan, Preparation
 
@@ -18,6 +18,9 @@ MAX_QUBITS = 30
 class Writer(Protocol):
     """Writes the launches of one Executable. The same input gives the same bits."""
 
+    # Whether `encode` reads every numeric dtype, and not only ROW_DTYPES.
+    encodes_any_dtype: bool
+
     def geometry(self, size: int, dtype: np.dtype) -> Geometry:
         """How to cut a circuit up for batches of this size and dtype."""
 
@@ -25,7 +28,14 @@ class Writer(Protocol):
         """How many samples to run at a time."""
 
     def encode(self, rows: Array, out: Array, preparation: Preparation, first_row: int) -> None:
-        """As `encode_amplitude`. Rows that are not normalised are written even if they are bad."""
+        """Write out[r] = pad(rows[r]) / ‖pad(rows[r])‖, or with no division, as prepared.
+
+        `rows` is (batch >= 1, 1 <= features <= 2**n), with any non-negative strides. `out` is
+        (batch, 2**n), complex, contiguous, and aligned only to its element size.
+
+        A row is bad if it holds NaN or infinity, or if its padded norm is zero and it is not to
+        become |0…0⟩. A bad row's state is all NaN, unless rows are not normalised.
+        """
 
     def forward(self, plan: Plan, chunk: Chunk, values: Array, states: Array | None) -> None:
         """Write `values`, and the final states if there is a place for them.
@@ -59,33 +69,8 @@ class Writer(Protocol):
 class Backend(Protocol):
     """A backend is a package with these functions. Callers have checked every argument."""
 
-    def encode_amplitude(
-        self,
-        rows: torch.Tensor,
-        out: torch.Tensor,
-        pad_with: complex,
-        ground_zero_rows: bool,
-        validate: bool,
-    ) -> int:
-        """Write out[r] = pad(rows[r]) / ‖pad(rows[r])‖.
-
-        `rows` is (batch >= 1, 1 <= features <= 2**n), of any numeric dtype and any non-negative
-        strides, with no lazy conjugate or negative bit. `out` is (batch, 2**n), complex,
-        contiguous, on the same device, and aligned only to its element size.
-
-        A row is bad if it holds NaN or infinity, or if its padded norm is zero and
-        `ground_zero_rows` is false (if true, it becomes |0…0⟩). A bad row's state is all NaN.
-        Returns the first bad row, or -1. Without `validate` it may return -1 unchecked, and must
-        not wait for the device.
-        """
-
     def fit_staircases(
-        self,
-        targets: torch.Tensor,
-        gates: torch.Tensor,
-        stairs: torch.Tensor,
-        new: int,
-        losses: torch.Tensor,
+        self, targets: Tensor, gates: Tensor, stairs: Tensor, new: int, losses: Tensor
     ) -> None:
         """Make one sweep over `gates`; or, if the last `new` of them are new, only start those.
 
@@ -95,36 +80,38 @@ class Backend(Protocol):
         bits in any batch.
         """
 
-    def machine(self, device: torch.device, state_bytes: int) -> Hashable:
+    def machine(self, device: Device, state_bytes: int) -> Hashable:
         """All that a `Writer` must know of the hardware, for a batch with states of this size."""
 
     def Writer(self, machine: Any) -> Writer: ...
 
-    def saved_bytes(self, device: torch.device, state_bytes: int) -> int:
+    def saved_bytes(self, device: Device, state_bytes: int) -> int:
         """The most final states to keep for the backward pass, which else computes them again."""
 
     def run(
         self,
         executable: Executable,
-        device: torch.device,
+        device: Device,
         inputs: Sequence[int],
         results: Sequence[int],
         validate: bool,
     ) -> int:
-        """Run on these addresses, with a workspace of its own. Returns as the encoder does."""
+        """Run on these addresses, with a workspace of its own. Returns the first bad row, or -1.
 
-    def available_bytes(self, device: torch.device) -> int:
+        Without `validate` it may return -1 unchecked, and must not wait for the device.
+        """
+
+    def available_bytes(self, device: Device) -> int:
         """The most memory that a new allocation on `device` can have."""
 
 
 @cache
-def backend_for(device: torch.device) -> Backend:
+def backend_for(device: Device) -> Backend:
     """The backend that runs on `device`. Raises, with the remedy, where there is none."""
     if device.type not in ("cpu", "cuda"):
         raise ValueError(
             f"qdp runs on 'cpu' and 'cuda' devices, not on '{device}'. Move the data with .cpu()."
         )
-    package = import_module(f"qdp.backends.{device.type}")
-    if device.type == "cuda":
-        package.require_device(device)
-    return cast(Backend, package)
+    if device.type == "cuda" and not isinstance(device, devices.PlainDevice):
+        devices.gpu_owner.require_device(device)
+    return cast(Backend, import_module(f"qdp.backends.{device.type}"))

@@ -21,6 +21,10 @@ WORKSPACE = 9
 RESULTS = range(10, 13)
 BUFFERS = 13
 ALIGNMENT = 64
+# The rows that every backend reads where they lie. A complex row must be contiguous.
+ROW_DTYPES = set(
+    map(np.dtype, "bool uint8 int32 int64 float32 float64 complex64 complex128".split())
+)
 
 # In `Executable.words`, a launch is this record, its arguments' offsets, and then their buffers.
 LAUNCH = np.dtype(

@@ -2,9 +2,8 @@
 
 from collections.abc import Sequence
 
-import torch
-
 from qdp.backends import backend_for
+from qdp.backends.devices import Device, PlainDevice
 from qdp.backends.executable import Executable, Result
 
 # Asking how much is free costs more than a small allocation, which cannot do harm anyway.
@@ -24,8 +23,9 @@ def format_bytes(count: float) -> str:
     return "over 1,000 EiB"
 
 
-def require_memory(needed: int, device: torch.device, what: str, remedy: str) -> None:
-    if needed <= ALWAYS_FITS:
+def require_memory(needed: int, device: Device, what: str, remedy: str) -> None:
+    # XLA takes most of a GPU's memory at the start, so what is free there says nothing.
+    if needed <= ALWAYS_FITS or (isinstance(device, PlainDevice) and device.type != "cpu"):
         return
     available = backend_for(device).available_bytes(device)
     if needed > available:
@@ -35,11 +35,11 @@ def require_memory(needed: int, device: torch.device, what: str, remedy: str) ->
         )
 
 
-def require_room(executable: Executable, device: torch.device) -> None:
+def require_room(executable: Executable, device: Device) -> None:
     require_memory(executable.nbytes, device, executable.title, _REMEDY)
 
 
-def require_results(results: Sequence[Result | None], device: torch.device, title: str) -> None:
+def require_results(results: Sequence[Result | None], device: Device, title: str) -> None:
     """On the host. A framework may keep a GPU's memory for itself, so that none looks free."""
     if device.type == "cpu":
         require_memory(sum(result.nbytes for result in results if result), device, title, _REMEDY)

@@ -6,8 +6,8 @@ from itertools import product
 
 import pennylane as qml
 
+from qdp.circuits.loading import circuit_gates
 from qdp.circuits.structure import Instruction, Involution, PauliWord, Rotate, Shift, word_of
-from qdp.encoding.staircases import circuit_gates
 from qdp.engine.builder import QUARTER_TURN, Controls
 from qdp.engine.program import Angle
 

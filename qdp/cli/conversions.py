@@ -13,6 +13,7 @@ import torch
 from tqdm import tqdm
 
 from qdp.backends.memory import format_bytes
+from qdp.circuits.loading import angle_count
 from qdp.cli.export import beside, encoded_pieces, export
 from qdp.data.encoder import Encoder
 from qdp.data.errors import listing
@@ -20,7 +21,6 @@ from qdp.data.file_set import FileSet
 from qdp.data.request import Request
 from qdp.encoding.arguments import checked_device
 from qdp.encoding.fitting import Fitter
-from qdp.encoding.staircases import angle_count
 from qdp.encoding.synthesis import progress_bar, require_real
 
 _Pieces = Generator[tuple[torch.Tensor | None, ...], None, None]

@@ -7,10 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from qdp.backends import cores
+from qdp.backends.native import cores
 from qdp.data.file_set import FileSet
 from qdp.data.transfer import Parcel
-from qdp.encoding import encode
+from qdp.encoding.api import encode
 from qdp.engine.errors import BadRowError
 
 # Rows are encoded in pieces of about this many bytes of states: one call serves many small

@@ -7,15 +7,10 @@ from torch.overrides import handle_torch_function, has_torch_function_unary
 
 from qdp.backends.memory import ALWAYS_FITS, require_memory
 from qdp.encoding.amplitude import amplitude, write_amplitudes
-from qdp.encoding.arguments import (
-    check_out,
-    checked_device,
-    checked_padding,
-    checked_qubits,
-    state_dtype,
-)
+from qdp.encoding.arguments import check_out, checked_device, checked_qubits, state_dtype
 from qdp.encoding.arrays import as_tensor
 from qdp.encoding.methods import WIRE_METHODS, check_method, qubits_for
+from qdp.engine.amplitude import checked_padding
 from qdp.engine.errors import BadRowError
 from qdp.frameworks.torch.levels import is_watched
 

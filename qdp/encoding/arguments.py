@@ -1,6 +1,5 @@
 """Checks of the arguments that several entry points share."""
 
-import cmath
 import operator
 from typing import Any
 
@@ -34,19 +33,6 @@ def state_dtype(precision: str | None, data_dtype: torch.dtype) -> torch.dtype:
     if not isinstance(precision, str) or precision not in _STATE_DTYPES:
         raise ValueError(f'precision must be "float32" or "float64", not {precision!r}.')
     return _STATE_DTYPES[precision]
-
-
-def checked_padding(pad_with: Any) -> complex:
-    if type(pad_with) is float and pad_with == 0:
-        return 0j
-    if isinstance(pad_with, str) or not (
-        hasattr(pad_with, "__float__") or hasattr(pad_with, "__complex__")
-    ):
-        raise TypeError(f"pad_with must be a number, not {pad_with!r}.")
-    value = complex(pad_with)
-    if not cmath.isfinite(value):
-        raise ValueError(f"pad_with must be finite, not {pad_with!r}.")
-    return value
 
 
 def checked_device(device: Any) -> torch.device:

@@ -9,7 +9,6 @@ from typing import Any
 
 import torch
 
-from qdp.backends.rows import NUMPY_DTYPES
 from qdp.encoding.amplitude import bad_row_error
 from qdp.encoding.arguments import checked_whole
 from qdp.engine.builder import Builder
@@ -20,6 +19,7 @@ from qdp.engine.program import Angle, Program
 from qdp.engine.results import in_wire_order
 from qdp.frameworks.torch.adapter import torch_on
 from qdp.frameworks.torch.levels import is_watched
+from qdp.frameworks.torch.rows import NUMPY_DTYPES
 
 Pairs = tuple[tuple[int, ...], ...]
 MAX_REPEATS = 1000

@@ -9,14 +9,9 @@ import torch
 
 from qdp.backends import backend_for
 from qdp.backends.memory import require_memory
+from qdp.circuits.loading import angle_count, circuit_gates
 from qdp.encoding.arguments import checked_whole
-from qdp.encoding.staircases import (
-    angle_count,
-    angles_of,
-    atan2,
-    circuit_gates,
-    stairs_of,
-)
+from qdp.encoding.staircases import angles_of, atan2, stairs_of
 from qdp.engine.builder import Builder
 from qdp.engine.operands import Operand
 from qdp.engine.operations import run_of

@@ -7,10 +7,10 @@ import torch
 from tqdm import tqdm
 
 from qdp.backends.memory import require_memory
+from qdp.circuits.loading import angle_count
 from qdp.encoding.api import encode
 from qdp.encoding.arrays import as_tensor
 from qdp.encoding.fitting import LAYERS, SWEEPS, Fitter
-from qdp.encoding.staircases import angle_count
 from qdp.engine.errors import BadRowError
 
 

@@ -1,5 +1,6 @@
 """The amplitude encoder, y = pad(x) / ‖pad(x)‖, as a Program, and its derivative."""
 
+import cmath
 import math
 from collections.abc import Callable
 from functools import lru_cache
@@ -11,6 +12,19 @@ from qdp.backends.plan import Preparation
 from qdp.engine.framework import Framework
 from qdp.engine.operands import Operand
 from qdp.engine.program import Program, Readout
+
+
+def checked_padding(pad_with: Any) -> complex:
+    if type(pad_with) is float and pad_with == 0:
+        return 0j
+    if isinstance(pad_with, str) or not (
+        hasattr(pad_with, "__float__") or hasattr(pad_with, "__complex__")
+    ):
+        raise TypeError(f"pad_with must be a number, not {pad_with!r}.")
+    value = complex(pad_with)
+    if not cmath.isfinite(value):
+        raise ValueError(f"pad_with must be finite, not {pad_with!r}.")
+    return value
 
 
 @lru_cache(maxsize=64)

@@ -10,11 +10,10 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Protocol
 
 import numpy as np
-import torch
 
 from qdp.backends import Backend
-from qdp.backends.executable import Executable, Result
-from qdp.backends.rows import TORCH_DTYPES
+from qdp.backends.devices import Device
+from qdp.backends.executable import ROW_DTYPES, Executable, Result
 
 Arrays = Sequence[Any]  # Any of which may be None.
 _TAYLOR_TERMS = 16  # Enough for double precision, at a norm of ½.
@@ -66,9 +65,10 @@ HostFunction = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
 
 class Framework(ABC):
     library: Any
+    device: Any  # A Device, which under torch is torch's own.
     waits_to_read = False  # Whether `either` makes the host wait for a device.
 
-    def __init__(self, device: torch.device, backend: Backend) -> None:
+    def __init__(self, device: Device, backend: Backend) -> None:
         self.device, self.backend, library = device, backend, self.library
         self.abs, self.sqrt, self.where = library.abs, library.sqrt, library.where
         self.conj, self.real, self.imag = library.conj, library.real, library.imag
@@ -214,6 +214,6 @@ def with_gaps(items: Iterable[Any], is_present: Iterable[Any]) -> list[Any]:
 
 def readable_dtype(dtype: np.dtype) -> np.dtype:
     """The narrowest that the kernels read and that holds this one."""
-    if dtype in TORCH_DTYPES:
+    if dtype in ROW_DTYPES:
         return dtype
     return np.dtype(complex if dtype.kind == "c" else "f" if dtype.itemsize <= 2 else float)

@@ -6,12 +6,12 @@ from typing import Any
 
 import autograd.numpy as anp
 import numpy as np
-import torch
 from autograd.builtins import make_sequence
 from autograd.extend import defjvp, defjvp_argnums, defvjp, defvjp_argnums, primitive
 from autograd.tracer import getval, isbox
 
 from qdp.backends import backend_for
+from qdp.backends.devices import CPU
 from qdp.backends.executable import Executable
 from qdp.backends.memory import require_room
 from qdp.engine.framework import Arrays, Framework, Operation, Slopes, readable_dtype
@@ -21,7 +21,7 @@ class NumPy(Framework):
     library: Any = np
 
     def __init__(self) -> None:
-        super().__init__(torch.device("cpu"), backend_for(torch.device("cpu")))
+        super().__init__(CPU, backend_for(CPU))
 
     def apply(self, operation: Operation, arrays: Arrays) -> Arrays:
         return operation.compute(self, arrays)

@@ -8,14 +8,15 @@ import torch
 from pennylane.operation import Operation
 
 from qdp.backends.plan import Preparation
-from qdp.backends.rows import NUMPY_DTYPES
-from qdp.encoding.arguments import checked_padding, state_dtype
+from qdp.encoding.arguments import state_dtype
 from qdp.encoding.arrays import as_tensor
+from qdp.engine.amplitude import checked_padding
 from qdp.engine.errors import Wording
 from qdp.engine.framework import Framework
 from qdp.engine.operations import encoded
 from qdp.engine.results import unless_bad
 from qdp.frameworks.torch.adapter import torch_on
+from qdp.frameworks.torch.rows import NUMPY_DTYPES
 
 # What PennyLane's allclose(norm, 1, atol=1e-10) accepts.
 _NORM_TOLERANCE = 1e-5 + 1e-10

@@ -6,7 +6,7 @@ import numpy as np
 import pennylane as qml
 from pennylane.operation import Operation
 
-from qdp.encoding.staircases import angle_count, circuit_gates
+from qdp.circuits.loading import angle_count, circuit_gates
 
 
 class ShallowEmbedding(Operation):

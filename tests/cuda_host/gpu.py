@@ -98,6 +98,9 @@ def tensor_at(address, array):
         return torch.from_numpy(np.empty(0, np.int64 if array.dtype.names else array.dtype))
     last = sum((count - 1) * stride for count, stride in zip(*array[-2:], strict=True))
     memory = (ctypes.c_char * ((last + 1) * array.dtype.itemsize)).from_address(address)
+    if array.dtype.names in (("bfloat16",), ("complex32",)):
+        dtype = getattr(torch, array.dtype.names[0])
+        return torch.frombuffer(memory, dtype=dtype).as_strided(*array[-2:])
     if array.dtype.names:
         return torch.frombuffer(
             memory, dtype=torch.int32 if array.dtype.itemsize % 8 else torch.int64

@@ -1,17 +1,14 @@
 """The launcher of the amplitude encoder."""
 
-from functools import lru_cache
 from typing import Any
 
 import numpy as np
-import torch
 
 from qdp.backends.cpu import amplitude_kernel as kernel
-from qdp.backends.cpu import host, threads
-from qdp.backends.cpu.jit import CompiledKernel
-from qdp.backends.executable import NULL, Array, real_of
+from qdp.backends.executable import Array, real_of
+from qdp.backends.native import host, threads
+from qdp.backends.native.jit import CompiledKernel
 from qdp.backends.plan import Preparation
-from qdp.backends.rows import NUMPY_DTYPES, readable
 
 _BYTES_PER_THREAD = 1 << 17
 _BYTES_PER_TICKET = 1 << 21
@@ -50,41 +47,3 @@ def encoding(
     element = real_of(element) if parts == 2 else element
     encoder = kernel.encode_kernel(element.name, parts, real_of(out.dtype).name, floats)
     return encoder, thread_count, fields
-
-
-@lru_cache(maxsize=512)
-def _template(
-    row_dtype: torch.dtype,
-    shape: tuple[int, int],
-    strides: tuple[int, int],
-    dtype: torch.dtype,
-    size: int,
-    pad_with: complex,
-    grounds: bool,
-    machine: tuple[str, int, int],
-) -> tuple[CompiledKernel, int, bytes]:
-    rows = Array(NULL, 0, NUMPY_DTYPES[row_dtype], shape, strides)
-    out = Array.dense(NULL, NUMPY_DTYPES[dtype], (shape[0], size))
-    preparation = Preparation(size.bit_length() - 1, pad_with, True, grounds)
-    encoder, thread_count, fields = encoding(rows, out, preparation, machine)
-    return encoder, thread_count, bytes(kernel.EncodeJob(**fields))
-
-
-def encode_amplitude(
-    rows: torch.Tensor, out: torch.Tensor, pad_with: complex, ground_zero_rows: bool, validate: bool
-) -> int:
-    rows, settings = readable(rows), (pad_with, ground_zero_rows, host.machine())
-    encoder, thread_count, template = _template(
-        rows.dtype, rows.shape, rows.stride(), out.dtype, out.shape[1], *settings
-    )
-    job = kernel.EncodeJob.from_buffer_copy(template)
-    job.rows, job.out = rows.data_ptr(), out.data_ptr()
-    if job.streaming:
-        host.advise_huge_pages(job.out, out.nbytes)
-    if job.segments > 1:
-        partials = np.empty(2 * job.count * job.segments)
-        job.partials, job.phase = partials.ctypes.data, kernel.SUM
-        threads.run(encoder, job, thread_count)
-        job.ticket, job.phase = 0, kernel.WRITE
-    threads.run(encoder, job, thread_count)
-    return -1 if job.first_bad == threads.NO_BAD_ROW else job.first_bad

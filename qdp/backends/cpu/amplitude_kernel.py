@@ -15,10 +15,10 @@ from typing import Any
 
 import numpy as np
 
-from qdp.backends.cpu import simd
-from qdp.backends.cpu.jit import compile_kernel, inlined, routine
-from qdp.backends.cpu.simd import load, multiply_add, pointer, shifted, store, stream, width_of
-from qdp.backends.cpu.threads import JOB_HEAD, integer_fields, lower_to, take_ticket
+from qdp.backends.native import simd
+from qdp.backends.native.jit import compile_kernel, inlined, routine
+from qdp.backends.native.simd import load, multiply_add, pointer, shifted, store, stream, width_of
+from qdp.backends.native.threads import JOB_HEAD, integer_fields, lower_to, take_ticket
 
 FUSED, SUM, WRITE = range(3)
 # What becomes of a row once its norm is known.

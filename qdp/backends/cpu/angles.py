@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from qdp.backends.cpu import simd
-from qdp.backends.cpu.jit import inlined
-from qdp.backends.cpu.simd import bits_of, flipped, multiply_add, splat, where
+from qdp.backends.native import simd
+from qdp.backends.native.jit import inlined
+from qdp.backends.native.simd import bits_of, flipped, multiply_add, splat, where
 
 # (sin x − x) / x³ and (cos x − 1) / x² as polynomials in x², on ±π/4, with the highest power first.
 # Double precision takes Taylor's coefficients. Single precision takes fewer, from a minimax fit.

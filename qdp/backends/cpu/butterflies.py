@@ -10,7 +10,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from qdp.backends.cpu.simd import emit_multiply_add
+from qdp.backends.native.simd import emit_multiply_add
 
 
 def emit_corners(builder: Any, offset: Any, flips: list[Any]) -> list[Any]:

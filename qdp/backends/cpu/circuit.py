@@ -5,11 +5,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qdp.backends.cpu import amplitude_kernel, reals, threads
+from qdp.backends.cpu import amplitude_kernel, reals
 from qdp.backends.cpu.amplitude import encoding
 from qdp.backends.cpu.amplitude_kernel import EncodeJob
 from qdp.backends.cpu.circuit_kernel import pass_kernel
-from qdp.backends.cpu.driver import CANCELLED_OFFSET, JOB_BYTES
 from qdp.backends.cpu.steps import step_kernel
 from qdp.backends.cpu.sums import SUMS_PER_TICKET, SumJob, sum_kernel
 from qdp.backends.cpu.tile import PassJob, scratch_bytes
@@ -27,6 +26,8 @@ from qdp.backends.executable import (
     real_of,
     width,
 )
+from qdp.backends.native import threads
+from qdp.backends.native.driver import CANCELLED_OFFSET, JOB_BYTES
 from qdp.backends.plan import Geometry, Pass, Plan, Preparation
 from qdp.backends.routes import RoutingWriter
 
@@ -81,6 +82,7 @@ class _Shares(NamedTuple):
 
 class Writer(RoutingWriter):
     checkpoint_bytes = 1 << 26
+    encodes_any_dtype = False
 
     def __init__(self, machine: tuple[str, int, int]) -> None:
         super().__init__()

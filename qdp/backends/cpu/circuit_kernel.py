@@ -5,14 +5,15 @@ from typing import Any
 
 import numpy as np
 
-from qdp.backends.cpu import simd, transfers
+from qdp.backends.cpu import transfers
 from qdp.backends.cpu.amplitude_kernel import ENCODE_JOB
-from qdp.backends.cpu.directory import call, find
-from qdp.backends.cpu.jit import CompiledKernel, compile_kernel, routine
-from qdp.backends.cpu.simd import pointer, scalars, shifted, splat, trailing_zeros, width_of
 from qdp.backends.cpu.steps import NOTICE
-from qdp.backends.cpu.threads import NO_BAD_ROW, UNKNOWN_WORK, read
 from qdp.backends.cpu.tile import PassJob, lay_out, ticket_sums, unit_sums
+from qdp.backends.native import simd
+from qdp.backends.native.directory import call, find
+from qdp.backends.native.jit import CompiledKernel, compile_kernel, routine
+from qdp.backends.native.simd import pointer, scalars, shifted, splat, trailing_zeros, width_of
+from qdp.backends.native.threads import NO_BAD_ROW, UNKNOWN_WORK, read
 from qdp.backends.plan import STEP
 
 _ENCODER_JOB, _STEP_BYTES = PassJob.encoder_job.offset, STEP.itemsize

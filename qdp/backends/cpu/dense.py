@@ -12,10 +12,18 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from qdp.backends.cpu import simd
 from qdp.backends.cpu.butterflies import emit_corners, emit_places
-from qdp.backends.cpu.jit import inlined, routine
-from qdp.backends.cpu.simd import (
+from qdp.backends.cpu.tile import (
+    TABLE_SIZE,
+    add_gradient,
+    amplitude_bytes,
+    radians_of,
+    selector_bits,
+    term_at,
+)
+from qdp.backends.native import simd
+from qdp.backends.native.jit import inlined, routine
+from qdp.backends.native.simd import (
     emit_multiply_add,
     multiply_add,
     negated,
@@ -25,14 +33,6 @@ from qdp.backends.cpu.simd import (
     splat,
     trailing_zeros,
     where,
-)
-from qdp.backends.cpu.tile import (
-    TABLE_SIZE,
-    add_gradient,
-    amplitude_bytes,
-    radians_of,
-    selector_bits,
-    term_at,
 )
 
 # Enough sums at a time to hide a multiply-add's latency.

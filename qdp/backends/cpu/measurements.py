@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from qdp.backends.cpu import simd
-from qdp.backends.cpu.jit import routine
-from qdp.backends.cpu.simd import multiply_add, negated, pointer, scalars, splat
 from qdp.backends.cpu.tile import add_to_units, selector_bits, signed, term_at, unit_sums
 from qdp.backends.cpu.walsh import expand, project, run_bits
+from qdp.backends.native import simd
+from qdp.backends.native.jit import routine
+from qdp.backends.native.simd import multiply_add, negated, pointer, scalars, splat
 
 
 @routine

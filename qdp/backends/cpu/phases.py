@@ -6,12 +6,12 @@ the same diagonal, the lanes compute neighbouring entries instead of copies of o
 
 from typing import Any
 
-from qdp.backends.cpu import simd
 from qdp.backends.cpu.angles import cos_sin
-from qdp.backends.cpu.jit import inlined, routine
-from qdp.backends.cpu.simd import multiply_add, negated, parity, scalars, shifted, splat, where
 from qdp.backends.cpu.tile import add_gradient, angle_of, clear_idle, term_at
 from qdp.backends.cpu.walsh import expand, project, run_bits
+from qdp.backends.native import simd
+from qdp.backends.native.jit import inlined, routine
+from qdp.backends.native.simd import multiply_add, negated, parity, scalars, shifted, splat, where
 from qdp.backends.plan import STEP
 
 _STEP_BYTES = STEP.itemsize

@@ -5,8 +5,8 @@ Every argument points to vectors, with a sample in each lane: 8 for a gate, 16 f
 
 from typing import Any
 
-from qdp.backends.cpu.jit import inlined, routine
-from qdp.backends.cpu.simd import multiply_add, shifted, splat, square_root
+from qdp.backends.native.jit import inlined, routine
+from qdp.backends.native.simd import multiply_add, shifted, splat, square_root
 from qdp.backends.staircases import INERTIA, NEGATIVE_PRODUCTS
 
 SCRATCH_VECTORS = 48

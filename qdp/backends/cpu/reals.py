@@ -11,9 +11,16 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from qdp.backends.cpu import simd
-from qdp.backends.cpu.jit import inlined, routine
-from qdp.backends.cpu.simd import (
+from qdp.backends.cpu.tile import (
+    add_gradient,
+    add_to_units,
+    fetch_ahead,
+    radians_of,
+    term_at,
+)
+from qdp.backends.native import simd
+from qdp.backends.native.jit import inlined, routine
+from qdp.backends.native.simd import (
     emit_multiply_add,
     pointer,
     scalars,
@@ -21,13 +28,6 @@ from qdp.backends.cpu.simd import (
     splat,
     trailing_zeros,
     where,
-)
-from qdp.backends.cpu.tile import (
-    add_gradient,
-    add_to_units,
-    fetch_ahead,
-    radians_of,
-    term_at,
 )
 from qdp.backends.plan import SPARSE, Pass
 

@@ -4,11 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from qdp.backends.cpu import simd
 from qdp.backends.cpu.angles import cos_sin
 from qdp.backends.cpu.butterflies import rotate, unrotate
-from qdp.backends.cpu.jit import inlined, routine
-from qdp.backends.cpu.simd import negated, pointer, scalars, splat, trailing_zeros, where
 from qdp.backends.cpu.tile import (
     add_gradient,
     amplitude_bytes,
@@ -17,6 +14,9 @@ from qdp.backends.cpu.tile import (
     selector_bits,
     term_at,
 )
+from qdp.backends.native import simd
+from qdp.backends.native.jit import inlined, routine
+from qdp.backends.native.simd import negated, pointer, scalars, splat, trailing_zeros, where
 
 
 @inlined

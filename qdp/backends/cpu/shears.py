@@ -5,11 +5,11 @@ It is not unitary: the state is taken back by its inverse, and the cotangent by 
 
 from typing import Any
 
-from qdp.backends.cpu import simd
-from qdp.backends.cpu.jit import routine
-from qdp.backends.cpu.simd import multiply_add, negated, pointer
 from qdp.backends.cpu.tile import add_gradient, clear_idle, radians_of, signed, term_at
 from qdp.backends.cpu.walsh import expand, project, run_bits
+from qdp.backends.native import simd
+from qdp.backends.native.jit import routine
+from qdp.backends.native.simd import multiply_add, negated, pointer
 
 
 @routine

@@ -9,13 +9,12 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-import torch
 
-from qdp.backends import cores
-from qdp.backends.cpu import host, threads
-from qdp.backends.cpu.jit import CompiledKernel, compile_kernel, inlined, routine
 from qdp.backends.cpu.quaternions import SCRATCH_VECTORS, dot, improve, normalise, write_matrix
-from qdp.backends.cpu.simd import (
+from qdp.backends.devices import Tensor
+from qdp.backends.native import cores, host, threads
+from qdp.backends.native.jit import CompiledKernel, compile_kernel, inlined, routine
+from qdp.backends.native.simd import (
     bits_of,
     lane_of,
     multiply_add,
@@ -27,9 +26,9 @@ from qdp.backends.cpu.simd import (
     width_of,
     zeros,
 )
-from qdp.backends.cpu.threads import read, take_ticket
+from qdp.backends.native.threads import read, take_ticket
+from qdp.backends.native.workspace import work_bytes
 from qdp.backends.staircases import START_ROUNDS, START_SQUARINGS, SWEEP_SQUARINGS
-from qdp.backends.workspace import work_bytes
 
 _SMALL_VECTORS = 48 + SCRATCH_VECTORS
 # Long sums are taken in runs, since float32 stops growing after 2**24 equal terms.
@@ -195,7 +194,7 @@ def fit_kernel(real: str, width: int) -> CompiledKernel:
 
 
 def fit_staircases(
-    targets: torch.Tensor, gates: torch.Tensor, stairs: torch.Tensor, new: int, losses: torch.Tensor
+    targets: Tensor, gates: Tensor, stairs: Tensor, new: int, losses: Tensor
 ) -> None:
     (rows, size), count, itemsize = targets.shape, len(stairs), targets.itemsize
     width = 1 if rows == 1 and size >= _LARGE_STATE else host.vector_unit()[1] * 4 // itemsize

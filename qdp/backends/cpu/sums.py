@@ -5,9 +5,9 @@ from functools import cache
 
 import numpy as np
 
-from qdp.backends.cpu.jit import CompiledKernel, compile_kernel
-from qdp.backends.cpu.simd import pointer, record
-from qdp.backends.cpu.threads import JOB_HEAD, integer_fields
+from qdp.backends.native.jit import CompiledKernel, compile_kernel
+from qdp.backends.native.simd import pointer, record
+from qdp.backends.native.threads import JOB_HEAD, integer_fields
 
 SUMS_PER_TICKET = 1 << 14
 

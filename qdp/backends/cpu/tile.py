@@ -12,13 +12,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qdp.backends.cpu import simd
 from qdp.backends.cpu.amplitude_kernel import EncodeJob
 from qdp.backends.cpu.angles import fixed_point
-from qdp.backends.cpu.driver import JOB_BYTES
-from qdp.backends.cpu.jit import inlined, macro, routine
-from qdp.backends.cpu.simd import negated, parity, pointer, scalars, splat, where, width_of
-from qdp.backends.cpu.threads import JOB_HEAD, integer_fields
+from qdp.backends.native import simd
+from qdp.backends.native.driver import JOB_BYTES
+from qdp.backends.native.jit import inlined, macro, routine
+from qdp.backends.native.simd import negated, parity, pointer, scalars, splat, where, width_of
+from qdp.backends.native.threads import JOB_HEAD, integer_fields
 from qdp.backends.plan import MAX_DENSE_WIRES, MAX_TERMS, PER_SAMPLE, SHARED, TERM
 
 

@@ -15,10 +15,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from qdp.backends.cpu import simd
 from qdp.backends.cpu.butterflies import pairs
-from qdp.backends.cpu.jit import inlined, routine
-from qdp.backends.cpu.simd import (
+from qdp.backends.native import simd
+from qdp.backends.native.jit import inlined, routine
+from qdp.backends.native.simd import (
     emit_permute,
     emit_shuffle,
     emit_vector_at,

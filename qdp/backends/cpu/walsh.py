@@ -7,9 +7,9 @@ A Walsh transform does either in `bits` additions an amplitude, however many ter
 from typing import Any
 
 from qdp.backends.cpu.butterflies import walsh8
-from qdp.backends.cpu.jit import inlined, routine
-from qdp.backends.cpu.simd import multiply_add, negated, parity, splat
 from qdp.backends.cpu.tile import term_at
+from qdp.backends.native.jit import inlined, routine
+from qdp.backends.native.simd import multiply_add, negated, parity, splat
 
 
 @inlined

@@ -1,10 +1,9 @@
 """CUDA kernels and their launchers. CuPy is loaded on first use, so this imports anywhere."""
 
 from qdp.backends.cuda import amplitude, circuit, staircases, sums
-from qdp.backends.cuda.amplitude import encode_amplitude
 from qdp.backends.cuda.circuit import Writer, machine, saved_bytes
 from qdp.backends.cuda.runner import run
-from qdp.backends.cuda.runtime import available_bytes, require_device
+from qdp.backends.cuda.runtime import available_bytes
 from qdp.backends.cuda.staircases import fit_staircases
 
 KERNELS = [*circuit.KERNELS, *sums.KERNELS, *staircases.KERNELS, *amplitude.KERNELS]
@@ -13,10 +12,8 @@ __all__ = [
     "KERNELS",
     "Writer",
     "available_bytes",
-    "encode_amplitude",
     "fit_staircases",
     "machine",
-    "require_device",
     "run",
     "saved_bytes",
 ]

@@ -1,14 +1,10 @@
 """The launcher of amplitude.cu: state = pad(x) / ‖pad(x)‖."""
 
 from collections.abc import Callable
-from typing import Any
 
-import torch
-
-from qdp.backends.cuda import runtime
 from qdp.backends.cuda.elements import ELEMENT_TYPES, REAL_TYPES
 from qdp.backends.cuda.kernel import Kernel
-from qdp.backends.executable import Launch
+from qdp.backends.executable import Array, Launch
 from qdp.backends.plan import Preparation
 
 _BLOCK = 256  # BLOCK in amplitude.cu.
@@ -33,19 +29,19 @@ KERNELS = sorted({*_SUM_PARTS.values(), *_ENCODE_ROWS.values()})
 
 
 def encoding(
-    rows: Any,
-    strides: tuple[int, ...],
-    out: Any,
+    rows: Array,
+    out: Array,
     preparation: Preparation,
-    flagging: tuple[Any, int],
+    flagging: tuple[Array, int],
     multiprocessors: int,
-    new_doubles: Callable[[tuple[int, int]], Any],
+    new_doubles: Callable[[tuple[int, int]], Array],
 ) -> list[Launch]:
-    """The arrays are tensors or Arrays. `flagging` is where a bad row goes, and what is added."""
-    variant, (batch, size) = (_name(rows), _name(out)), out.shape
+    """`flagging` is where a bad row's number goes, and what is added to it."""
+    element = rows.dtype.names[0] if rows.dtype.names else rows.dtype.name
+    variant, (batch, size) = (element, out.dtype.name), out.shape
     lanes = _lanes_per_row(batch, size, multiprocessors)
     blocks = -(-batch * lanes // _BLOCK)
-    source, launches, parts = (rows, *strides, rows.shape[1], lanes), [], None
+    source, launches, parts = (rows, *rows.strides, rows.shape[1], lanes), [], None
     if lanes > _BLOCK:
         parts = new_doubles((blocks, 3))  # A Part is 24 bytes.
         launches.append(Launch(_SUM_PARTS[variant], blocks, _BLOCK, (*source, parts)))
@@ -53,29 +49,6 @@ def encoding(
     settings = float(pad.real), float(pad.imag), bool(normalize), bool(grounds)
     arguments = (*source, parts, out, batch, size, *settings, *flagging)
     return [*launches, Launch(_ENCODE_ROWS[variant], blocks, _BLOCK, arguments)]
-
-
-def _name(array: Any) -> str:
-    return str(array.dtype).removeprefix("torch.")
-
-
-def encode_amplitude(
-    rows: torch.Tensor, out: torch.Tensor, pad_with: complex, ground_zero_rows: bool, validate: bool
-) -> int:
-    if _name(rows) not in ELEMENT_TYPES:
-        rows = rows.float()  # The float8 formats, which float32 holds exactly.
-    flag = out.new_full((1,), -1, dtype=torch.int64) if validate else None
-    for launch in encoding(
-        rows,
-        rows.stride(),
-        out,
-        Preparation(out.shape[1].bit_length() - 1, pad_with, True, ground_zero_rows),
-        (flag, 0),
-        runtime.limits(out.device).multiprocessors,
-        lambda shape: out.new_empty(shape, dtype=torch.float64),
-    ):
-        runtime.launch(launch.kernel, out.device, launch.blocks, _BLOCK, launch.arguments)
-    return -1 if flag is None else int(flag.item())
 
 
 def _lanes_per_row(batch: int, size: int, multiprocessors: int) -> int:

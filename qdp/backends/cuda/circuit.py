@@ -4,12 +4,12 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
 
 from qdp.backends.cuda import banks, runtime, sums
 from qdp.backends.cuda.amplitude import encoding
 from qdp.backends.cuda.elements import REAL_TYPES
 from qdp.backends.cuda.kernel import Kernel
+from qdp.backends.devices import Device
 from qdp.backends.executable import (
     CONTROL,
     Array,
@@ -91,7 +91,7 @@ class Machine(NamedTuple):
     chunk_bytes: int
 
 
-def machine(device: torch.device, state_bytes: int) -> Machine:
+def machine(device: Device, state_bytes: int) -> Machine:
     chunk_bytes = _CHUNK_BYTES
     if state_bytes > _SMALL_BYTES:
         # By halves, so that the order of sums does not follow small changes in free memory.
@@ -101,7 +101,7 @@ def machine(device: torch.device, state_bytes: int) -> Machine:
     return Machine(runtime.limits(device), chunk_bytes)
 
 
-def saved_bytes(device: torch.device, state_bytes: int) -> int:
+def saved_bytes(device: Device, state_bytes: int) -> int:
     if state_bytes <= _SMALL_BYTES:
         return _SMALL_BYTES
     return min(_SAVED_BYTES, runtime.available_bytes(device) // 4)
@@ -112,6 +112,8 @@ def _from_states(states: Array | None) -> tuple[Any, ...]:
 
 
 class Writer(RoutingWriter):
+    encodes_any_dtype = True
+
     def __init__(self, machine: Machine) -> None:
         super().__init__()
         self._limits, self._chunk_bytes = machine
@@ -138,7 +140,7 @@ class Writer(RoutingWriter):
 
     def encode(self, rows: Array, out: Array, preparation: Preparation, first_row: int) -> None:
         room = self._limits.multiprocessors, partial(self.work, "parts", float)
-        self.launches += encoding(rows, rows.strides, out, preparation, (_FLAG, first_row), *room)
+        self.launches += encoding(rows, out, preparation, (_FLAG, first_row), *room)
 
     def forward(
         self,

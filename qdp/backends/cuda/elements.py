@@ -1,4 +1,7 @@
-"""What the kernels call each dtype, by its name in NumPy and torch; see elements.cuh."""
+"""What the kernels call each dtype; see elements.cuh.
+
+A dtype that NumPy lacks, such as bfloat16, is given as a record with one field of that name.
+"""
 
 ELEMENT_TYPES = {
     "bool": "unsigned char",

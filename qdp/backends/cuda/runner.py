@@ -1,33 +1,40 @@
-"""Running an Executable on torch's stream, in torch's memory."""
+"""Running an Executable from Python, on the stream and in the memory of the GPU's owner."""
 
 from collections.abc import Sequence
 from typing import Any
 
-import torch
+import numpy as np
 
+from qdp.backends import devices
 from qdp.backends.cuda import runtime
-from qdp.backends.executable import Array, Executable
+from qdp.backends.devices import Device
+from qdp.backends.executable import TABLES, Array, Executable
+
+_BYTE = np.dtype(np.uint8)
 
 
 def run(
     executable: Executable,
-    device: torch.device,
+    device: Device,
     inputs: Sequence[int],
     results: Sequence[int],
     validate: bool,
 ) -> int:
+    owner = devices.gpu_owner
     if device not in executable.prepared:
-        # Copied to the device once, so that later steps copy nothing.
         places = [
             [(index, item) for index, item in enumerate(launch.arguments) if type(item) is Array]
             for launch in executable.launches
         ]
-        executable.prepared[device] = torch.from_numpy(executable.tables).to(device), places
+        # A copy waits for the device, so it is made once, and only if a kernel reads it.
+        is_read = any(array.buffer == TABLES for arrays in places for _, array in arrays)
+        tables = owner.copied(executable.tables, device) if is_read else None
+        executable.prepared[device] = tables, places
     tables, places = executable.prepared[device]
-    workspace = torch.empty(executable.workspace_bytes, dtype=torch.uint8, device=device)
-    flag = torch.full((1,), -1, dtype=torch.int64, device=device) if validate else None
-    control = 0 if flag is None else flag.data_ptr()
-    buffers = (0, control, tables.data_ptr(), *inputs, workspace.data_ptr(), *results)
+    workspace = owner.new_array(executable.workspace_bytes, _BYTE, device)
+    flag = owner.new_flag(device) if validate else None
+    own = (0 if array is None else array.data_ptr() for array in (None, flag, tables))
+    buffers = (*own, *inputs, workspace.data_ptr(), *results)
     for launch, arrays in zip(executable.launches, places, strict=True):
         arguments: list[Any] = list(launch.arguments)
         for index, array in arrays:

@@ -13,10 +13,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
-import torch
 from jax.extend.core import Primitive
 from jax.interpreters import ad, batching, mlir
 
+from qdp.backends import backend_for
+from qdp.backends.devices import PlainDevice
 from qdp.backends.executable import Executable, Result
 from qdp.engine.framework import (
     Arrays,
@@ -40,8 +41,7 @@ class Jax(Framework):
     library = jnp
 
     def __init__(self, platform: str) -> None:
-        backend: Any = import_module(f"qdp.backends.{platform}")
-        super().__init__(torch.device(platform), backend)
+        super().__init__(device := PlainDevice(platform), backend_for(device))
 
     def apply(self, operation: Operation, arrays: Arrays) -> Arrays:
         present = tuple(array is not None for array in arrays)

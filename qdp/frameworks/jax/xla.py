@@ -1,4 +1,4 @@
-"""Calling an Executable from an XLA program. The handlers are in backends/cpu/xla*.py."""
+"""Calling an Executable from an XLA program. The handlers are in backends/xla/."""
 
 import os
 from collections.abc import Sequence
@@ -7,12 +7,14 @@ from typing import Any
 
 import jax
 import numpy as np
-import torch
 
-from qdp.backends.cpu import host, xla_cpu, xla_cuda
 from qdp.backends.cuda import circuit, runtime
+from qdp.backends.devices import Device, PlainDevice
 from qdp.backends.executable import Executable
 from qdp.backends.memory import require_room
+from qdp.backends.native import host
+from qdp.backends.xla import cpu as xla_cpu
+from qdp.backends.xla import cuda as xla_cuda
 from qdp.engine.framework import Arrays
 from qdp.frameworks.jax.versions import made_varying, varying_axes
 
@@ -28,7 +30,7 @@ def require_platform(platform: str | None) -> None:
         _gpus()
 
 
-def machine(device: torch.device) -> Any:
+def machine(device: Device) -> Any:
     if device.type == "cpu":
         cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else ()
         return *host.vector_unit(), len(cores) or os.cpu_count() or 1
@@ -38,12 +40,10 @@ def machine(device: torch.device) -> Any:
 
 
 @cache
-def _gpus() -> list[torch.device]:
+def _gpus() -> list[PlainDevice]:
     remedy = "Install the one for JAX's version of CUDA: pip install cupy-cuda12x, or cupy-cuda13x."
     runtime.require_cupy("qdp on JAX's GPU", remedy)
-    return [
-        torch.device("cuda", gpu.local_hardware_id) for gpu in jax.local_devices(backend="cuda")
-    ]
+    return [PlainDevice("cuda", gpu.local_hardware_id) for gpu in jax.local_devices(backend="cuda")]
 
 
 @cache
@@ -66,7 +66,7 @@ def varying_alike(arrays: Sequence[Any]) -> list[Any]:
     return [made_varying(array, axes) if axes else array for array, axes in pairs]
 
 
-def call(executable: Executable, device: torch.device, inputs: Arrays, message: str) -> Arrays:
+def call(executable: Executable, device: Device, inputs: Arrays, message: str) -> Arrays:
     """Arguments and results are the buffers in order, with a stand-in for a missing one."""
     if device.type == "cpu":
         require_room(executable, device)

@@ -9,14 +9,14 @@ import torch
 from torch._C import _functorch
 from torch.autograd import forward_ad
 
-from qdp.backends import backend_for
+from qdp.backends import backend_for, devices
 from qdp.backends.executable import Executable, Result
 from qdp.backends.memory import ALWAYS_FITS, require_room
-from qdp.backends.rows import NUMPY_DTYPES, TORCH_DTYPES, readable
-from qdp.backends.workspace import SMALLEST_BYTES, work_bytes
+from qdp.backends.native import cores, openmp
+from qdp.backends.native.workspace import SMALLEST_BYTES, work_bytes
 from qdp.engine.framework import Arrays, Framework, HostFunction, Operation, Slopes
 from qdp.engine.operations import Run
-from qdp.engine.twin import run_twin
+from qdp.frameworks.torch import cuda
 from qdp.frameworks.torch import operator as torch_op
 from qdp.frameworks.torch import shots as torch_shots
 from qdp.frameworks.torch.levels import (
@@ -25,6 +25,7 @@ from qdp.frameworks.torch.levels import (
     through_legacy_vmap,
     through_level,
 )
+from qdp.frameworks.torch.rows import NUMPY_DTYPES, TORCH_DTYPES, readable
 from qdp.frameworks.torch.step import step
 
 
@@ -56,6 +57,8 @@ class Torch(Framework):
             return through_legacy_vmap(self, operation, tensors)
         if is_watched():
             if torch._C._is_tracing() and isinstance(operation, Run):
+                from qdp.frameworks.torch.twin import run_twin
+
                 # What torch.jit.trace saves must run with no Python.
                 return run_twin(operation, tensors, self.device)
             level = _functorch.peek_interpreter_stack()
@@ -206,3 +209,5 @@ def torch_on(device: torch.device) -> Torch:
 
 
 torch_op.register(torch_on)
+devices.gpu_owner, cores.followed = cuda, torch
+openmp.parallel.cache_clear()  # torch may have brought the runtime.

@@ -10,9 +10,9 @@ from typing import Any
 
 import torch
 
-from qdp.backends.rows import TORCH_DTYPES
 from qdp.engine.framework import Arrays, Framework, Operation, with_gaps
 from qdp.engine.operations import Run
+from qdp.frameworks.torch.rows import TORCH_DTYPES
 from qdp.frameworks.torch.schema import from_text, to_text
 
 _library = torch.library.Library("qdp", "DEF")

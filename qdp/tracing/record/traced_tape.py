@@ -8,10 +8,10 @@ from typing import Any
 import torch
 
 from qdp.backends.executable import real_of
-from qdp.backends.rows import TORCH_DTYPES
 from qdp.circuits.kinds import circuit_for
 from qdp.circuits.readings import Selection
 from qdp.circuits.sources import Arguments, as_angles
+from qdp.frameworks.torch.rows import TORCH_DTYPES
 from qdp.pennylane.binding import Binding
 from qdp.tracing.record.recorder import Recorder
 from qdp.tracing.record.saving import has_hooks, saving_copies

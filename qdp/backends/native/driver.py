@@ -15,11 +15,6 @@ from typing import Any
 
 import numpy as np
 
-from qdp.backends.cpu import directory, host, threads
-from qdp.backends.cpu.directory import call, find
-from qdp.backends.cpu.jit import CompiledKernel, compile_kernel, routine
-from qdp.backends.cpu.simd import pointer, record
-from qdp.backends.cpu.threads import NO_BAD_ROW, UNKNOWN_WORK, lower_to, read, take_ticket
 from qdp.backends.executable import (
     ALIGNMENT,
     BUFFERS,
@@ -31,7 +26,12 @@ from qdp.backends.executable import (
     WORKSPACE,
     Executable,
 )
-from qdp.backends.workspace import work_bytes
+from qdp.backends.native import directory, host, threads
+from qdp.backends.native.directory import call, find
+from qdp.backends.native.jit import CompiledKernel, compile_kernel, routine
+from qdp.backends.native.simd import pointer, record
+from qdp.backends.native.threads import NO_BAD_ROW, UNKNOWN_WORK, lower_to, read, take_ticket
+from qdp.backends.native.workspace import work_bytes
 
 # A thread's scratch begins with its job. The rest is the kernel's.
 JOB_BYTES = 512

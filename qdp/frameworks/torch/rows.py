@@ -1,11 +1,19 @@
-"""The kinds of row that an Executable reads where they lie."""
+"""torch's dtypes as NumPy's, and rows made fit for an Executable to read."""
 
 import numpy as np
 import torch
 
-NAMES = "bool uint8 int32 int64 float32 float64 complex64 complex128".split()
-NUMPY_DTYPES = {getattr(torch, name): np.dtype(name) for name in NAMES}
+from qdp.backends.executable import ROW_DTYPES
+
+NUMPY_DTYPES = {getattr(torch, dtype.name): dtype for dtype in ROW_DTYPES}
 TORCH_DTYPES = {dtype: theirs for theirs, dtype in NUMPY_DTYPES.items()}
+# For a Writer that `encodes_any_dtype`. A record stands for a dtype that NumPy lacks.
+ANY_DTYPES = {
+    **NUMPY_DTYPES,
+    **{getattr(torch, n): np.dtype(n) for n in "int8 int16 uint16 uint32 uint64 float16".split()},
+    torch.bfloat16: np.dtype([("bfloat16", "u2")]),
+    torch.complex32: np.dtype([("complex32", "u4")]),
+}
 
 
 def readable(rows: torch.Tensor) -> torch.Tensor:

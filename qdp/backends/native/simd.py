@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-from qdp.backends.cpu.target import has_feature
+from qdp.backends.native.target import has_feature
 
 _I32 = ir.IntType(32)
 _PERMUTES = {

@@ -11,10 +11,10 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from qdp.backends.cpu.directory import call
-from qdp.backends.cpu.jit import routine
-from qdp.backends.cpu.simd import pointer, record
 from qdp.backends.executable import BUFFERS, CONTROL, NULL, TABLES, WORKSPACE
+from qdp.backends.native.directory import call
+from qdp.backends.native.jit import routine
+from qdp.backends.native.simd import pointer, record
 
 
 def _struct(fields: str, size: str = "struct_size extension_start") -> np.dtype:

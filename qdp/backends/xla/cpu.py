@@ -6,14 +6,15 @@ A helper may start after the run is over, so the Control is on the heap. The las
 import ctypes
 from functools import cache
 
-from qdp.backends.cpu import directory, xla_frame
-from qdp.backends.cpu.directory import call, find
-from qdp.backends.cpu.driver import BUFFERS_OFFSET, CONTROL_RECORD, Control, driver, wait_for
-from qdp.backends.cpu.jit import CompiledKernel, compile_kernel, routine
-from qdp.backends.cpu.simd import pointer, record
-from qdp.backends.cpu.threads import NO_BAD_ROW, UNKNOWN_WORK, take_ticket
-from qdp.backends.cpu.xla_frame import API, FRAME, attribute, calloc, free, stack
 from qdp.backends.executable import HEADER
+from qdp.backends.native import directory
+from qdp.backends.native.directory import call, find
+from qdp.backends.native.driver import BUFFERS_OFFSET, CONTROL_RECORD, Control, driver, wait_for
+from qdp.backends.native.jit import CompiledKernel, compile_kernel, routine
+from qdp.backends.native.simd import pointer, record
+from qdp.backends.native.threads import NO_BAD_ROW, UNKNOWN_WORK, take_ticket
+from qdp.backends.xla import frame as xla_frame
+from qdp.backends.xla.frame import API, FRAME, attribute, calloc, free, stack
 
 _SCHEDULE = xla_frame.STRUCTS["ThreadPool_Schedule_Args"]
 _COUNT = xla_frame.STRUCTS["ThreadPool_NumThreads_Args"]

@@ -13,7 +13,7 @@ from llvmlite import binding, ir
 from numba import types
 from numba.extending import intrinsic, register_jitable
 
-from qdp.backends.cpu.simd import pointer
+from qdp.backends.native.simd import pointer
 
 _SYMBOL = "qdp_directory"
 # It ends at the first key of 0.

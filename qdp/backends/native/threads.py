@@ -18,7 +18,7 @@ from typing import Any
 from numba import types
 from numba.extending import intrinsic
 
-from qdp.backends import openmp
+from qdp.backends.native import openmp
 
 # How the job of a launch begins (see driver.py). The kernel does tickets `ticket` to `last_ticket`.
 JOB_HEAD = "ticket last_ticket first_bad"
@@ -65,13 +65,11 @@ def read(_: Any, address: Any) -> Any:
     return types.int64(types.int64), emit
 
 
-_openmp = openmp.parallel()
 _pool = ThreadPoolExecutor(os.cpu_count(), "qdp")
 
 
 def _after_fork() -> None:
-    global _openmp, _pool
-    _openmp = None
+    global _pool
     _pool = ThreadPoolExecutor(os.cpu_count(), "qdp")
 
 
@@ -88,8 +86,8 @@ def run(kernel: Any, job: ctypes.Structure, threads: int) -> None:
     address = ctypes.addressof(job)
     if threads == 1:
         kernel.call(address)
-    elif _openmp is not None:
-        _openmp(kernel.address, address, threads, 0)
+    elif parallel := openmp.parallel():
+        parallel(kernel.address, address, threads, 0)
     else:
         helpers = [_pool.submit(kernel.call, address) for _ in range(threads - 1)]
         try:

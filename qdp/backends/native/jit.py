@@ -12,8 +12,8 @@ from numba.core.ccallback import CFunc
 from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import register_jitable
 
-from qdp.backends.cpu import directory
-from qdp.backends.cpu.cache import KernelCache, source_digest
+from qdp.backends.native import directory
+from qdp.backends.native.cache import KernelCache, source_digest
 
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
 _announced: set[str] = set()

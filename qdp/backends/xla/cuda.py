@@ -10,16 +10,17 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-import torch
 
-from qdp.backends.cpu import directory, xla_frame
-from qdp.backends.cpu.directory import call, find
-from qdp.backends.cpu.driver import aligned, next_launch, write_arguments
-from qdp.backends.cpu.jit import CompiledKernel, compile_kernel, routine
-from qdp.backends.cpu.simd import pointer, record
-from qdp.backends.cpu.xla_frame import API, FRAME, attribute, calloc, failure, free, stack, text
 from qdp.backends.cuda import runtime
+from qdp.backends.devices import PlainDevice
 from qdp.backends.executable import CONTROL, HEADER, LAUNCH, WORKSPACE
+from qdp.backends.native import directory
+from qdp.backends.native.directory import call, find
+from qdp.backends.native.driver import aligned, next_launch, write_arguments
+from qdp.backends.native.jit import CompiledKernel, compile_kernel, routine
+from qdp.backends.native.simd import pointer, record
+from qdp.backends.xla import frame as xla_frame
+from qdp.backends.xla.frame import API, FRAME, attribute, calloc, failure, free, stack, text
 
 FUNCTIONS = "cuLaunchKernel", "cuMemsetD8Async", "cuMemcpyDtoHAsync_v2", "cuStreamSynchronize"
 _LAUNCH_KERNEL, _SET, _COPY, _WAIT = map(directory.key_of, FUNCTIONS)
@@ -28,11 +29,11 @@ _ORDINAL = xla_frame.STRUCTS["DeviceOrdinal_Get_Args"]
 _STREAM_BYTES, _ORDINAL_BYTES, _HEADER_BYTES = _STREAM.itemsize, 28, HEADER.itemsize
 
 
-def enter_kernels(kernels: Collection[Any], devices: Iterable[torch.device]) -> None:
+def enter_kernels(kernels: Collection[Any], devices: Iterable[PlainDevice]) -> None:
     """Each device has its own handle for a kernel."""
     for device in devices:
         for kernel, handle in runtime.load(kernels, device).items():
-            directory.enter(kernel.key | (device.index + 1) << 32, handle)
+            directory.enter(kernel.key | ((device.index or 0) + 1) << 32, handle)
 
 
 @routine

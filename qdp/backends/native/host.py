@@ -5,11 +5,11 @@ import mmap
 from functools import cache
 
 import psutil
-import torch
 from llvmlite import binding
 
-from qdp.backends import cgroups, cores
-from qdp.backends.cpu.target import has_feature
+from qdp.backends.devices import Device
+from qdp.backends.native import cgroups, cores
+from qdp.backends.native.target import has_feature
 
 # Fresh memory of this size is worth huge pages, and would only push other data out of the cache.
 LARGE_BYTES = 1 << 24
@@ -25,7 +25,7 @@ def vector_unit() -> tuple[str, int]:
     return "SSE2" if binding.get_process_triple().startswith("x86") else "NEON", 4
 
 
-def machine(device: torch.device | None = None, state_bytes: int = 0) -> tuple[str, int, int]:
+def machine(device: Device | None = None, state_bytes: int = 0) -> tuple[str, int, int]:
     """The vector unit, and the number of threads."""
     return *vector_unit(), cores.usable()
 
@@ -38,5 +38,5 @@ def advise_huge_pages(address: int, size: int) -> None:
         ctypes.CDLL(None).madvise(start, length, mmap.MADV_HUGEPAGE)
 
 
-def available_bytes(device: torch.device) -> int:
+def available_bytes(device: Device) -> int:
     return int(min(psutil.virtual_memory().available, cgroups.room()))

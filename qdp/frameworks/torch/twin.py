@@ -11,9 +11,9 @@ import torch
 
 from qdp.backends.reference import circuit
 from qdp.backends.reference.amplitude import amplitude
-from qdp.backends.rows import TORCH_DTYPES
 from qdp.engine.operations import Run
 from qdp.engine.program import Angle, Dense, Phase, Sparse, Twist
+from qdp.frameworks.torch.rows import TORCH_DTYPES
 
 
 def run_twin(run: Run, arrays: Sequence[Any], device: torch.device) -> tuple[torch.Tensor, Any]:

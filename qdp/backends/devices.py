@@ -1,0 +1,55 @@
+"""Devices and their memory, as the backends see them without knowing any framework."""
+
+from contextlib import AbstractContextManager
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+# An array on a device. The backends use its `data_ptr`, `shape`, `itemsize`, `device` and `item`.
+Tensor = Any
+
+
+class Device(Protocol):
+    """A `torch.device` is one."""
+
+    def __hash__(self) -> int: ...
+
+    @property
+    def type(self) -> str: ...
+
+    @property
+    def index(self) -> int | None: ...
+
+
+class PlainDevice(NamedTuple):
+    """The device of NumPy or JAX. If it is a GPU, XLA alone manages its memory."""
+
+    type: str
+    index: int | None = None  # type: ignore[assignment]
+
+    def __str__(self) -> str:
+        return self.type if self.index is None else f"{self.type}:{self.index}"
+
+
+CPU = PlainDevice("cpu")
+
+
+class GpuOwner(Protocol):
+    """The framework whose streams and memory are used when Python launches a CUDA kernel."""
+
+    def require_device(self, device: Any) -> None: ...
+
+    def available_bytes(self, device: Any) -> int: ...
+
+    def current_stream(self, device: Any) -> int: ...
+
+    def made_current(self, device: Any) -> AbstractContextManager[Any]: ...
+
+    def new_array(self, length: int, dtype: np.dtype, device: Any) -> Tensor: ...
+
+    def new_flag(self, device: Any) -> Tensor: ...
+
+    def copied(self, array: np.ndarray, device: Any) -> Tensor: ...
+
+
+gpu_owner: GpuOwner  # torch's adapter sets it. XLA's handler brings its own stream and memory.

@@ -1,0 +1,1 @@
+"""The native handlers through which XLA runs an Executable, with no Python."""
