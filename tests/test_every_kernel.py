@@ -8,6 +8,7 @@ import test_amplitude
 import test_dense
 import test_derivatives
 import test_engine
+import test_formulas
 import test_reals
 import test_staircases
 import torch
@@ -50,11 +51,25 @@ def noise(device, dtype):
         assert_matches_twin(*test_reals.make(qubits, size, dtype, device, count=5))
 
 
+def formulas(device, dtype):
+    for kind in "alone", "pure":
+        assert_matches_twin(*test_formulas.make(kind, 5, dtype, device))
+
+
 def staircases(device, dtype):
     test_staircases.assert_matches_twin(device, 8, 2, 2, dtype.to_real())
 
 
-CASES = [encoder, stock_circuit, random_gates, matrices, second_derivatives, noise, staircases]
+CASES = [
+    encoder,
+    stock_circuit,
+    random_gates,
+    matrices,
+    second_derivatives,
+    noise,
+    formulas,
+    staircases,
+]
 
 
 @pytest.mark.gpu

@@ -13,7 +13,7 @@ from pennylane.exceptions import DeviceError
 from programs import random_unitary
 
 import qdp
-from qdp.circuits.mixed.circuit import NoisyCircuit
+from qdp.circuits.mixed.circuit import MixedCircuit
 from qdp.engine.errors import BadRowError
 
 matches = partial(assert_device_matches, kind="mixed")
@@ -39,9 +39,9 @@ def kraus_matrices(seed, wires, count=3):
 
 @pytest.fixture
 def circuits_run(monkeypatch):
-    found, usual = [], NoisyCircuit.evolve
+    found, usual = [], MixedCircuit.evolve
     monkeypatch.setattr(
-        NoisyCircuit, "evolve", lambda self, a: found.append(self) or usual(self, a)
+        MixedCircuit, "evolve", lambda self, a: found.append(self) or usual(self, a)
     )
     return found
 
@@ -405,7 +405,7 @@ def test_resets_and_unread_measurements_take_no_wire(circuits_run):
     weights = rand(20, 2, 3).numpy()
     expected = qml.QNode(circuit, qml.device("default.mixed"))(weights, as_channel)
     np.testing.assert_allclose(on_mixed(circuit, weights, qml.measure, wires=2), expected)
-    assert circuits_run[0]._noisy.wires == (0, 1)
+    assert circuits_run[0]._mixed.wires == (0, 1)
 
 
 def test_measurements_that_are_read():

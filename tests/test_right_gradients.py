@@ -18,7 +18,7 @@ from slopes import by_autograd, by_torch
 
 import qdp
 from qdp.pennylane.gradients.trust import TRUSTED
-from qdp.pennylane.operations.substitutes import FORMULAS
+from qdp.pennylane.operations.substitutes import SUBSTITUTES
 
 pytestmark = pytest.mark.filterwarnings("ignore")
 
@@ -116,7 +116,7 @@ def test_every_trusted_decomposition_and_formula_is_checked():
     makers = [*OPERATIONS.values(), *PREPARATIONS.values()]
     # These take whole numbers, or have rules of qdp's.
     others = {qml.BasisState, qml.BasisEmbedding, qml.StronglyEntanglingLayers}
-    assert (TRUSTED | FORMULAS.keys()) - {type(make(ANGLES)) for make in makers} == others
+    assert (TRUSTED | SUBSTITUTES.keys()) - {type(make(ANGLES)) for make in makers} == others
 
 
 def transformed(name):

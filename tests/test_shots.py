@@ -13,12 +13,11 @@ from pennylane import X, Y, Z
 from pennylane.exceptions import DeviceError
 
 import qdp
-from qdp.circuits.gates import RULES
 from qdp.circuits.shots.estimator import Estimator
 from qdp.circuits.shots.shift_rules import untied
-from qdp.circuits.sources import Angles
-from qdp.circuits.structure import Node, Outputs, Structure
+from qdp.circuits.structure import Angles, Node, Outputs, Structure
 from qdp.nn import QuantumLayer
+from qdp.pennylane.operations.gates import RULES
 
 DEVICES = pytest.mark.parametrize("name", ["qdp.qubit", "qdp.mixed"])
 MANY = 10**10  # Five standard errors are then 5e-5 a result.
@@ -134,7 +133,7 @@ def test_each_gates_rule_is_right_and_has_as_many_shifts_as_pennylanes(kind, is_
         node = Node(
             RULES[kind], wires, ((4, 1),) * is_controlled, (Angles(1, range(kind.num_params)),)
         )
-        _, (uses,) = untied(Structure(5, (), None, (node,), Outputs()), None, 1)
+        _, (uses,) = untied(Structure(5, (), None, (node,), Outputs()))
         theirs = gate([0.1] * kind.num_params).parameter_frequencies
         assert [len(rule) for rule in uses.rules] == [2 * len(each) for each in theirs]
 

@@ -10,6 +10,7 @@ import numpy as np
 from qdp.backends import devices
 from qdp.backends.devices import Device, Tensor
 from qdp.backends.executable import Array, Chunk, Executable, Gradients, Result
+from qdp.backends.formulas import FormulaTable
 from qdp.backends.plan import Geometry, Plan, Preparation
 
 MAX_QUBITS = 30
@@ -56,6 +57,17 @@ class Writer(Protocol):
 
         A plan with legs can do without the states.
         """
+
+    def evaluate(
+        self, formulas: FormulaTable, sources: Sequence[Any], out: Array, parts: Array | None
+    ) -> None:
+        """Write each row's first results to `out`, and any others to `parts`, which holds doubles.
+
+        The four sources, any of which may be None, are contiguous and have the dtype of `out`.
+        """
+
+    def add_up(self, parts: Array, results: Array, adds: bool) -> None:
+        """Write the sum of the rows of `parts`, in order, or add it. `parts` may be overwritten."""
 
     def work(self, name: str, dtype: Any, shape: tuple[int, int]) -> Array:
         """Room in the workspace."""

@@ -1,38 +1,57 @@
-"""A bound tape, ready to run on any values of the same shapes, in its framework."""
+"""A circuit that is ready to run, in its framework, on any values of the same shapes."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Container, Sequence
 from copy import copy
-from functools import reduce
-from typing import Any
+from typing import Any, NamedTuple
 
 from qdp.backends.memory import require_memory
-from qdp.circuits.matrix_steps import on_states
-from qdp.circuits.pure.lowering import Moves, lower
-from qdp.circuits.sources import Arguments
+from qdp.circuits.readings import Reading
+from qdp.circuits.sources import Arguments, Sources
+from qdp.circuits.starts import Start
+from qdp.circuits.structure import Structure
 from qdp.engine.errors import Wording
 from qdp.engine.operands import Operand, Shape
 from qdp.engine.operations import Run, run_of
-from qdp.engine.results import wire_ordering
-from qdp.pennylane.binding import Binding
+from qdp.engine.program import Program
 
-WITH_MATRICES = Wording(
+# From the states so far, or None, to the next. The last gives the values and the states.
+Stage = Callable[[Any, Arguments], Any]
+_WITH_MATRICES = Wording(
     angle_problem=Wording().angle_problem.replace("an angle", "a matrix entry or an angle")
 )
 
 
-class Circuit(ABC):
-    """Make one with `circuit_kinds.circuit_for`."""
+class Binding(NamedTuple):
+    """A Structure, with the values of one call and the readings of its results."""
 
+    circuits: Sequence[type["Circuit"]]  # Each but the last runs the next within it.
+    structure: Structure
+    sources: Sources
+    starts: list[Start]
+    batch_size: int | None
+    is_per_sample: Sequence[bool]  # For each operand from 1 on.
+    readings: list[Reading]
+    sampling: Any  # See shots/readings.py.
+    reading_bytes: int  # About what the readings hold for each sample.
+
+    def circuit(self, validate: bool = True) -> "Circuit":
+        return self.circuits[0](self, validate)
+
+    def run(self, validate: bool = True) -> list[Any]:
+        return self.circuit(validate)(self.sources.arguments())
+
+
+class Circuit(ABC):
     values_shape: tuple[int, ...]
     row_bytes: int  # About what the framework holds for each sample, beyond its arguments.
     shares_work = False  # Whether a batch costs little more than one sample.
 
-    def __init__(self, binding: Binding, validate: bool, is_per_sample: Sequence[bool]) -> None:
+    def __init__(self, binding: Binding, validate: bool) -> None:
         sources = binding.sources
         self.xp, self.dtype, self.batch_size = sources.xp, sources.dtype, binding.batch_size
         self.readings, self._validate = binding.readings, validate
-        self._is_per_sample = is_per_sample
+        self._is_per_sample, self._stages = binding.is_per_sample, list[Stage]()
         self._size = 1 if self.batch_size is None else self.batch_size
         if binding.reading_bytes and self.xp.device.type == "cpu":
             what = f"The measurements of {self._size} sample(s)"
@@ -42,11 +61,11 @@ class Circuit(ABC):
     def reshaped(self, values_shape: tuple[int, ...]) -> "Circuit":
         """One whose `evolve` gives the values in this shape, and so saves its caller a reshape."""
         other = copy(self)
-        other.values_shape = values_shape
+        other.values_shape, other._stages = values_shape, []
         return other
 
     def __call__(self, arguments: Arguments) -> list[Any]:
-        """One result for each measurement, shaped as PennyLane shapes it."""
+        """One result for each reading, with a batch axis if the circuit has one."""
         values, states = self.evolve(arguments)
         return self.read(values, states, arguments)
 
@@ -54,80 +73,55 @@ class Circuit(ABC):
         results = [reading(values, states, arguments) for reading in self.readings]
         return results if self.batch_size is not None else [result[0] for result in results]
 
-    def _layouts(self, angles: Sequence[Any], batch: Shape) -> list[Operand]:
-        pairs = zip(angles, self._is_per_sample, strict=True)
-        return [Operand.of(array.shape, batch, flag) for array, flag in pairs]
-
-    @abstractmethod
     def evolve(self, arguments: Arguments) -> tuple[Any, Any]:
         """The values and the states."""
+        found: Any = None
+        if not self._stages:
+            self._stages = self.stages(arguments)
+        for stage in self._stages:
+            found = stage(found, arguments)
+        return found  # type: ignore[no-any-return]
 
+    @abstractmethod
+    def stages(self, arguments: Arguments) -> list[Stage]:
+        """For arguments of these shapes. The stages must keep none of the arrays."""
 
-class PureCircuit(Circuit):
-    def __init__(
-        self, binding: Binding, validate: bool, moves: Moves | None, is_per_sample: Sequence[bool]
-    ) -> None:
-        super().__init__(binding, validate, is_per_sample)
-        self._starts = binding.starts
-        self._programs, self._matrices = lower(binding.structure, moves)
-        self._orderings = [p.readout and wire_ordering(self.xp, p.readout) for p in self._programs]
-        self._runs: list[Run] = []
-        self.values_shape = (self._size, self._programs[-1].outputs)
-        self.row_bytes = any(self._orderings) * self.dtype.itemsize << binding.structure.num_wires
+    def _layouts(self, arguments: Arguments, batch: Shape) -> list[Operand]:
+        pairs = zip(arguments.angles, self._is_per_sample, strict=True)
+        return [Operand.of(array.shape, batch, flag) for array, flag in pairs]
 
-    def reshaped(self, values_shape: tuple[int, ...]) -> Circuit:
-        self._runs = []
-        return super().reshaped(values_shape)
+    def _running(
+        self,
+        program: Program,
+        layouts: Sequence[Operand],
+        batch: Shape,
+        values_shape: Shape,
+        is_first: bool,
+        given: Container[int] | None = None,
+        detached: Container[int] = (),
+    ) -> Stage:
+        """A stage that gives the Program's values and states. It may be `given` only some operands,
+        and of those the `detached` get no gradient.
 
-    def evolve(self, arguments: Arguments) -> tuple[Any, Any]:
-        xp, (angles, _, extras) = self.xp, arguments
-        rows = self._first_rows(extras) if self._starts else None
-        for index, run in enumerate(self._runs or self._make_runs(rows, angles)):
-            if index:
-                step = self._matrices[index - 1]
-                rows = on_states(xp, step, rows, extras[step.extra], self._validate)
-            values, states = xp.apply(run, (rows, *angles))
-            if (in_order := self._orderings[index]) is None:
-                return values, None
-            rows = in_order(states if run.batch else states[None])
-        return values, rows
+        After the first Program, a state of zero is a matrix's doing, and no fault of the data.
+        """
+        xp, dtype, runs = self.xp, self.dtype, list[Run]()
+        checks = _WITH_MATRICES if program.matrices or program.is_real else Wording()
+        wording = checks if is_first and self._validate else None
+        operands = [o if given is None or n in given else None for n, o in enumerate(layouts, 1)]
 
-    def starts_real(self, extras: Sequence[Any]) -> bool:
-        return all(start.is_real(self.xp, extras) for start in self._starts)
+        def run(rows: Any, arguments: Arguments) -> Any:
+            if not runs:
+                first = None if rows is None else Operand.of(rows.shape, batch, rows.ndim == 2)
+                runs.append(
+                    run_of(program, dtype, batch, (first, *operands), values_shape, wording)
+                )
+            angles = arguments.angles
+            if given is not None:
+                angles = [
+                    (xp.detach(array) if n in detached else array) if n in given else None
+                    for n, array in enumerate(angles, 1)
+                ]
+            return xp.apply(runs[0], (rows, *angles))
 
-    def _make_runs(self, rows: Any, angles: Sequence[Any]) -> list[Run]:
-        batch, runs = () if self.batch_size is None else (self.batch_size,), []
-        operands = self._layouts(angles, batch)
-        first = None if rows is None else Operand.of(rows.shape, batch, rows.ndim == 2)
-        checked = WITH_MATRICES if self._programs[0].matrices else Wording()
-        wording = checked if self._validate else None
-        for program in self._programs:
-            shape = self.values_shape if program is self._programs[-1] else (self._size, 0)
-            runs.append(run_of(program, self.dtype, batch, (first, *operands), shape, wording))
-            if program.readout is not None:
-                first = Operand.of((self._size, 1 << len(program.readout.flips)), batch, True)
-            # From here on a state of zero is a matrix's doing, not a fault of the data.
-            wording = None
-        self._runs = runs
-        return runs
-
-    def _first_rows(self, extras: Sequence[Any]) -> Any:
-        if len(self._starts) > 1:
-            return prepared_states(self, self._starts, extras, self._validate)
-        _, extra, embedding = self._starts[0]
-        return embedding.checked(self.xp, extras[extra]) if self._validate else extras[extra]
-
-
-def prepared_states(
-    circuit: Circuit, starts: Sequence[Any], extras: Sequence[Any], validate: bool
-) -> Any:
-    factors = [
-        embedding.states(circuit.xp, extras[extra], circuit.dtype, validate)
-        for _, extra, embedding in starts
-    ]
-    return reduce(_product_state, factors)
-
-
-def _product_state(left: Any, right: Any) -> Any:
-    product = left[..., :, None] * right[..., None, :]
-    return product.reshape((*product.shape[:-2], left.shape[-1] * right.shape[-1]))
+        return run

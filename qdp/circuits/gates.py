@@ -1,17 +1,25 @@
-"""PennyLane's common gates, as rules that give their instructions."""
+"""The common gates, as rules that give their instructions."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import product
-
-import pennylane as qml
+from typing import Any
 
 from qdp.circuits.loading import circuit_gates
-from qdp.circuits.structure import Instruction, Involution, PauliWord, Rotate, Shift, word_of
+from qdp.circuits.sources import Sources
+from qdp.circuits.structure import (
+    Instruction,
+    Involution,
+    Node,
+    PauliWord,
+    Rotate,
+    Shift,
+    Wires,
+    word_of,
+)
 from qdp.engine.builder import QUARTER_TURN, Controls
 from qdp.engine.program import Angle
 
-_Wires = tuple[int, ...]
 _Steps = list[Instruction]
 # A rule takes the gate's wires, its controls and one angle for each parameter.
 _Rule = Callable[..., _Steps]
@@ -35,25 +43,25 @@ def _involution(name: str) -> _Rule:
     return lambda wires, controls: [Involution(name, wires, controls)]
 
 
-def rot(wires: _Wires, controls: Controls, *angles: Angle) -> _Steps:
+def rot(wires: Wires, controls: Controls, *angles: Angle) -> _Steps:
     return [Rotate(a, ((wires[0], p),), controls) for a, p in zip(angles, "ZYZ", strict=True)]
 
 
-def _u3(wires: _Wires, controls: Controls, theta: Angle, phi: Angle, delta: Angle) -> _Steps:
+def _u3(wires: Wires, controls: Controls, theta: Angle, phi: Angle, delta: Angle) -> _Steps:
     one = (*controls, (wires[0], 1))
     return [Shift(delta, one), Rotate(theta, ((wires[0], "Y"),), controls), Shift(phi, one)]
 
 
-def _ising_xy(wires: _Wires, controls: Controls, angle: Angle) -> _Steps:
+def _ising_xy(wires: Wires, controls: Controls, angle: Angle) -> _Steps:
     return [Rotate(angle.times(-0.5), word_of(wires, pair), controls) for pair in ("XX", "YY")]
 
 
-def _pswap(wires: _Wires, controls: Controls, angle: Angle) -> _Steps:
+def _pswap(wires: Wires, controls: Controls, angle: Angle) -> _Steps:
     shifts = _shift(0, 1)(wires, controls, angle) + _shift(1, 0)(wires, controls, angle)
     return [Involution("swap", wires, controls), *shifts]
 
 
-def _fermionic_swap(wires: _Wires, controls: Controls, angle: Angle) -> _Steps:
+def _fermionic_swap(wires: Wires, controls: Controls, angle: Angle) -> _Steps:
     shifts = [Shift(angle.times(0.5), (*controls, (wire, 1))) for wire in wires]
     return [*_ising_xy(wires, controls, angle.times(-1)), *shifts]
 
@@ -61,7 +69,7 @@ def _fermionic_swap(wires: _Wires, controls: Controls, angle: Angle) -> _Steps:
 def _excitation(phase: float) -> _Rule:
     """A rotation from |0…01…1⟩ toward |1…10…0⟩; the other states get `phase` times the angle."""
 
-    def rule(wires: _Wires, controls: Controls, angle: Angle) -> _Steps:
+    def rule(wires: Wires, controls: Controls, angle: Angle) -> _Steps:
         first, *rest = wires
         fan_out = [Involution("x", (wire,), ((first, 1),)) for wire in rest]
         pair = (*controls, *((w, int(2 * n >= len(wires))) for n, w in enumerate(rest, start=1)))
@@ -73,73 +81,85 @@ def _excitation(phase: float) -> _Rule:
     return rule
 
 
-RULES: dict[type, _Rule] = {
-    qml.X: _involution("x"),
-    qml.Y: _involution("y"),
-    qml.Z: _fixed(_shift(1), math.pi),
-    qml.S: _fixed(_shift(1), math.pi / 2),
-    qml.T: _fixed(_shift(1), math.pi / 4),
-    qml.SX: lambda wires, controls: [
+# Under PennyLane's names, with its order of parameters and its global phases.
+GATES: dict[str, _Rule] = {
+    "X": _involution("x"),
+    "Y": _involution("y"),
+    "Z": _fixed(_shift(1), math.pi),
+    "S": _fixed(_shift(1), math.pi / 2),
+    "T": _fixed(_shift(1), math.pi / 4),
+    "SX": lambda wires, controls: [
         Rotate(QUARTER_TURN, word_of(wires, "X"), controls),
         Shift(Angle(math.pi / 4), controls),
     ],
-    qml.Hadamard: _involution("hadamard"),
-    qml.SWAP: _involution("swap"),
-    qml.ISWAP: _fixed(_ising_xy, math.pi),
-    qml.SISWAP: _fixed(_ising_xy, math.pi / 2),
-    qml.RX: _rotation("X"),
-    qml.RY: _rotation("Y"),
-    qml.RZ: _rotation("Z"),
-    qml.IsingXX: _rotation("XX"),
-    qml.IsingYY: _rotation("YY"),
-    qml.IsingZZ: _rotation("ZZ"),
-    qml.IsingXY: _ising_xy,
-    qml.MultiRZ: lambda wires, controls, a: _rotation("Z" * len(wires))(wires, controls, a),
-    qml.GlobalPhase: lambda _, controls, angle: [Shift(angle.times(-1), controls)],
-    qml.PhaseShift: _shift(1),
-    qml.U1: _shift(1),
-    qml.U2: lambda wires, controls, *angles: _u3(wires, controls, QUARTER_TURN, *angles),
-    qml.U3: _u3,
-    qml.Rot: rot,
-    qml.CPhaseShift00: _shift(0, 0),
-    qml.CPhaseShift01: _shift(0, 1),
-    qml.CPhaseShift10: _shift(1, 0),
-    qml.PSWAP: _pswap,
-    qml.FermionicSWAP: _fermionic_swap,
-    qml.SingleExcitation: _excitation(0),
-    qml.SingleExcitationPlus: _excitation(0.5),
-    qml.SingleExcitationMinus: _excitation(-0.5),
-    qml.DoubleExcitation: _excitation(0),
-    qml.DoubleExcitationPlus: _excitation(0.5),
-    qml.DoubleExcitationMinus: _excitation(-0.5),
+    "Hadamard": _involution("hadamard"),
+    "SWAP": _involution("swap"),
+    "ISWAP": _fixed(_ising_xy, math.pi),
+    "SISWAP": _fixed(_ising_xy, math.pi / 2),
+    "RX": _rotation("X"),
+    "RY": _rotation("Y"),
+    "RZ": _rotation("Z"),
+    "IsingXX": _rotation("XX"),
+    "IsingYY": _rotation("YY"),
+    "IsingZZ": _rotation("ZZ"),
+    "IsingXY": _ising_xy,
+    "MultiRZ": lambda wires, controls, a: _rotation("Z" * len(wires))(wires, controls, a),
+    "GlobalPhase": lambda _, controls, angle: [Shift(angle.times(-1), controls)],
+    "PhaseShift": _shift(1),
+    "U1": _shift(1),
+    "U2": lambda wires, controls, *angles: _u3(wires, controls, QUARTER_TURN, *angles),
+    "U3": _u3,
+    "Rot": rot,
+    "CPhaseShift00": _shift(0, 0),
+    "CPhaseShift01": _shift(0, 1),
+    "CPhaseShift10": _shift(1, 0),
+    "PSWAP": _pswap,
+    "FermionicSWAP": _fermionic_swap,
+    "SingleExcitation": _excitation(0),
+    "SingleExcitationPlus": _excitation(0.5),
+    "SingleExcitationMinus": _excitation(-0.5),
+    "DoubleExcitation": _excitation(0),
+    "DoubleExcitationPlus": _excitation(0.5),
+    "DoubleExcitationMinus": _excitation(-0.5),
 }
 
 
+def gate(
+    sources: Sources,
+    name: str,
+    wires: Wires,
+    parameters: Iterable[Any] = (),
+    controls: Controls = (),
+) -> Node:
+    """Each parameter is a number, or an array with no axis but the batch's."""
+    return Node(GATES[name], wires, controls, tuple(map(sources.angles, parameters)))
+
+
 def pauli_rotation(
-    letters: str, factor: float, wires: _Wires, controls: Controls, angle: Angle
+    letters: str, factor: float, wires: Wires, controls: Controls, angle: Angle
 ) -> _Steps:
     return [Rotate(angle.times(factor), word_of(wires, letters), controls)]
 
 
-def z_words(wires: _Wires) -> list[PauliWord]:
+def z_words(wires: Wires) -> list[PauliWord]:
     """In the order of a Walsh transform's terms."""
     return [word_of(wires, letters) for letters in product("IZ", repeat=len(wires))]
 
 
-def multiplexed(letter: str, wires: _Wires, controls: Controls, *angles: Angle) -> _Steps:
+def multiplexed(letter: str, wires: Wires, controls: Controls, *angles: Angle) -> _Steps:
     """The angles are the Walsh transform of those by which the last wire turns."""
     pairs = zip(angles, z_words(wires[:-1]), strict=True)
     return [Rotate(angle, (*word, (wires[-1], letter)), controls) for angle, word in pairs]
 
 
-def on_each_wire(rule: _Rule, wires: _Wires, controls: Controls, *angles: Angle) -> _Steps:
+def on_each_wire(rule: _Rule, wires: Wires, controls: Controls, *angles: Angle) -> _Steps:
     each, steps = len(angles) // len(wires), _Steps()
     for place, wire in enumerate(wires):
         steps += rule((wire,), controls, *angles[place * each : (place + 1) * each])
     return steps
 
 
-def staircases(wires: _Wires, controls: Controls, *angles: Angle) -> _Steps:
+def staircases(wires: Wires, controls: Controls, *angles: Angle) -> _Steps:
     return [
         Involution("x", (wires[places[1]],), (*controls, (wires[places[0]], 1)))
         if slot is None
@@ -148,7 +168,7 @@ def staircases(wires: _Wires, controls: Controls, *angles: Angle) -> _Steps:
     ]
 
 
-def ring(links: int, reach: int, wires: _Wires, controls: Controls) -> _Steps:
+def ring(links: int, reach: int, wires: Wires, controls: Controls) -> _Steps:
     """A CNOT from each of the first `links` wires to the one `reach` further on."""
     targets = wires[reach:] + wires[:reach]
     return [Involution("x", (targets[n],), (*controls, (wires[n], 1))) for n in range(links)]

@@ -4,38 +4,44 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from pennylane.exceptions import DeviceError
 
-from qdp.circuits.sources import placement
+from qdp.circuits.readings import Reading
+from qdp.circuits.sources import Arguments, Sources
 from qdp.engine.framework import Arrays, Framework
 
 
 class _Refusal(NamedTuple):
+    error: type[Exception]
     message: str
 
     def vjp(self, arrays: Arrays, cotangent: Any, needs: Sequence[bool]) -> Arrays:
         if any(needs):
-            raise DeviceError(self.message)
+            raise self.error(self.message)
         return [None] * len(arrays)
 
     def jvp(self, arrays: Arrays, tangents: Arrays) -> Any:
-        raise DeviceError(self.message)
+        raise self.error(self.message)
 
 
-def without_gradient(xp: Framework, result: Any, arrays: Arrays, message: str) -> Any:
+def without_gradient(
+    xp: Framework, result: Any, arrays: Arrays, error: type[Exception], message: str
+) -> Any:
     """The same result. Its derivative by any of the arrays raises the message."""
     if not hasattr(result, "dtype") or xp.dtype_of(result).kind not in "fc":
         return result
     zero = xp.zeros((), np.finfo(xp.dtype_of(result)).dtype)
-    return result + xp.with_slopes(zero, _Refusal(message), arrays)
+    return result + xp.with_slopes(zero, _Refusal(error, message), arrays)
 
 
-def with_refusal(results: Any, parameters: Sequence[Any], message: str) -> Any:
-    """The same for a tape's nested results, which need not be in the parameters' framework."""
-    if isinstance(results, tuple | list):
-        return tuple(with_refusal(part, parameters, message) for part in results)
-    xp = placement(parameters)[0]
-    arrays = [xp.array(parameter) for parameter in parameters if xp.owns(parameter)]
-    if not arrays or not hasattr(results, "dtype"):
-        return results
-    return without_gradient(xp, xp.array(results), arrays, message)
+def refusing(reading: Reading, sources: Sources) -> Reading:
+    """With each gradient that the Sources have refused."""
+    xp, error, refusals = sources.xp, sources.error, sources.refusals
+
+    def refused(values: Any, states: Any, arguments: Arguments) -> Any:
+        result = reading(values, states, arguments)
+        for places, message in refusals:
+            arrays = [arguments.arrays[place] for place in places]
+            result = without_gradient(xp, result, arrays, error, message)
+        return result
+
+    return refused if refusals else reading

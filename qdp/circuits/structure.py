@@ -1,16 +1,15 @@
-"""Gates on numbered wires, as hashable records."""
+"""A circuit as hashable records on numbered wires, with only the places of its values."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from qdp.backends.plan import Preparation
-from qdp.circuits.mixed.maps import Map
-from qdp.circuits.mixed.parameters import Bound
-from qdp.circuits.sources import Angles
 from qdp.engine.builder import Controls
 from qdp.engine.program import Angle
 
+Wires = tuple[int, ...]
 PauliWord = tuple[tuple[int, str], ...]
+PauliSum = tuple[tuple[float, PauliWord], ...]
 
 
 def word_of(wires: Iterable[int], letters: Iterable[str]) -> PauliWord:
@@ -30,7 +29,7 @@ class Shift(NamedTuple):
 
 class Involution(NamedTuple):
     name: str  # Builder's "x", "y", "swap" or "hadamard".
-    wires: tuple[int, ...]
+    wires: Wires
     controls: Controls
 
 
@@ -38,67 +37,93 @@ class Transform(NamedTuple):
     """The arguments of Builder's `matrix`."""
 
     entries: tuple[Angle, ...]
-    wires: tuple[int, ...]
+    wires: Wires
     controls: Controls
     is_unitary: bool
 
 
-class PauliNoise(NamedTuple):
-    """The word is applied with this chance."""
-
-    chance: Angle
-    paulis: PauliWord
+Instruction = Rotate | Shift | Involution | Transform
 
 
-Instruction = Rotate | Shift | Involution | Transform | PauliNoise | Map | Bound
+class Angles(NamedTuple):
+    """Slots of an operand; or, with none, numbers or whole Angles."""
+
+    operand: int | None
+    items: Sequence[Any]
 
 
 class Node(NamedTuple):
-    """An operation of the tape. Its instructions are rule(*settings, wires, controls, *angles)."""
+    """A gate or a channel. Its instructions are rule(*settings, wires, controls, *angles)."""
 
-    rule: Callable[..., list[Instruction]]
-    wires: tuple[int, ...]
+    rule: Callable[..., list[Any]]
+    wires: Wires
     controls: Controls
     angles: tuple[Angles, ...] = ()
     settings: tuple[Any, ...] = ()
     is_adjoint: bool = False
+    is_channel: bool = False
+
+    def flat_angles(self) -> list[Angle]:
+        return [
+            Angle(0.0, 1.0, item, operand) if operand else _as_angle(item)
+            for operand, items in self.angles
+            for item in items
+        ]
+
+    def with_angles(self, change: Callable[[Angle], Angle]) -> "Node":
+        return self._replace(angles=(Angles(None, tuple(map(change, self.flat_angles()))),))
+
+    def instructions(self) -> list[Any]:
+        """In the order in which they act. Those of an adjoint have still to be inverted."""
+        steps = self.rule(*self.settings, self.wires, self.controls, *self.flat_angles())
+        return steps[::-1] if self.is_adjoint else steps
+
+
+def _as_angle(item: float | Angle) -> Angle:
+    return item if isinstance(item, Angle) else Angle(item)
 
 
 class Matrix(NamedTuple):
-    """What the framework applies between two Programs. `extra` is its place among the extras."""
+    """What the framework applies between two Programs. `array` is its place among the arrays."""
 
-    extra: int
-    wires: tuple[int, ...]
+    array: int
+    wires: Wires
     controls: Controls
     # Or "diagonal", "sparse" or "preparation"; with noise also "Kraus" or "density matrix".
     form: str = "dense"
     is_postselection: bool = False
     is_adjoint: bool = False
 
+    @property
+    def is_channel(self) -> bool:
+        return self.form in ("Kraus", "density matrix")
+
 
 def wires_of(step: Any) -> set[int]:
-    """Of a node or a step, with its controls."""
+    """Of a node or an instruction, with its controls."""
     pairs = (*getattr(step, "paulis", ()), *getattr(step, "controls", ()))
     return {*getattr(step, "wires", ()), *(wire for wire, _ in pairs)}
 
 
 class Outputs(NamedTuple):
-    """The values are those of the words, and then of the marginals or, with noise, of the sums."""
+    """The values are the expectations of the sums, and then the marginals' probabilities."""
 
-    words: tuple[PauliWord, ...] = ()
-    marginals: tuple[tuple[int, ...], ...] = ()
+    sums: tuple[PauliSum, ...] = ()
+    marginals: tuple[Wires, ...] = ()
     returns_state: bool = True
-    sums: tuple[tuple[tuple[float, PauliWord], ...], ...] = ()
-    state_wires: tuple[int, ...] = ()  # Those of the density matrices that are returned.
+    state_wires: Wires = ()  # Those of the density matrices that are returned.
 
 
 class Structure(NamedTuple):
-    """All of a tape but its values."""
+    """All of a circuit but its values."""
 
     num_wires: int
-    prepared_wires: tuple[int, ...]
+    prepared_wires: Wires
     preparation: Preparation | None
     nodes: tuple[Node | Matrix, ...]
     outputs: Outputs
-    # On density matrices: the channels, and all that they can affect. These come after `nodes`.
-    noisy_nodes: tuple[Node | Matrix, ...] | None = None
+    noisy_nodes: int = 0  # This many at the end are channels, or come after one.
+
+    def with_nodes(self, kind: type, change: Callable[[Any], Any]) -> "Structure":
+        """With each node of that kind changed."""
+        return self._replace(nodes=tuple(change(n) if type(n) is kind else n for n in self.nodes))

@@ -1,15 +1,33 @@
-"""Taking any array in as a torch tensor, with no copy wherever torch can describe its memory."""
+"""Taking any array in, with no copy wherever torch can describe its memory."""
 
-from typing import Any
+import sys
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import torch
+
+if TYPE_CHECKING:
+    import torch
 
 
-def as_tensor(data: Any, name: str = "data") -> torch.Tensor:
+def as_tensor(data: Any, name: str = "data") -> "torch.Tensor":
     """A tensor over `data`, on the device where it lies. It may be read-only: never write it."""
-    if isinstance(data, torch.Tensor):
-        if data.layout is not torch.strided:
+    import torch
+
+    if not isinstance(found := as_array(data, name), np.ndarray):
+        return found  # type: ignore[no-any-return]
+    # from_numpy is quicker, but warns about read-only memory.
+    return torch.from_numpy(found) if found.flags.writeable else torch.from_dlpack(found)
+
+
+def _is_tensor(item: Any) -> bool:
+    return isinstance(item, getattr(sys.modules.get("torch"), "Tensor", ()))
+
+
+def as_array(data: Any, name: str) -> Any:
+    """A NumPy array of numbers; or a tensor, for what only torch can take."""
+    if _is_tensor(data):
+        if data.layout is not sys.modules["torch"].strided:
             raise TypeError(f"{name} is a sparse tensor. Pass {name}.to_dense().")
         return data
     if isinstance(data, np.ndarray):
@@ -18,13 +36,11 @@ def as_tensor(data: Any, name: str = "data") -> torch.Tensor:
         return _from_lists(data, name)
     if hasattr(data, "columns") and hasattr(data, "to_numpy"):
         return _from_frame(data)
-    if hasattr(data, "__dlpack__"):
+    if hasattr(data, "__dlpack__") or type(data).__name__ == "PyCapsule":
         strides = getattr(data, "strides", None)
         if isinstance(strides, tuple) and any(stride < 0 for stride in strides):
             data = data.copy()  # torch has no negative strides.
-        return torch.from_dlpack(data)
-    if type(data).__name__ == "PyCapsule":
-        return torch.from_dlpack(data)
+        return import_module("torch").from_dlpack(data)
     if hasattr(data, "toarray"):
         raise TypeError(f"{name} is a sparse matrix. Pass {name}.toarray().")
     array = np.asarray(data)
@@ -36,7 +52,7 @@ def as_tensor(data: Any, name: str = "data") -> torch.Tensor:
     return _from_numpy(array, name)
 
 
-def _from_numpy(array: np.ndarray, name: str) -> torch.Tensor:
+def _from_numpy(array: np.ndarray, name: str) -> np.ndarray:
     if type(array) is not np.ndarray:
         if np.ma.is_masked(array):
             place = _place(np.argwhere(np.ma.getmaskarray(array))[0].tolist())
@@ -51,8 +67,7 @@ def _from_numpy(array: np.ndarray, name: str) -> torch.Tensor:
         stride < 0 or stride % dtype.itemsize for stride in array.strides
     ):
         array = array.astype(dtype.newbyteorder("="), order="C")
-    # from_numpy is quicker, but warns about read-only memory.
-    return torch.from_numpy(array) if array.flags.writeable else torch.from_dlpack(array)
+    return array
 
 
 def _numbers(array: np.ndarray) -> np.ndarray:
@@ -77,13 +92,13 @@ def _place(index: list[int]) -> str:
     return f"row {tuple(row) if len(row) > 1 else row[0] if row else 0}, column {column}"
 
 
-def _from_lists(rows: list[Any] | tuple[Any, ...], name: str) -> torch.Tensor:
+def _from_lists(rows: list[Any] | tuple[Any, ...], name: str) -> Any:
     try:
         if _holds_tensors(rows):
-            return torch.stack([as_tensor(row, name) for row in rows])
+            return import_module("torch").stack([as_tensor(row, name) for row in rows])
         array = np.asarray(rows)
     except (ValueError, RuntimeError) as error:
-        shapes = [tuple(as_tensor(row, name).shape) for row in rows]
+        shapes = [tuple(as_array(row, name).shape) for row in rows]
         for index, shape in enumerate(shapes):
             if shape != shapes[0]:
                 raise ValueError(
@@ -98,10 +113,10 @@ def _from_lists(rows: list[Any] | tuple[Any, ...], name: str) -> torch.Tensor:
 def _holds_tensors(item: Any) -> bool:
     while isinstance(item, list | tuple) and item:
         item = item[0]
-    return isinstance(item, torch.Tensor)
+    return _is_tensor(item)
 
 
-def _from_frame(frame: Any) -> torch.Tensor:
+def _from_frame(frame: Any) -> np.ndarray:
     array = frame.to_numpy()
     if array.dtype.kind in "biufc":
         return _from_numpy(array, "data")
@@ -111,4 +126,4 @@ def _from_frame(frame: Any) -> torch.Tensor:
             columns.append(_numbers(column[:, None]))
         except ValueError as error:
             raise ValueError(str(error).replace("column 0", f"column {label!r}", 1)) from None
-    return torch.from_numpy(np.hstack(columns))
+    return np.hstack(columns)

@@ -6,7 +6,7 @@ entangling ring costs no pass over the state.
 """
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import reduce
 from itertools import compress
 from operator import xor
@@ -33,6 +33,7 @@ from qdp.engine.program import (
 Controls = tuple[tuple[int, int], ...]
 # A Pauli word: "X", "Y" or "Z" for each wire that it acts on.
 Paulis = Mapping[int, str]
+PauliSum = Sequence[tuple[float, Paulis]]
 
 QUARTER_TURN = Angle(math.pi / 2)
 HALF_TURN = Angle(math.pi)
@@ -55,7 +56,7 @@ def require_wires(count: int, others: str = "") -> None:
 
 
 class Builder:
-    """Wires are 0 to num_wires − 1. Gates take PennyLane's angles, and keep its global phases."""
+    """Wires are 0 to num_wires − 1. Gates keep their global phases."""
 
     def __init__(self, num_wires: int, prepared_wires: Sequence[int] = ()) -> None:
         """`prepared_wires`, most significant first, are those that the input rows describe."""
@@ -77,7 +78,7 @@ class Builder:
             self._phase(angle.times(-0.5), tuple(paulis), controls)
         elif sum(pauli == "Y" for pauli in paulis.values()) % 2:
             # With an odd number of Ys, −iP is the real matrix ± X^flip Z^sign.
-            flip, sign, factor = self.word(paulis)
+            flip, sign, factor, _ = self.word(paulis)
             self._gates.append(Rotation(flip, sign, angle.times(factor / 2), self._bits(controls)))
         else:
             # A quarter turn about Z takes X to Y, and Y to −X.
@@ -151,7 +152,7 @@ class Builder:
     def program(
         self,
         preparation: Preparation | None = None,
-        words: Iterable[Paulis] = (),
+        words: Iterable[Paulis | PauliSum] = (),
         marginals: Iterable[Sequence[int]] = (),
         returns_state: bool = False,
     ) -> Program:
@@ -160,10 +161,16 @@ class Builder:
             max(self.num_wires, MIN_QUBITS),
             preparation,
             tuple(self._gates),
-            tuple(map(self.word, words)),
+            tuple(word for item in words for word in self._words(item)),
             tuple(map(self.marginal, marginals)),
             Readout(origin, tuple(self._flips)) if returns_state else None,
         )
+
+    def _words(self, item: Paulis | PauliSum) -> Iterator[Word]:
+        terms: PauliSum = [(1, item)] if isinstance(item, Mapping) else item or [(0, {})]
+        for number, (weight, paulis) in enumerate(terms):
+            flip, sign, factor, _ = self.word(paulis)
+            yield Word(flip, sign, weight * factor, number > 0)
 
     def _bits(self, controls: Controls) -> tuple[Bit, ...]:
         return tuple(Bit(self._reads[wire], self._inverted[wire] ^ on) for wire, on in controls)
@@ -171,7 +178,7 @@ class Builder:
     def _phase(self, angle: Angle, wires: tuple[int, ...], controls: Controls) -> None:
         """exp(i · angle · Z…Z) where every control has its value."""
         if not 0 < len(controls) <= _MAX_EXPANDED_CONTROLS:
-            _, sign, factor = self.word(dict.fromkeys(wires, "Z"))
+            _, sign, factor, _ = self.word(dict.fromkeys(wires, "Z"))
             self._gates.append(Phase(sign, angle.times(factor), self._bits(controls)))
         else:
             # The projector on a control's value is (1 ± Z) / 2.

@@ -28,6 +28,7 @@ from qdp.backends.plan import Preparation
 from qdp.engine.planning.plans import plan_for
 from qdp.engine.planning.tables import Places, Wanted
 from qdp.engine.program import Program
+from qdp.engine.tabulation import tabulation
 
 
 def forward(
@@ -39,9 +40,15 @@ def forward(
     if program.is_bare and batch.size:
         assert batch.rows and states and program.preparation
         writer.encode(batch.rows, states, program.preparation, 0)
+    elif program.computed:
+        tables = tabulation(program, sources)
+        for chunk in _chunks(batch, tables.most_rows):
+            tables.tabulate(writer, chunk, _part(values, chunk))
     elif batch.size:
-        plan = plan_for(program, writer.geometry(batch.size, batch.dtype), sources)
-        for chunk in _chunks(batch, writer.chunk_length(plan, batch.dtype)):
+        tables = tabulation(program, sources)
+        plan = plan_for(tables.program, writer.geometry(batch.size, batch.dtype), tables.sources)
+        for chunk in _chunks(batch, min(tables.most_rows, writer.chunk_length(plan, batch.dtype))):
+            chunk = tables.tabulate(writer, chunk)
             writer.forward(plan, chunk, _part(values, chunk), _part(states, chunk))
     return writer.finish([*results, None])
 
@@ -58,8 +65,7 @@ def backward(
 ) -> Executable:
     """`widths` are those of the angles' gradients. The states and their cotangent may be given."""
     geometry, real = writer.geometry(batch.size, batch.dtype), real_of(batch.dtype)
-    plan, qubits = plan_for(program, geometry, sources, wanted), program.state_qubits
-    first = plan_for(program, geometry, sources)
+    tables, qubits = tabulation(program, sources, wanted, widths), program.state_qubits
     saved = _states(INPUTS[3], batch, qubits) if is_given[0] else None
     grad_values = Array.dense(INPUTS[4], real, (batch.size, program.outputs))
     grad_states = _states(INPUTS[5], batch, qubits) if is_given[1] else None
@@ -68,7 +74,16 @@ def backward(
     shared = Array.dense(RESULTS[1], real, (1, widths[0])) if results[1] else None
     per_sample = Array.dense(RESULTS[2], real, (batch.size, widths[1])) if results[2] else None
 
-    for chunk in _chunks(batch, writer.chunk_length(plan if plan.legs else first, batch.dtype)):
+    if program.computed:
+        for chunk in _chunks(batch, tables.most_rows):
+            seeds, out = (None, _part(grad_values, chunk)), (shared, _part(per_sample, chunk))
+            tables.pull(writer, chunk, seeds, out, chunk.first_row + chunk.size == batch.size)
+        return writer.finish(results)
+    plan = plan_for(tables.program, geometry, tables.sources, tables.wanted)
+    first = plan_for(tables.program, geometry, tables.sources)
+    length = min(tables.most_rows, writer.chunk_length(plan if plan.legs else first, batch.dtype))
+    for own in _chunks(batch, length):
+        chunk, out = tables.tabulate(writer, own), (shared, _part(per_sample, own))
         if (states := _part(saved, chunk)) is None and not plan.legs:
             states = writer.states(plan, chunk)
             unused = writer.work("values", real, (chunk.size, program.outputs))
@@ -76,8 +91,9 @@ def backward(
         is_cut = start is not None and prepared < qubits
         whole = writer.states(plan, chunk, "cotangent") if is_cut else _part(start, chunk)
         cotangents = _part(grad_values, chunk), _part(grad_states, chunk)
-        gradients = Gradients(whole, shared, _part(per_sample, chunk))
-        writer.backward(plan, chunk, states, cotangents, gradients)
+        given = tables.room(writer, chunk, out)
+        writer.backward(plan, chunk, states, cotangents, Gradients(whole, *given))
+        tables.pull(writer, own, given, out, own.first_row + own.size == batch.size)
         if is_cut:
             part = whole._replace(shape=(chunk.size, 1 << prepared))
             writer.encode(part, _part(start, chunk), Preparation(prepared, 0j, False), 0)

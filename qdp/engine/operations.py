@@ -22,8 +22,8 @@ from qdp.engine.errors import BadRowError, Wording
 from qdp.engine.framework import Arrays, Framework
 from qdp.engine.operands import Operand, Shape, Table, tables_for
 from qdp.engine.planning.tables import Places, Wanted
-from qdp.engine.program import Program
-from qdp.engine.unitarity import UnitarityTest
+from qdp.engine.program import Program, computing
+from qdp.engine.unitarity import distance_from_unitary
 
 Operands = tuple[Operand | None, ...]
 
@@ -147,7 +147,10 @@ class Run:
             angles = xp.to_numpy(angles.reshape((math.prod(self.batch), -1))[row])
         if rows is None or (angles is not None and not np.isfinite(angles).all()):
             return self.wording.angle_problem
-        return self.wording.of_features(xp.to_numpy(rows[row % len(rows)]))
+        features = xp.to_numpy(rows[row % len(rows)])
+        if self.program.has_formulas and features.any() and np.isfinite(features).all():
+            return self.wording.angle_problem
+        return self.wording.of_features(features)
 
     def for_derivatives(self, xp: Framework) -> "Run":
         if self.program.is_real or self._state_bytes > xp.saved_bytes(self._state_bytes):
@@ -261,9 +264,13 @@ class Pull:
         return {}
 
     @cached_property
-    def _are_unitary(self) -> UnitarityTest:
-        run = self.run
-        return UnitarityTest(run.program.doubtful, run._tables[2], run.batch, real_of(run.dtype))
+    def _unitarity(self) -> Run:
+        """It takes the same two tables as the circuit does."""
+        run, real = self.run, real_of(self.run.dtype)
+        distance = distance_from_unitary(run.program.doubtful, real.itemsize)
+        used = [run.operands[number] for number in distance.operands]
+        batch = run.batch if any(operand and operand.is_per_sample for operand in used) else (1,)
+        return Run(computing((distance,)), run.dtype, batch, (None, *run.operands[1:]), batch)
 
     def compute(self, xp: Framework, arrays: Arrays) -> Arrays:
         states = None if self.run.program.is_real else arrays[-3]
@@ -287,7 +294,7 @@ class Pull:
             # A step that checks no rows never waits. Checkpoints are right for any matrix.
             found = self._launch(xp, inputs, key, False)
         elif run.program.doubtful:
-            are_unitary = self._are_unitary(xp, *inputs[1:3])
+            are_unitary = (self._unitarity.execute(xp, [None, *inputs[1:3]], None)[0] <= 1).all()
             found = xp.either(are_unitary, partial(self._launch, xp, inputs, key))
         else:
             found = self._launch(xp, inputs, key, True)

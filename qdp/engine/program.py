@@ -5,26 +5,56 @@ Everything is stated in bit masks over the index i of an amplitude *in memory*, 
 masks later gates get (see builder.py).
 
 A *real* Program takes amplitude i for the real numbers 2i and 2i + 1. Its gates are Sparse and
-Twist, and it measures by picking. Density matrices are run in this way (see noise/).
+Twist, and it measures by picking. Density matrices are run in this way (see circuits/mixed/).
 """
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import accumulate
 from typing import Any, ClassVar, NamedTuple
 
 from qdp.backends.plan import Preparation
 
 
 class Angle(NamedTuple):
-    """offset + scale · operands[operand][slot], in radians. Operand 0 is the rows of data."""
+    """offset + scale · operands[operand][slot], in radians. Operand 0 is the rows of data.
+
+    In place of an operand's number there may be a Formula, whose value is its slot 0.
+    """
 
     offset: float = 0.0
     scale: float = 0.0
     slot: int = 0
-    operand: int | None = None
+    operand: Any = None
 
     def times(self, factor: float) -> "Angle":
         return Angle(self.offset * factor, self.scale * factor, self.slot, self.operand)
+
+    @property
+    def operands(self) -> frozenset[int]:
+        """The numbers of all that it reads."""
+        if isinstance(self.operand, Formula):
+            return self.operand.operands
+        return frozenset([self.operand] if self.operand else ())
+
+
+Product = tuple[float, Angle, Angle]
+
+
+class Formula:
+    """function(Σ weight · left · right), where each Angle is 1, or has no offset or scale.
+
+    Make these with the arithmetic in formulas.py. Only POWER has an `exponent`.
+    """
+
+    def __init__(self, function: int, products: tuple[Product, ...], exponent: float) -> None:
+        self.function, self.products, self.exponent = function, products, exponent
+        read = {factor.operand for _, *pair in products for factor in pair} - {None}
+        inner = [item for item in read if isinstance(item, Formula)]
+        self.level: int = 1 + max((item.level for item in inner), default=0)
+        within = (item.operands for item in inner)
+        self.operands: frozenset[int] = frozenset(read.difference(inner)).union(*within)
 
 
 class Bit(NamedTuple):
@@ -144,11 +174,12 @@ def constant_entries(matrix: Any) -> tuple[Angle, ...]:
 
 
 class Word(NamedTuple):
-    """The expectation of factor · i^⟨flip, sign⟩ · X^flip Z^sign, where factor is ±1."""
+    """The expectation of factor · i^⟨flip, sign⟩ · X^flip Z^sign."""
 
     flip: int
     sign: int
-    factor: int
+    factor: float
+    is_added: bool = False  # To the value of the word before it, so that it has none of its own.
 
 
 # The probabilities of the values of some bits, most significant first.
@@ -173,7 +204,8 @@ class Tangent(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class Program:
     """Its values are those of `words`, then of `marginals`; or the reals numbered in `picks`, no
-    two the same. With a `readout` it also gives the state, in memory order.
+    two the same. With a `readout` it also gives the state, in memory order. The results are NaN
+    unless the `checked` angles are finite. One whose values are `computed` has nothing else.
 
     The derivative of a Program along some directions is a Program too. Each direction adds a qubit
     on top: where that is 1, the state holds its derivative along the direction. The values are
@@ -190,12 +222,20 @@ class Program:
     tangents: tuple[Tangent, ...] = ()
     is_real: bool = False
     picks: tuple[int, ...] = ()
+    checked: tuple[Angle, ...] = ()
+    computed: tuple[Angle, ...] = ()
     # Shared with its derivatives, which have the same gates.
     cache: dict[Any, Any] = field(default_factory=dict, repr=False)
 
-    @property
+    @cached_property
+    def word_outputs(self) -> list[int]:
+        """The number of each word's value."""
+        return [count - 1 for count in accumulate(int(not word.is_added) for word in self.words)]
+
+    @cached_property
     def outputs(self) -> int:
-        return len(self.words) + len(self.picks) + sum(1 << len(bits) for bits in self.marginals)
+        outcomes = sum(1 << len(bits) for bits in self.marginals)
+        return len(set(self.word_outputs)) + outcomes + len(self.picks) + len(self.computed)
 
     @property
     def state_qubits(self) -> int:
@@ -205,12 +245,24 @@ class Program:
     def is_bare(self) -> bool:
         """Whether the encoder is all there is to it."""
         is_whole = self.preparation is not None and self.preparation.qubits == self.state_qubits
-        return is_whole and self.readout is not None and not (self.gates or self.outputs)
+        return (
+            is_whole
+            and self.readout is not None
+            and not (self.gates or self.outputs or self.checked)
+        )
+
+    @cached_property
+    def angles(self) -> tuple[Angle, ...]:
+        return *(a for gate in self.gates for a in gate.angles), *self.checked, *self.computed
 
     @cached_property
     def operands(self) -> frozenset[int]:
-        """Those that its gates read."""
-        return frozenset(a.operand for gate in self.gates for a in gate.angles if a.operand)
+        """Those that it reads."""
+        return operands_in(self.angles)
+
+    @cached_property
+    def has_formulas(self) -> bool:
+        return bool(self.computed) or any(isinstance(a.operand, Formula) for a in self.angles)
 
     @cached_property
     def matrices(self) -> tuple[Dense, ...]:
@@ -229,3 +281,22 @@ class Program:
             _, of, raised = known.get(operand, (operand, operand, 0))
             tangents += (Tangent(direction, of, raised | 1 << self.order),)
         return replace(self, preparation=preparation, order=self.order + 1, tangents=tangents)
+
+    @property
+    def directions(self) -> list[dict[int, int]]:
+        """Those that `derivative` was given, in turn."""
+        numbers = {(of, raised): operand for operand, of, raised in self.tangents}
+        found: list[dict[int, int]] = [{} for _ in range(self.order)]
+        for operand, of, raised in self.tangents:
+            last = raised.bit_length() - 1
+            found[last][numbers.get((of, raised ^ 1 << last), of)] = operand
+        return found
+
+
+def operands_in(angles: Iterable[Angle]) -> frozenset[int]:
+    return frozenset[int]().union(*(angle.operands for angle in angles))
+
+
+def computing(angles: tuple[Angle, ...]) -> Program:
+    """Its values are these angles. It is real, so no states are kept for its backward pass."""
+    return Program(0, None, (), is_real=True, computed=angles)

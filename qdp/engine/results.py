@@ -1,7 +1,7 @@
 """What is done with a Run's results in the framework: ordering states, and refusing rows."""
 
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,15 +10,10 @@ from qdp.engine.errors import BadRowError, Wording
 from qdp.engine.framework import Framework
 from qdp.engine.operands import Operand
 from qdp.engine.operations import run_of
-from qdp.engine.program import Angle, Phase, Program, Readout, Word
+from qdp.engine.program import Angle, Program, Readout, Word
 
-
-def checking(angles: Iterable[Angle]) -> Program:
-    """Its value is 1, and these angles must be finite."""
-    return Program(3, None, tuple(Phase(0, angle) for angle in angles), (Word(0, 0, 1),))
-
-
-_CHECK = checking([Angle(0.0, 1.0, 0, 1)])
+# Its value is 1, and its one parameter must be finite.
+_CHECK = Program(3, None, (), (Word(0, 0, 1),), checked=(Angle(0.0, 1.0, 0, 1),))
 
 
 def in_wire_order(xp: Framework, readout: Readout, states: Any) -> Any:

@@ -1,16 +1,9 @@
 """Whether the matrices of one call are so nearly unitary that their adjoints undo them."""
 
-import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterator, Sequence
 
-import numpy as np
-
-from qdp.backends.plan import NO_TABLE, PER_SAMPLE, SHARED
-from qdp.engine.framework import Framework
-from qdp.engine.operands import Shape
-from qdp.engine.planning.tables import Places
-from qdp.engine.program import Dense
+from qdp.engine.formulas import ONE, ZERO, absolute, add, dot, multiply, power
+from qdp.engine.program import Angle, Dense
 
 # The most that an entry of M†M may differ from the identity's: the rounding of a matrix exponential
 # or a QR decomposition, by bytes in a real. Errors add up, so all together have a limit too.
@@ -18,39 +11,27 @@ _TOLERANCE = {4: 2e-6, 8: 1e-13}
 _IN_ALL = 32
 
 
-class UnitarityTest:
-    def __init__(
-        self, gates: Sequence[Dense], places: Places, batch: Shape, real: np.dtype
-    ) -> None:
-        self._real, self._size = real, math.prod(batch)
-        # For the matrices of each size: the constants, and the slots and scales in each table.
-        self._groups: list[tuple[Any, Any, dict[int, tuple[Any, Any]]]] = []
-        for size in sorted({1 << len(gate.wires) for gate in gates}):
-            angles = [a for gate in gates if 1 << len(gate.wires) == size for a in gate.angles]
-            found = [places[a.operand] if a.operand else (NO_TABLE, 0) for a in angles]
-            kinds, slots = np.array(found).T
-            slots, scales = slots + [a.slot for a in angles], np.array([a.scale for a in angles])
-            picks = {
-                kind: (slots * (kinds == kind), (scales * (kinds == kind)).astype(real))
-                for kind in (SHARED, PER_SAMPLE)
-                if kind in kinds
-            }
-            offsets = np.array([[a.offset for a in angles]], real)
-            self._groups.append((np.eye(size, dtype=real), offsets, picks))
+def distance_from_unitary(gates: Sequence[Dense], real_bytes: int) -> Angle:
+    """A formula that is at most 1 where they pass, and NaN if an entry is."""
+    errors = [power(_largest(list(_squared_errors(gate))), 0.5) for gate in gates]
+    worst = _largest([*errors, add(*errors).times(1 / _IN_ALL)])
+    return worst.times(1 / _TOLERANCE[real_bytes])
 
-    def __call__(self, xp: Framework, shared: Any, per_sample: Any) -> Any:
-        """A boolean array with no axes. NaN fails."""
-        tables = {SHARED: (shared, 1), PER_SAMPLE: (per_sample, self._size)}
-        tolerance, total, passes = _TOLERANCE[self._real.itemsize], 0, True
-        for identity, offsets, picks in self._groups:
-            parts, size = xp.array(offsets), len(identity)
-            for kind, (slots, scales) in picks.items():
-                table, rows = tables[kind]
-                table = xp.detach(table).reshape((rows, -1))
-                parts = parts + xp.pick(table, xp.array(slots)) * xp.array(scales)
-            matrices = (parts[:, ::2] + 1j * parts[:, 1::2]).reshape((len(parts), -1, size, size))
-            # Not matmul, which a GPU may do in lower precision.
-            product = (xp.conj(matrices)[..., None] * matrices[..., None, :]).sum(2)
-            errors = xp.library.amax(xp.abs(product - xp.array(identity)), (2, 3))
-            total, passes = total + errors.sum(1), (errors <= tolerance).all() & passes
-        return passes & (total <= _IN_ALL * tolerance).all()  # type: ignore[attr-defined]
+
+def _squared_errors(gate: Dense) -> Iterator[Angle]:
+    """Of the entries of M†M on and above the diagonal."""
+    size, real, imag = 1 << len(gate.wires), gate.angles[::2], gate.angles[1::2]
+    for row in range(size):
+        for column in range(row, size):
+            a, b, c, d = real[row::size], imag[row::size], real[column::size], imag[column::size]
+            identity = ONE if row == column else ZERO
+            x = dot([*zip(a + b, c + d, strict=True), (identity, Angle(-1.0))])
+            y = dot(zip(a + b, d + tuple(part.times(-1) for part in c), strict=True))
+            yield multiply(x, x) if row == column else dot([(x, x), (y, y)])
+
+
+def _largest(angles: list[Angle]) -> Angle:
+    if len(angles) == 1:
+        return angles[0]
+    first, second = _largest(angles[::2]), _largest(angles[1::2])
+    return add(first, second, absolute(add(first, second.times(-1)))).times(0.5)

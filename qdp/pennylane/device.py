@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 import pennylane as qml
-import torch
 from pennylane.devices import DefaultQubit, Device, ExecutionConfig
 from pennylane.devices.modifiers import simulator_tracking, single_tape_support
 from pennylane.exceptions import DeviceError
@@ -14,10 +13,9 @@ from pennylane.math import Interface
 from pennylane.measurements import ExpectationMP, ProbabilityMP, SampleMP, VarianceMP
 from pennylane.transforms.core import CompilePipeline
 
-from qdp.circuits.kinds import circuit_for
-from qdp.circuits.refusals import with_refusal
-from qdp.circuits.sources import device_of
-from qdp.pennylane.binding import Binding, bind, unless_single
+from qdp.circuits.settings import Settings
+from qdp.frameworks.placement import is_tensor, loaded_torch, without_gradients
+from qdp.pennylane.binding import bind, nested, unless_single
 from qdp.pennylane.gradients.methods import (
     DIFFERENCES,
     SHIFTS,
@@ -25,11 +23,12 @@ from qdp.pennylane.gradients.methods import (
     is_postselection,
     obstacle_to,
 )
+from qdp.pennylane.gradients.refusals import with_refusal
 from qdp.pennylane.measurements.shadows import shadow_of
 from qdp.pennylane.parameters import parameters_of
 from qdp.pennylane.preprocessing import is_shadow, preprocessing
 from qdp.pennylane.queuing import not_recording
-from qdp.pennylane.settings import MIXED, PURE, Settings, is_under_jax, settings_of
+from qdp.pennylane.settings import MIXED, PURE, for_tape, is_under_jax, settings_of
 
 _OWN_METHODS = ("best", "backprop", "adjoint")
 SHIFT_METHODS = ("best", "parameter-shift")
@@ -48,7 +47,7 @@ _REMEDIES = {
 
 def _off_the_graph(tape: Any) -> Any:
     """With NumPy parameters, unless its tensors are on a GPU: there they stay."""
-    if device_of(parameters_of(tape)).type == "cpu":
+    if all(p.device.type == "cpu" for p in parameters_of(tape) if is_tensor(p)):
         (tape,), _ = qml.transforms.convert_to_numpy_parameters(tape)
     return tape
 
@@ -152,12 +151,12 @@ class _QdpDevice(Device):
         return preprocessing(self.wires, is_mixed, options.get("keeps_templates", False))
 
     def execute(self, circuits: Any, execution_config: Any = None) -> tuple[Any, ...]:
-        if torch.compiler.is_dynamo_compiling():
+        if (torch := loaded_torch()) and torch.compiler.is_dynamo_compiling():
             return torch.compiler.disable(self.execute)(circuits, execution_config)
         config = execution_config or ExecutionConfig()
         settings = self._settings(config)
         results = tuple(
-            self._result(tape, config, settings.for_tape(number) if tape.shots else settings)
+            self._result(tape, config, for_tape(settings, number) if tape.shots else settings)
             for number, tape in enumerate(circuits)
         )
         if message := config.device_options.get("refusal"):
@@ -189,22 +188,17 @@ class _QdpDevice(Device):
         elif config.convert_to_numpy or not (is_own or is_traced or config.interface in _JAX):
             return self._in_numpy(tape, settings)
         binding = bind(tape, settings, is_torch and not config.convert_to_numpy)
-        results = self._run(binding)
+        results = binding.run(self.validate)
         if self.tracker.active and config.device_options.get("tracks_derivatives"):
             results = binding.sources.xp.when_differentiated(results, self._track_backward)
-        return binding.nested(results)
-
-    def _run(self, binding: Binding) -> list[Any]:
-        return circuit_for(binding, self.validate)(binding.sources.arguments())
+        return nested(binding, results)
 
     def _in_numpy(self, tape: Any, settings: Settings) -> Any:
         """PennyLane's gradient transforms take NumPy's doubles; finite differences need them."""
         binding = bind(_off_the_graph(tape), settings, is_double=True)
-        with torch.no_grad():
-            results = self._run(binding)
-        return binding.nested(
-            [r.numpy(force=True)[()] if torch.is_tensor(r) else r for r in results]
-        )
+        with without_gradients():
+            results = binding.run(self.validate)
+        return nested(binding, [r.numpy(force=True)[()] if is_tensor(r) else r for r in results])
 
     def compute_derivatives(self, circuits: Any, execution_config: Any = None) -> tuple[Any, ...]:
         """For direct callers. A QNode needs no Jacobian: its results carry their own gradients."""
@@ -215,15 +209,16 @@ class _QdpDevice(Device):
             raise DeviceError(
                 f"{self.name} gives a Jacobian only without shots. Use a QNode, or parameter shift."
             )
-
         if not tape.trainable_params:
             return unless_single([()] * len(tape.measurements))
+        import torch
+
         is_complex: list[bool] = []
 
         def parts(*tensors: torch.Tensor) -> tuple[torch.Tensor, ...]:
             with not_recording():
                 bound = tape.bind_new_parameters(tensors, tape.trainable_params)
-            results = self._run(bind(bound, self._settings(ExecutionConfig())))
+            results = bind(bound, self._settings(ExecutionConfig())).run(self.validate)
             is_complex[:] = [result.is_complex() for result in results]
             return tuple(torch.stack([r.real, r.imag]) if r.is_complex() else r for r in results)
 

@@ -1,16 +1,16 @@
 """The parameters of operations, with those that PennyLane leaves out of `data`."""
 
-import sys
 from collections.abc import Sequence
 from functools import cache
 from typing import Any
 
-import torch
-from autograd.tracer import isbox
 from pennylane.drawer.label import LabelledOp
 from pennylane.fourier.mark import MarkedOp
 from pennylane.operation import Operator
 from pennylane.ops import CompositeOp, Controlled, ControlledOp, Pow, SymbolicOp
+
+from qdp.engine.framework import Framework
+from qdp.frameworks.placement import is_array
 
 # They only add a name to their base.
 LABELLED = (LabelledOp, MarkedOp)
@@ -43,11 +43,9 @@ def parameters_of(tape: Any) -> list[Any]:
     return parameters + [p for m in tape.measurements if m.obs is not None for p in m.obs.data]
 
 
-def is_array(value: Any) -> bool:
-    """Whether a framework may want the derivative by it."""
-    jax_array = getattr(sys.modules.get("jax"), "Array", ())
-    return isinstance(value, (torch.Tensor, jax_array)) or isbox(value)
-
-
 def arrays_in(op: Any) -> list[Any]:
     return list(filter(is_array, parameters_in(op)))
+
+
+def holds_arrays(xp: Framework, op: Any) -> bool:
+    return any(map(xp.owns, parameters_in(op)))

@@ -14,8 +14,8 @@ from pennylane.transforms.core import CompilePipeline
 from qdp.backends import MAX_QUBITS
 from qdp.backends.memory import require_memory
 from qdp.circuits.mixed.readings import MAX_MIXED_WIRES, require_mixed_wires
-from qdp.circuits.sources import placement
 from qdp.engine.builder import TooManyWiresError
+from qdp.frameworks.placement import placement
 from qdp.pennylane.binding import is_kept_whole, unless_single
 from qdp.pennylane.gradients.visible_gates import decompose_as_pennylane
 from qdp.pennylane.operations.nodes import NOISE

@@ -1,34 +1,28 @@
 """What a device adds to a tape."""
 
 import sys
-from collections.abc import Callable
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pennylane as qml
+from pennylane.exceptions import DeviceError
+
+from qdp.circuits.settings import Settings
 
 PURE, MIXED = "qdp.qubit", "qdp.mixed"
 
 
-class Settings(NamedTuple):
-    is_mixed: bool = False
-    readout_prob: float = 0.0
-    # Shots are drawn from the words of a JAX key if there is one, and else from this generator.
-    generator: Callable[[], np.random.Generator] = np.random.default_rng
-    key: Any = None
-    fills_shots: bool = False  # Whether postselection leaves the number of shots as it is.
-
-    def for_tape(self, number: int) -> "Settings":
-        """With the key as a vector of small integers, which differs from the other tapes'."""
-        if self.key is None:
-            return self
-        jax = import_module("jax")
-        library = jax.numpy if qml.math.is_abstract(self.key) else np
-        with jax.ensure_compile_time_eval():
-            data = library.asarray(jax.random.key_data(self.key)).reshape(-1)
-        parts = data >> 16, data & 0xFFFF, np.array([number + 1], np.uint32)
-        return self._replace(key=library.concatenate(parts).astype(np.int32))
+def for_tape(settings: Settings, number: int) -> Settings:
+    """With a JAX key as a vector of small integers, which differs from the other tapes'."""
+    if settings.key is None:
+        return settings
+    jax = import_module("jax")
+    library = jax.numpy if qml.math.is_abstract(settings.key) else np
+    with jax.ensure_compile_time_eval():
+        data = library.asarray(jax.random.key_data(settings.key)).reshape(-1)
+    parts = data >> 16, data & 0xFFFF, np.array([number + 1], np.uint32)
+    return settings._replace(key=library.concatenate(parts).astype(np.int32))
 
 
 def is_under_jax() -> bool:
@@ -48,4 +42,4 @@ def settings_of(device: Any, is_mixed: bool) -> Settings:
     key = device._prng_key if hasattr(device, "_prng_key") else None
     key = device._key if hasattr(device, "_key") else key
     readout_prob = float(device.readout_err or 0) if is_mixed else 0.0
-    return Settings(is_mixed, readout_prob, lambda: device._rng, key)
+    return Settings(is_mixed, readout_prob, lambda: device._rng, key, error=DeviceError)

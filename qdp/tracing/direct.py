@@ -5,10 +5,11 @@ from typing import Any
 
 import torch
 
-from qdp.circuits.kinds import circuit_for
+from qdp.circuits.circuit import Binding
 from qdp.engine.errors import BadRowError
-from qdp.pennylane.binding import Binding, Origin, bind
+from qdp.pennylane.binding import Origin, bind, nested
 from qdp.pennylane.queuing import not_recording
+from qdp.pennylane.settings import for_tape
 from qdp.tracing.form import Form
 from qdp.tracing.refusals import QNodeOnlyError
 from qdp.tracing.tapes import settings_for, tapes_of
@@ -20,7 +21,7 @@ def bound_tapes(
     """Runs the function. The second result turns those of the tapes into the QNode's."""
     settings = settings_for(qnode)
     tapes, postprocess = tapes_of(qnode, settings.is_mixed, args, kwargs)
-    bindings = [bind(tape, settings.for_tape(n), True, origin) for n, tape in enumerate(tapes)]
+    bindings = [bind(tape, for_tape(settings, n), True, origin) for n, tape in enumerate(tapes)]
     for part in bindings:
         if part.sources.xp.library is not torch:
             raise QNodeOnlyError("uses the arrays of another framework")
@@ -34,7 +35,7 @@ def call_directly(qnode: Any, tensors: Sequence[torch.Tensor], form: Form, valid
     results = []
     for index, part in enumerate(bindings):
         try:
-            results.append(part.nested(circuit_for(part, validate)(part.sources.arguments())))
+            results.append(nested(part, part.run(validate)))
         except BadRowError as error:
             is_a_row = part.batch_size is None and tensors[0].shape[:1] == (len(bindings),)
             raise (error.at(index) if is_a_row else error) from None

@@ -10,10 +10,11 @@ from pennylane.transforms.core import CompilePipeline
 from pennylane.workflow.qnode import _to_qfunc_output_type, _validate_qfunc_output
 from pennylane.workflow.resolution import _resolve_execution_config
 
+from qdp.circuits.settings import Settings
 from qdp.pennylane.device import SHIFT_METHODS
 from qdp.pennylane.gradients.methods import has_own_recipes, is_postselection
 from qdp.pennylane.preprocessing import is_shadow, preprocessing
-from qdp.pennylane.settings import PURE, Settings, settings_of
+from qdp.pennylane.settings import PURE, settings_of
 from qdp.tracing.refusals import QNodeOnlyError
 
 _MIXED_DEVICES = {"qdp.mixed", "default.mixed"}

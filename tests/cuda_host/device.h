@@ -39,6 +39,8 @@ VECTOR4(uchar4, unsigned char)
     inline auto name##f(float x) { return __builtin_##name##f(x); }
 UNARY(sqrt) UNARY(fabs) UNARY(sin) UNARY(cos) UNARY(exp) UNARY(exp2) UNARY(log) UNARY(log2)
 UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(trunc) UNARY(llrint)
+UNARY(asin) UNARY(atan) UNARY(tanh)
+inline double pow(double x, double y) { return __builtin_pow(x, y); }
 #define BINARY(name)                                                             \
     inline double name(double x, double y) { return __builtin_##name(x, y); }    \
     inline float name(float x, float y) { return __builtin_##name##f(x, y); }    \

@@ -9,6 +9,7 @@ from qdp.backends.cpu import amplitude_kernel, reals
 from qdp.backends.cpu.amplitude import encoding
 from qdp.backends.cpu.amplitude_kernel import EncodeJob
 from qdp.backends.cpu.circuit_kernel import pass_kernel
+from qdp.backends.cpu.formulas import FormulaJob, formula_kernel
 from qdp.backends.cpu.steps import step_kernel
 from qdp.backends.cpu.sums import SUMS_PER_TICKET, SumJob, sum_kernel
 from qdp.backends.cpu.tile import PassJob, scratch_bytes
@@ -26,6 +27,7 @@ from qdp.backends.executable import (
     real_of,
     width,
 )
+from qdp.backends.formulas import FormulaTable
 from qdp.backends.native import threads
 from qdp.backends.native.driver import CANCELLED_OFFSET, JOB_BYTES
 from qdp.backends.plan import Geometry, Pass, Plan, Preparation
@@ -38,6 +40,7 @@ _WHOLE_TILE_BYTES = 1 << 21
 _CHUNK_BYTES, _LARGEST_CHUNK_BYTES = 1 << 22, 1 << 25
 # Amplitudes × steps in a tile's pass: the least that repays waking a thread.
 _WORK_PER_THREAD = 4096
+_PRODUCTS_PER_THREAD = 1 << 14  # The same for formulas.
 # One thread's share of a run, in the same unit, that takes long enough to delay a Ctrl-C.
 _LONG_WORK = 1 << 24
 _TICKETS_PER_THREAD = _ROUNDS_PER_TICKET = 8
@@ -166,7 +169,7 @@ class Writer(RoutingWriter):
                 job |= {"encoder": encoder.key, "encoder_job": fields | {"rows": chunk.rows}}
         for current, *places in self.forward_route(plan, source, states, is_kept):
             self._add_pass(launch, plan, current, job | _transfers(plan, places, None))
-        self._add_sum(job["unit_sums"], values, False)
+        self.add_up(job["unit_sums"], values, False)
 
     def backward(
         self,
@@ -183,8 +186,8 @@ class Writer(RoutingWriter):
         ):
             places = _transfers(plan, state + cotangent, gradients.start)
             self._add_pass(launch, plan, current, job | places)
-        self._add_sum(job["unit_sums"], gradients.per_sample, False)
-        self._add_sum(job["ticket_sums"], gradients.shared, chunk.first_row > 0)
+        self.add_up(job["unit_sums"], gradients.per_sample, False)
+        self.add_up(job["ticket_sums"], gradients.shared, chunk.first_row > 0)
 
     def _share(self, plan: Plan, chunk: Chunk) -> _Shares:
         lanes, blocks = self._lanes(chunk.dtype), 1 << (plan.num_qubits - plan.block_bits)
@@ -254,7 +257,28 @@ class Writer(RoutingWriter):
         self.launches.append(launch._replace(blocks=blocks, arguments=_arguments(PassJob, job)))
         self._may_join = self._shares.has_whole_samples
 
-    def _add_sum(self, sums: Array, results: Array | None, adds: bool) -> None:
+    def evaluate(
+        self, formulas: FormulaTable, sources: Sequence[Any], out: Array, parts: Array | None
+    ) -> None:
+        rows, nodes = out.shape[0], len(formulas.nodes)
+        work = rows * (nodes + len(formulas.products)) / _PRODUCTS_PER_THREAD
+        rows_per_ticket = -(-rows // threads.threads_for(work, self._threads))
+        job: dict[str, Any] = {
+            "rows": rows,
+            "rows_per_ticket": rows_per_ticket,
+            "node_count": nodes,
+        }
+        job |= {"out": out, "width": width(out), "parts": parts, "part_width": width(parts)}
+        job |= {"width1": width(sources[1]), "width3": width(sources[3])}
+        job |= {f"source{number}": source for number, source in enumerate(sources)}
+        job |= {
+            name: self.table(getattr(formulas, name)) for name in ("nodes", "products", "results")
+        }
+        self._scratch_bytes = max(self._scratch_bytes, 8 * (nodes + 1))
+        kernel, tickets = formula_kernel(out.dtype.name), -(-rows // rows_per_ticket)
+        self.launches.append(Launch(kernel, tickets, tickets, _arguments(FormulaJob, job)))
+
+    def add_up(self, sums: Array, results: Array | None, adds: bool) -> None:
         parts, count = sums.shape
         if results is not None and count:
             job = {"sums": sums, "parts": parts, "count": count, "results": results, "adds": adds}

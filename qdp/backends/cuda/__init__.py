@@ -1,12 +1,18 @@
 """CUDA kernels and their launchers. CuPy is loaded on first use, so this imports anywhere."""
 
-from qdp.backends.cuda import amplitude, circuit, staircases, sums
+from qdp.backends.cuda import amplitude, circuit, formulas, staircases, sums
 from qdp.backends.cuda.circuit import Writer, machine, saved_bytes
 from qdp.backends.cuda.runner import run
 from qdp.backends.cuda.runtime import available_bytes
 from qdp.backends.cuda.staircases import fit_staircases
 
-KERNELS = [*circuit.KERNELS, *sums.KERNELS, *staircases.KERNELS, *amplitude.KERNELS]
+KERNELS = [
+    *circuit.KERNELS,
+    *sums.KERNELS,
+    *formulas.KERNELS,
+    *staircases.KERNELS,
+    *amplitude.KERNELS,
+]
 
 __all__ = [
     "KERNELS",

@@ -161,6 +161,21 @@ struct Unit : Tile<Real> {
         }
     }
 
+    // Words may share an output, so each output belongs to one thread, which adds them in order.
+    template <class Emit>
+    __device__ void emit_words(const Step& step, Emit emit) const {
+        int slot = -1;
+        double sum = 0;
+#pragma unroll 1
+        for (int t = 0; t < step.length; ++t) {
+            const Term& term = terms[step.first + t];
+            if ((term.output & this->lanes - 1) != this->lane) continue;
+            if (slot >= 0 && slot != term.output) emit(slot, Real(sum)), sum = 0;
+            slot = term.output, sum += term.scale * sign(term) * this->total(t);
+        }
+        if (slot >= 0) emit(slot, Real(sum));
+    }
+
     // Shares each outcome's run of amplitudes among up to a warp of lanes. Every thread calls
     // visit(place, slot) for its amplitudes and adds up the results; one calls finish(slot, sum).
     template <class Visit, class Finish>
@@ -222,8 +237,11 @@ forward_pass(const Step* steps, long long step_count, const Term* terms, const l
     const auto emit = [&](int slot, Real value) {
         if (unit.is_spare) return;
         if (sums) sums[unit.number * outputs + slot] += value;
-        else values[unit.row * outputs + slot] = value;
+        else values[unit.row * outputs + slot] += value;
     };
+    for (int slot = unit.lane; !sums && !unit.is_spare && slot < outputs; slot += unit.lanes) {
+        values[unit.row * outputs + slot] = 0;
+    }
 
     for (int round = 0; round < (1 << (shape.num_qubits - shape.bits)) / shape.slices; ++round) {
         unit.seek(shape, round);
@@ -273,10 +291,7 @@ forward_pass(const Step* steps, long long step_count, const Term* terms, const l
                 unit.template apply_gates<false>(step);
             }
             __syncthreads();
-            for (int t = unit.lane; step.kind == WORDS && t < step.length; t += unit.lanes) {
-                const Term term = terms[step.first + t];
-                emit(term.output, Real(term.scale) * unit.sign(term) * unit.total(t));
-            }
+            if (step.kind == WORDS) unit.emit_words(step, emit);
         }
         // Each thread stores, and next loads, only its own places of the tile.
         unit.store(unit.psi, target, 1ll << shape.num_qubits);

@@ -1,11 +1,12 @@
 """Writing the launches of circuit.cu."""
 
+from collections.abc import Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from qdp.backends.cuda import banks, runtime, sums
+from qdp.backends.cuda import banks, formulas, runtime, sums
 from qdp.backends.cuda.amplitude import encoding
 from qdp.backends.cuda.elements import REAL_TYPES
 from qdp.backends.cuda.kernel import Kernel
@@ -19,6 +20,7 @@ from qdp.backends.executable import (
     real_of,
     width,
 )
+from qdp.backends.formulas import FormulaTable
 from qdp.backends.plan import DENSE, MAX_TERMS, PICK, SPARSE, Geometry, Pass, Plan, Preparation
 from qdp.backends.routes import RoutingWriter
 
@@ -164,7 +166,7 @@ class Writer(RoutingWriter):
             self._add_pass(plan, chunk, current, False, source, *reading, *results)
             reading = _from_states(states)
         if by_slice and values:
-            self.launches.append(sums.sum_slices(chunk, by_slice, values))
+            self.add_up(by_slice, values, False)
 
     def _first_source(
         self, plan: Plan, chunk: Chunk, states: Array | None
@@ -202,6 +204,14 @@ class Writer(RoutingWriter):
         if width(gradients.shared) or width(gradients.per_sample):
             self._uses = self._uses or list(map(self.table, sums.uses_of(plan, gradients)))
             self.launches.append(sums.sum_gradients(chunk, by_term, self._uses, gradients))
+
+    def evaluate(
+        self, table: FormulaTable, sources: Sequence[Any], out: Array, parts: Array | None
+    ) -> None:
+        self.launches.append(formulas.evaluation(self, table, sources, out, parts))
+
+    def add_up(self, parts: Array, results: Array, adds: bool) -> None:
+        self.launches.append(sums.sum_slices(parts, results, adds))
 
     def _slices(self, plan: Plan, chunk: Chunk) -> int:
         """Into how many units each state is cut: a power of two, enough to fill the GPU."""

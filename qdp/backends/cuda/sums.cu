@@ -11,10 +11,10 @@ __global__ void __launch_bounds__(BLOCK) clear(double* sums, long long count) {
 // `sums` is (slices, count).
 template <class Real>
 __global__ void __launch_bounds__(BLOCK)
-sum_slices(const double* sums, long long slices, long long count, Real* values) {
+sum_slices(const double* sums, long long slices, long long count, Real* values, bool adds) {
     const long long index = static_cast<long long>(blockIdx.x) * BLOCK + threadIdx.x;
     if (index >= count) return;
-    double total = 0;
+    double total = adds ? values[index] : 0;
     for (long long slice = 0; slice < slices; ++slice) total += sums[slice * count + index];
     values[index] = total;
 }

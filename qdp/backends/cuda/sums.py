@@ -23,9 +23,10 @@ def clear(sums: Array) -> Launch:
     return Launch(_CLEAR, -(-count // _BLOCK), _BLOCK, (sums, count))
 
 
-def sum_slices(chunk: Chunk, sums: Array, values: Array) -> Launch:
+def sum_slices(sums: Array, values: Array, adds: bool) -> Launch:
+    kernel = _SUM_SLICES[np.result_type(values.dtype, np.complex64).name]
     blocks = -(-sums.shape[1] // _BLOCK)
-    return Launch(_SUM_SLICES[chunk.dtype.name], blocks, _BLOCK, (sums, *sums.shape, values))
+    return Launch(kernel, blocks, _BLOCK, (sums, *sums.shape, values, adds))
 
 
 def sum_gradients(chunk: Chunk, by_term: Array, uses: list[Array], gradients: Gradients) -> Launch:

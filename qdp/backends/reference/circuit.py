@@ -67,11 +67,11 @@ def rotate(
     return torch.where(spell(indices, controls) == 0, turned, states)
 
 
-def word(states: torch.Tensor, flip: int, sign: int, factor: int) -> torch.Tensor:
+def word(states: torch.Tensor, flip: int, sign: int, factor: float) -> torch.Tensor:
     indices = _indices(states)
-    signs = factor * (1 - 2 * parity(indices, sign))
+    signs = 1 - 2 * parity(indices, sign)
     overlap = (states[:, indices ^ flip].conj() * signs * states).sum(dim=1, keepdim=True)
-    return -overlap.imag if (flip & sign).bit_count() % 2 else overlap.real
+    return factor * (-overlap.imag if (flip & sign).bit_count() % 2 else overlap.real)
 
 
 def marginal(states: torch.Tensor, bits: Sequence[tuple[int, int]]) -> torch.Tensor:

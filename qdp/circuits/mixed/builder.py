@@ -6,10 +6,11 @@ from itertools import combinations
 
 import numpy as np
 
+from qdp.backends.formulas import COS, SIN
 from qdp.circuits.mixed.maps import Map
 from qdp.circuits.mixed.paulis import matrix_of, transfer
-from qdp.circuits.mixed.polynomials import Polynomial, affine, function_of
 from qdp.engine.builder import HALF_TURN, QUARTER_TURN, Controls, Paulis
+from qdp.engine.formulas import affine, apply
 from qdp.engine.program import Angle
 
 # The letter before each in the cycle, and the one after: XY = iZ, and so on.
@@ -97,16 +98,14 @@ class MapBuilder:
             self._rotate(turn, QUARTER_TURN.times(-1))
 
     def _rotate(self, paulis: Paulis, angle: Angle) -> None:
-        sin, (_, quarter) = function_of("sin", angle), _turns(tuple(paulis.values()))
-        others = {place: sin * sign for place, sign in quarter.items()}
-        self._scale(paulis, function_of("cos", angle), others)
+        sin, (_, quarter) = apply(SIN, angle), _turns(tuple(paulis.values()))
+        others = {place: sin.times(sign) for place, sign in quarter.items()}
+        self._scale(paulis, apply(COS, angle), others)
 
     def _shrink(self, paulis: Paulis, factor: Angle) -> None:
-        self._scale(paulis, function_of("plain", factor), {})
+        self._scale(paulis, factor, {})
 
-    def _scale(
-        self, paulis: Paulis, factor: Polynomial, others: dict[tuple[int, int], Polynomial]
-    ) -> None:
+    def _scale(self, paulis: Paulis, factor: Angle, others: dict[tuple[int, int], Angle]) -> None:
         """Multiplies the words that do not commute with this one."""
         commutes: Sequence[bool] = _turns(tuple(paulis.values()))[0]
         diagonal = {(n, n): 1.0 if is_kept else factor for n, is_kept in enumerate(commutes)}

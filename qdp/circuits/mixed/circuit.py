@@ -1,17 +1,18 @@
-"""A bound tape with noise, ready to run. Its `states` are density matrices."""
+"""A circuit with noise, ready to run. Its `states` are density matrices."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Collection
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from qdp.backends.executable import real_of
 from qdp.backends.memory import require_memory
-from qdp.backends.plan import PER_SAMPLE, SHARED
-from qdp.circuits.circuit import WITH_MATRICES, Circuit, PureCircuit
+from qdp.circuits.circuit import Binding, Circuit, Stage
 from qdp.circuits.dense import group_wires
-from qdp.circuits.matrix_steps import on_density_matrices
+from qdp.circuits.matrix_steps import conjugated, on_density_matrices
+from qdp.circuits.mixed.bounds import BoundsCheck
 from qdp.circuits.mixed.density import (
     expectations,
     from_real_form,
@@ -19,68 +20,56 @@ from qdp.circuits.mixed.density import (
     reduced,
     to_real_form,
 )
-from qdp.circuits.mixed.lowering import lower_noisy, programs_for
-from qdp.circuits.mixed.parameters import BoundsCheck, MonomialTable
-from qdp.circuits.pure.lowering import Moves
+from qdp.circuits.mixed.lowering import lower_mixed, programs_for
+from qdp.circuits.pure.circuit import PureCircuit
 from qdp.circuits.sources import Arguments
 from qdp.circuits.structure import Matrix
+from qdp.engine.evaluation import Evaluation
+from qdp.engine.formulas import add
 from qdp.engine.operands import Operand
-from qdp.engine.operations import Run, run_of
-from qdp.engine.program import Program
-from qdp.pennylane.binding import Binding
+from qdp.engine.program import Angle, Program, operands_in
+from qdp.engine.results import wire_ordering
 
 # After a head, pulling back must save this many reals times maps to repay its calls; and it holds
 # the whole batch's states, which the kernels alone would not.
 _LEAST_SAVING, _MOST_HELD_BYTES = 1 << 22, 1 << 27
 # Of each state that the framework holds, a training step has about this many copies.
 _COPIES = 4
+_TRACE = ((1, ()),)
 
 
-class NoisyCircuit(Circuit):
-    def __init__(
-        self, binding: Binding, validate: bool, moves: Moves | None, is_per_sample: Sequence[bool]
-    ) -> None:
-        super().__init__(binding, validate, is_per_sample)
-        structure, self._outputs = binding.structure, binding.structure.outputs
+class MixedCircuit(Circuit):
+    def __init__(self, binding: Binding, validate: bool) -> None:
+        super().__init__(binding, validate)
+        self._outputs, self._starts = binding.structure.outputs, binding.starts
         per_sample = frozenset(n for n, flag in enumerate(self._is_per_sample, 1) if flag)
-        self._noisy = noisy = lower_noisy(structure, moves, per_sample)
-        self._real, self._reals = real_of(self.dtype), 4 ** len(noisy.wires)
-        words = len(self._outputs.words)
-        self.values_shape = self._size, words + len(noisy.sums)
+        self._mixed = mixed = lower_mixed(binding.structure, per_sample)
+        self._real, self._reals = real_of(self.dtype), 4 ** len(mixed.wires)
+        self.values_shape = self._size, len(mixed.sums)
         # The identity is pulled back to itself.
-        observables = [([place], [1.0]) for place in range(words) if noisy.picks[place]]
-        observables += noisy.sums
-        pulls_back = self._is_worth_pulling_back(len(observables))
-        self._programs = programs_for(noisy, pulls_back, self._outputs.returns_state)
-        self.shares_work = pulls_back and not noisy.head
-        self._require_memory(len(observables) * pulls_back)
-
-        self._opening = None
-        if noisy.opening is not None:
-            flags = self._is_per_sample if noisy.opening.nodes else ()
-            self._opening = PureCircuit(
-                binding._replace(structure=noisy.opening), validate, moves, flags
-            )
-        self._observables, self._weights = observables, None
-        self._picks = self.xp.array(np.array(noisy.picks, np.int64))
-        self._sums = [
-            (self.xp.array(np.array(places)), self.xp.array(np.array(factors, self._real)))
-            for places, factors in noisy.sums
-        ]
-        self._is_prepared = False
+        pairs = zip(mixed.sums, self._outputs.sums, strict=True)
+        self._observables = [terms for terms, words in pairs if words != _TRACE]
+        pulls_back = self._is_worth_pulling_back(len(self._observables))
+        self._programs = programs_for(mixed, pulls_back, self._outputs.returns_state)
+        self.shares_work = pulls_back and not mixed.head
+        self._require_memory(len(self._observables) * pulls_back)
+        opening = self._programs.opening
+        self._opening = PureCircuit(binding, validate, opening) if opening else None
+        self._bounds: BoundsCheck | None = None
+        self._weights = None
 
     def _is_worth_pulling_back(self, observables: int) -> bool:
-        noisy, size = self._noisy, self._size
+        mixed, size = self._mixed, self._size
         if self._outputs.returns_state or not 0 < observables <= size:
             return False
-        if not noisy.head:
-            return noisy.opening is not None
-        saving = (size - observables) * len(noisy.tail) * self._reals
+        if not mixed.head:
+            return bool(mixed.opening)
+        saving = (size - observables) * len(mixed.tail) * self._reals
         fits = size * self._reals * self._real.itemsize <= _MOST_HELD_BYTES
-        return saving >= _LEAST_SAVING and (fits or noisy.opening is not None)
+        return saving >= _LEAST_SAVING and (fits or bool(mixed.opening))
 
     def _require_memory(self, observables: int) -> None:
-        steps, wires = self._programs.steps, len(self._noisy.wires)
+        steps, wires = self._programs.steps, len(self._mixed.wires)
         stays_inside = all(
             isinstance(step, Program) and not (step.preparation or step.readout) for step in steps
         )
@@ -92,148 +81,150 @@ class NoisyCircuit(Circuit):
         remedy = "Use fewer qubits, a smaller batch or single precision."
         require_memory(_COPIES * needed, self.xp.device, what, remedy)
 
+    def evolve(self, arguments: Arguments) -> tuple[Any, Any]:
+        ones = None
+        if bounds := self._mixed.bounds:
+            if self._bounds is None:
+                layouts = self._layouts(arguments, (self._size,))
+                self._bounds = BoundsCheck(self.xp, self.dtype, bounds, layouts)
+            ones = self._bounds(arguments.angles, self._size, self._validate)
+        values, states = super().evolve(arguments)
+        if ones is not None:
+            values, states = values * ones, states if states is None else states * ones[..., None]
+        shape = self.values_shape
+        return values if values.shape == shape else values.reshape(shape), states
+
+    def stages(self, arguments: Arguments) -> list[Stage]:
+        """Between steps the states are real forms."""
+        xp, (opening, steps, to_matrix, pull_back) = self.xp, self._programs
+        layouts, stages = self._layouts(arguments, (self._size,)), list[Stage]()
+        # An operand that can affect nothing gets its gradient of zeros from some Program.
+        idle = set(range(1, len(layouts) + 1)) - _read_by([*opening, *steps, pull_back])
+        shared = idle - self._mixed.per_sample if pull_back else set()
+        if self._opening is not None:
+            stages += self._opening_stages(self._opening, arguments, idle - shared)
+        if self._opening is not None and not self.shares_work:
+            stages.append(lambda pair, _: self._outer(*pair))
+        convert = self._real_stage(to_matrix, layouts, self._size, ())
+        for step in steps:
+            if isinstance(step, Matrix) or not step.is_real:
+                stages.append(partial(self._on_matrices, self._matrix_stage(step, layouts)))
+            else:
+                others = () if stages else idle - shared
+                stages.append(self._real_stage(step, layouts, self._size, others, not stages))
+                stages += [convert] * (step is not steps[-1])
+        if pull_back is not None:
+            run = self._real_stage(pull_back, layouts, len(self._observables), shared)
+            return [*stages, partial(self._pulled_back, run)]
+        if not self._outputs.returns_state:
+            return [*stages, lambda picked, _: (self._summed(picked), None)]
+        picks = xp.array(np.array(self._mixed.picks, np.int64))
+        places = list(map(self._mixed.wires.index, self._outputs.state_wires))
+
+        def with_states(weights: Any, arguments: Arguments) -> Any:
+            matrices = from_real_form(xp, convert(weights, arguments))
+            return self._summed(xp.pick(weights, picks)), reduced(xp, matrices, places)
+
+        return [*stages, with_states]
+
+    def _opening_stages(self, pure: PureCircuit, arguments: Arguments, idle: set[int]) -> list[Any]:
+        """They give the pure states as `outer_factors`."""
+        xp, steps, wires = self.xp, self._programs.opening, self._mixed.wires
+        followed = _read_by(steps) | idle
+        given = followed | steps[0].operands
+        stages = pure.stages(arguments, given, given - followed)
+        is_real = len(steps) == 1 and not steps[0].gates
+        is_real = is_real and all(start.is_real(xp, arguments.arrays) for start in self._starts)
+        return [
+            *stages,
+            lambda found, _: outer_factors(xp, group_wires(xp, found[1], wires), is_real),
+        ]
+
+    def _outer(self, left: Any, right: Any) -> Any:
+        forms = self.xp.matmul(self.xp.swapaxes(left, -1, -2), right)
+        return forms.reshape((self._size, self._reals))
+
+    def _real_stage(
+        self,
+        program: Program,
+        layouts: list[Operand],
+        size: int,
+        others: Collection[int],
+        is_first: bool = False,
+    ) -> Stage:
+        """From reals to its picks or its reals. It is given the operands that it reads, and these
+        `others`."""
+        xp, count, given = self.xp, self._reals // 2, program.operands.union(others)
+        run = self._running(program, layouts, (size,), (size, program.outputs), is_first, given)
+
+        def stage(rows: Any, arguments: Arguments) -> Any:
+            is_real = rows is not None and xp.dtype_of(rows).kind != "c"
+            values, states = run(xp.as_complex(rows) if is_real else rows, arguments)
+            if program.readout is None:
+                return values
+            return xp.as_real(states if states.shape[-1] == count else states[:, :count])
+
+        return stage
+
+    def _matrix_stage(self, step: Matrix | Program, layouts: list[Operand]) -> Stage:
+        if isinstance(step, Matrix):
+            return partial(on_density_matrices, self.xp, step, self._validate)
+        assert step.readout is not None
+        run = self._running(step, layouts, (self._size,), (self._size, 0), False, step.operands)
+        in_order = wire_ordering(self.xp, step.readout)
+        return lambda matrices, arguments: conjugated(
+            self.xp, lambda rows: in_order(run(rows, arguments)[1]), matrices
+        )
+
+    def _on_matrices(self, stage: Stage, forms: Any, arguments: Arguments) -> Any:
+        return to_real_form(self.xp, stage(from_real_form(self.xp, forms), arguments))
+
     def _observed(self) -> Any:
         """The observables' weights, as the kernels take them."""
         if self._weights is not None:
             return self._weights
-        observables = self._observables
         terms = [
-            (row * self._reals + self._noisy.picks[place], factor)
-            for row, (places, factors) in enumerate(observables)
-            for place, factor in zip(places, factors, strict=True)
+            (row * self._reals + self._mixed.picks[place], factor)
+            for row, terms in enumerate(self._observables)
+            for factor, place in terms
         ]
         numbers, factors = map(np.array, zip(*terms, strict=True))
         places = np.divmod(numbers // 2, self._reals // 2)
         values = (factors * np.where(numbers % 2, 1j, 1)).astype(self.dtype)
-        weights = self.xp.scattered((len(observables), self._reals // 2), places, values)
+        weights = self.xp.scattered((len(self._observables), self._reals // 2), places, values)
         self._weights = weights if self.xp.is_concrete(weights) else None
         return weights
 
-    def _prepare(self, angles: Sequence[Any]) -> None:
-        xp, batch, noisy = self.xp, (self._size,), self._noisy
-        layouts = self._layouts(angles, batch)
-        self._tables = {
-            table: MonomialTable(xp, self._real, products, layouts)
-            for table, products in self._programs.products.items()
-        }
-        self._bounds = BoundsCheck(xp, self._real, noisy.bounds, layouts) if noisy.bounds else None
-        self._runs: dict[Program, Run] = {}
-        wording, shape = WITH_MATRICES if self._validate else None, (self._size, 1)
-        self._check = run_of(noisy.check, self.dtype, batch, (None, *layouts), shape, wording)
-        factors = (f for products in self._programs.products.values() for f in products.factors)
-        self._in_use = noisy.opening_operands | {a.operand for f in factors for a in f.arguments}
-        self._is_prepared = True
-
-    def evolve(self, arguments: Arguments) -> tuple[Any, Any]:
-        xp, noisy, angles = self.xp, self._noisy, arguments.angles
-        if not self._is_prepared:
-            self._prepare(angles)
-        ones = self._checked(angles)
-        tables = [
-            self._tables[n](angles) if n in self._tables else None for n in (SHARED, PER_SAMPLE)
-        ]
-        pure = self._open(arguments)
+    def _pulled_back(self, run: Stage, states: Any, arguments: Arguments) -> Any:
+        xp, observables, sums = self.xp, run(self._observed(), arguments), self._outputs.sums
         if self.shares_work:
-            forms = self._run(self._programs.pull_back, self._observed(), tables)
-            values = expectations(xp, forms, *pure)
-            if () in self._outputs.words:
-                values = self._with_identity(values, (pure[0] * pure[1]).sum((1, 2)))
-            return self._finished(values, ones), None
-
-        operator = self._evolved(pure, tables, arguments.extras)
-        states = None
-        if self._programs.pull_back is not None:
-            values = self._pulled_back(operator, tables)
-        elif self._outputs.returns_state:
-            values = self._summed(xp.pick(operator, self._picks))
-            form = self._run(self._programs.to_matrix, xp.as_complex(operator), tables)
-            places = list(map(noisy.wires.index, self._outputs.state_wires))
-            states = reduced(xp, from_real_form(xp, form * ones), places)
+            values = expectations(xp, observables, *states)
         else:
-            values = self._summed(operator)
-        return self._finished(values, ones), states
+            values = xp.matmul(states, xp.swapaxes(observables, 0, 1))
+        if _TRACE not in sums:
+            return values, None
+        if self.shares_work:
+            trace = (states[0] * states[1]).sum((1, 2))
+        elif getattr(self._programs.steps[-1], "is_real", False):
+            trace = states[:, 0]
+        else:
+            trace = states[:, :: math.isqrt(self._reals) + 1].sum(1)
+        place = sums.index(_TRACE)
+        return xp.concatenate([values[:, :place], trace[:, None], values[:, place:]], -1), None
 
-    def _evolved(self, pure: Any, tables: Sequence[Any], extras: Sequence[Any]) -> Any:
-        """What the last step gives. Between steps the states are real forms."""
-        xp, steps, operator = self.xp, self._programs.steps, None
-        if pure is not None:
-            operator = xp.matmul(xp.swapaxes(pure[0], -1, -2), pure[1])
-            operator = operator.reshape((self._size, self._reals))
-        for step in steps:
-            if isinstance(step, Matrix):
-                states, matrix = from_real_form(xp, operator), extras[step.extra]
-                states = on_density_matrices(xp, step, states, matrix, self._validate)
-                operator = to_real_form(xp, states)
-                continue
-            rows = None if operator is None else xp.as_complex(operator)
-            operator = self._run(step, rows, tables)
-            if step is not steps[-1]:
-                operator = self._run(self._programs.to_matrix, xp.as_complex(operator), tables)
-        return operator
+    @cached_property
+    def _summed(self) -> Callable[[Any], Any]:
+        """From the picks to the outputs."""
+        count, sums = len(self._mixed.picks), self._mixed.sums
+        if sums == [[(1, place)] for place in range(count)]:
+            return lambda picked: picked
+        angles = (add(*(Angle(0.0, factor, place, 1) for factor, place in terms)) for terms in sums)
+        layout = Operand.of((self._size, count), (self._size,), True)
+        evaluation = Evaluation(self.xp, self.dtype, tuple(angles), [layout])
+        return lambda picked: evaluation([picked])
 
-    def _checked(self, angles: Sequence[Any]) -> Any:
-        """1 for each sample, or NaN where a parameter is bad and that has raised no error."""
-        # Through it, an operand that can affect nothing gets its gradient of zeros.
-        arrays = (self.xp.detach(a) if n in self._in_use else a for n, a in enumerate(angles, 1))
-        ones = self.xp.apply(self._check, (None, *arrays))[0]
-        return ones if self._bounds is None else self._bounds(angles, ones, self._validate)
 
-    def _open(self, arguments: Arguments) -> Any:
-        """The pure states as `outer_factors`, or None."""
-        xp, noisy, opening = self.xp, self._noisy, self._opening
-        if opening is None or noisy.opening is None:
-            return None
-        angles = [
-            array if number in noisy.opening_operands else xp.detach(array)
-            for number, array in enumerate(arguments.angles if noisy.opening.nodes else (), 1)
-        ]
-        _, states = opening.evolve(arguments._replace(angles=angles))
-        is_real = not noisy.opening.nodes and opening.starts_real(arguments.extras)
-        return outer_factors(xp, group_wires(xp, states, noisy.wires), is_real)
-
-    def _run(self, program: Any, rows: Any, tables: Sequence[Any]) -> Any:
-        """Its picks, or its reals. It is given only the tables that it reads."""
-        if (run := self._runs.get(program)) is None:
-            batch = (len(rows) if program is self._programs.pull_back else self._size,)
-            operands = [None if rows is None else Operand.of(rows.shape, batch, True)] + [
-                Operand.of(table.shape, batch, kind == PER_SAMPLE)
-                if kind in program.operands
-                else None
-                for kind, table in enumerate(tables, SHARED)
-            ]
-            shape = (*batch, program.outputs)
-            run = self._runs[program] = run_of(program, self.dtype, batch, tuple(operands), shape)
-        arrays = [
-            None if o is None else a for o, a in zip(run.operands, (rows, *tables), strict=True)
-        ]
-        values, states = self.xp.apply(run, arrays)
-        if program.readout is None:
-            return values
-        size = self._reals // 2
-        return self.xp.as_real(states if states.shape[-1] == size else states[:, :size])
-
-    def _pulled_back(self, operator: Any, tables: Sequence[Any]) -> Any:
-        xp, side = self.xp, math.isqrt(self._reals)
-        observables = self._run(self._programs.pull_back, self._observed(), tables)
-        values = xp.matmul(operator, xp.swapaxes(observables, 0, 1))
-        if () not in self._outputs.words:
-            return values
-        is_form = isinstance(self._programs.steps[-1], Matrix)
-        return self._with_identity(
-            values, operator[:, :: side + 1].sum(1) if is_form else operator[:, 0]
-        )
-
-    def _with_identity(self, values: Any, trace: Any) -> Any:
-        place = self._outputs.words.index(())
-        return self.xp.concatenate([values[:, :place], trace[:, None], values[:, place:]], -1)
-
-    def _summed(self, picked: Any) -> Any:
-        if not self._sums:
-            return picked
-        sums = [(self.xp.pick(picked, places) * factors).sum(1) for places, factors in self._sums]
-        words = picked[:, : len(self._outputs.words)]
-        return self.xp.concatenate([words, self.xp.stack(sums, -1)], -1)
-
-    def _finished(self, values: Any, ones: Any) -> Any:
-        values = values * ones
-        return values if values.shape == self.values_shape else values.reshape(self.values_shape)
+def _read_by(steps: list[Any]) -> frozenset[int]:
+    """The operands that their gates read."""
+    programs = (step for step in steps if isinstance(step, Program))
+    return operands_in(a for program in programs for gate in program.gates for a in gate.angles)

@@ -1,188 +1,171 @@
-"""From a noisy tape's Structure to what runs: a pure opening, then maps on density matrices.
+"""From a noisy Structure to what runs: a pure opening, then maps on density matrices.
 
-The *head* is the steps that differ by sample or that the framework applies, with all that must come
-before them. The *tail* is the rest, which is the same for every sample.
+The *head* is the steps that differ by sample or that are no maps, with all that must come before
+them. The *tail* is the rest, which is the same for every sample.
 """
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from qdp.circuits import channels
+from qdp.backends.plan import Preparation
+from qdp.circuits.cones import split_by_cone
+from qdp.circuits.matrices import transform
+from qdp.circuits.mixed.bounds import Bound
 from qdp.circuits.mixed.builder import MapBuilder
+from qdp.circuits.mixed.channels import PauliNoise
 from qdp.circuits.mixed.maps import Map
-from qdp.circuits.mixed.parameters import Bound, Products
 from qdp.circuits.mixed.paulis import number_of
 from qdp.circuits.mixed.programs import Compiler
-from qdp.circuits.pure.lowering import Moves, angles_of, build, instructions_of
-from qdp.circuits.structure import (
-    Matrix,
-    Node,
-    Outputs,
-    PauliNoise,
-    Structure,
-    Transform,
-    wires_of,
-)
-from qdp.engine.program import Program
-from qdp.engine.results import checking
-from qdp.pennylane.operations.nodes import MAX_NOISY_CONTROLS
+from qdp.circuits.pure.lowering import build, lower
+from qdp.circuits.structure import Matrix, Node, Outputs, Structure, wires_of
+from qdp.engine.program import Angle, Program, operands_in
 
-_Step = Map | Matrix
+# A gate with c controls is 2**c maps. Past this, it acts on each side of the matrices in turn.
+_MAX_CONTROLS = 3
+_Step = Map | Node | Matrix
 
 
-class Noisy(NamedTuple):
-    opening: Structure | None  # It gives pure states. With none, the maps start from |0…0⟩.
-    opening_operands: frozenset[int]
+class Mixed(NamedTuple):
+    opening: list[Any]  # Steps that give pure states. With none, the maps start from |0…0⟩.
     wires: tuple[int, ...]  # Those that can affect a result, in order.
     head: list[_Step]
     tail: list[Map]
     per_sample: frozenset[int]
     bounds: list[Bound]
-    check: Program  # Its value is 1, or NaN if an angle is not finite.
-    # The Pauli words that the outputs need: the outputs' own, and then those in their sums.
-    picks: list[int]
-    sums: list[tuple[list[int], list[float]]]  # The places in `picks`, and the factors.
+    # A map leaves some weights as they are, so NaN in one of these might not reach the results.
+    checked: list[Angle]
+    picks: list[int]  # The Pauli words that the outputs need.
+    sums: list[list[tuple[float, int]]]  # Each output's factors, and their places in `picks`.
     cache: dict[bool, "Programs"]
 
 
 class Programs(NamedTuple):
-    """Each Matrix acts on density matrices. Each Program has a real form or nothing to start from,
-    and gives weights; `to_matrix` turns those into a real form."""
+    """A real Program among the `steps` starts from a real form or from nothing, and gives weights;
+    `to_matrix` turns those into a real form. Any other step acts on density matrices."""
 
+    opening: list[Any]
     steps: list[Program | Matrix]
     to_matrix: Program
     pull_back: Program | None
-    products: dict[int, Products]
 
 
 @lru_cache(maxsize=128)
-def lower_noisy(structure: Structure, moves: Moves | None, per_sample: frozenset[int]) -> Noisy:
-    assert structure.noisy_nodes is not None
-    clean, noisy, outputs = structure.nodes, structure.noisy_nodes, structure.outputs
-    if not _is_worth_an_opening(structure, moves, per_sample):
-        clean, noisy = (), clean + noisy
-    opening = structure._replace(nodes=clean, noisy_nodes=None, outputs=Outputs())
-    steps, bounds = _steps(noisy, moves)
-    words = list(dict.fromkeys([*outputs.words, *(w for terms in outputs.sums for _, w in terms)]))
+def lower_mixed(structure: Structure, per_sample: frozenset[int]) -> Mixed:
+    count, outputs = len(structure.nodes) - structure.noisy_nodes, structure.outputs
+    clean, noisy = structure.nodes[:count], structure.nodes[count:]
+    if not _is_worth_an_opening(clean, noisy, structure.num_wires, per_sample):
+        clean, noisy = (), structure.nodes
+    opening = structure._replace(nodes=clean, noisy_nodes=0, outputs=Outputs())
+    steps, bounds = _steps(noisy)
+    words = {w: n for n, w in enumerate(dict.fromkeys(w for sum_ in outputs.sums for _, w in sum_))}
     measured = {*outputs.state_wires, *(wire for word in words for wire, _ in word)} or {0}
-    _, steps, wires = _with_their_past(steps, measured, map(_may_change_trace, steps))
-    is_first = [
-        _may_change_trace(step) or (isinstance(step, Map) and bool(step.operands & per_sample))
-        for step in steps
-    ]
-    tail, head, _ = _with_their_past(steps, set(), is_first)
-    places, numbers = (
-        {w: n for n, w in enumerate(sorted(wires))},
-        {w: n for n, w in enumerate(words)},
-    )
-    return Noisy(
-        opening if clean or structure.preparation else None,
-        _operands(clean, moves),
+    _, steps, wires = split_by_cone(steps, measured, map(_may_change_trace, steps))
+    is_first = (_may_change_trace(s) or bool(s.operands & per_sample) for s in steps)
+    tail, head, _ = split_by_cone(steps, (), is_first)
+    places = {wire: place for place, wire in enumerate(sorted(wires))}
+    angles = dict.fromkeys(_angles(node for node in noisy if not node.is_channel))
+    return Mixed(
+        lower(opening) if clean or structure.preparation else [],
         tuple(places),
         head,
         tail,
         per_sample,
         bounds,
-        _check(noisy, moves),
+        [angle for angle in angles if angle.operand or not math.isfinite(angle.offset)],
         [number_of(((places[w], letter) for w, letter in word), len(places)) for word in words],
-        [([numbers[w] for _, w in terms], [f for f, _ in terms]) for terms in outputs.sums],
+        [[(factor, words[word]) for factor, word in terms] for terms in outputs.sums],
         {},
     )
 
 
-def programs_for(noisy: Noisy, pulls_back: bool, gives_state: bool) -> Programs:
-    if pulls_back not in noisy.cache:
-        compiler, is_given = Compiler(noisy.wires, noisy.per_sample), noisy.opening is not None
-        steps: list[Program | Matrix] = []
-        maps: list[Map] = []
-        for step in noisy.head if pulls_back else noisy.head + noisy.tail:
-            if isinstance(step, Map):
-                maps.append(step)
-                continue
-            if maps or not is_given:
-                steps.append(compiler.evolution(maps, is_given))
-            wires = tuple(map(noisy.wires.index, step.wires))
-            controls = tuple((noisy.wires.index(wire), value) for wire, value in step.controls)
-            steps.append(step._replace(wires=wires, controls=controls))
-            maps, is_given = [], True
-        if has_weights := bool(maps) or not (pulls_back and is_given):
-            picks = None if pulls_back or gives_state else noisy.picks
-            steps.append(compiler.evolution(maps, is_given, picks))
-        pull_back = compiler.pull_back(noisy.tail, not has_weights) if pulls_back else None
-        products = {table: Products(found) for table, found in compiler.monomials.items() if found}
-        noisy.cache[pulls_back] = Programs(steps, compiler.to_matrix(), pull_back, products)
-    return noisy.cache[pulls_back]
+def programs_for(mixed: Mixed, pulls_back: bool, gives_state: bool) -> Programs:
+    if pulls_back not in mixed.cache:
+        mixed.cache[pulls_back] = _programs(mixed, pulls_back, gives_state)
+    return mixed.cache[pulls_back]
 
 
-def _operands(nodes: Iterable[Node | Matrix], moves: Moves | None) -> frozenset[int]:
-    angles = (a for node in nodes if isinstance(node, Node) for a in angles_of(node, moves))
-    return frozenset(angle.operand for angle in angles if angle.operand)
+def _programs(mixed: Mixed, pulls_back: bool, gives_state: bool) -> Programs:
+    compiler, is_given = Compiler(mixed.wires, mixed.per_sample), bool(mixed.opening)
+    opening, steps, maps = list(mixed.opening), list[Any](), list[Map]()
+    for step in mixed.head if pulls_back else mixed.head + mixed.tail:
+        if isinstance(step, Map):
+            maps.append(step)
+            continue
+        if maps or not is_given:
+            steps.append(compiler.evolution(maps, is_given))
+        steps.append(_on_rows(step, mixed.wires))
+        maps, is_given = [], True
+    if has_weights := bool(maps) or not (pulls_back and is_given):
+        picks = None if pulls_back or gives_state else mixed.picks
+        steps.append(compiler.evolution(maps, is_given, picks))
+    checked, pull_back = mixed.checked, None
+    if pulls_back:
+        shared = tuple(angle for angle in checked if not angle.operands & mixed.per_sample)
+        pull_back = replace(compiler.pull_back(mixed.tail, not has_weights), checked=shared)
+        checked = [angle for angle in checked if angle.operands & mixed.per_sample]
+    # Only the first Program may refuse a row.
+    first = opening or steps
+    first[0] = replace(first[0], checked=tuple(checked), cache={}) if checked else first[0]
+    return Programs(opening, steps, compiler.to_matrix(), pull_back)
+
+
+def _on_rows(step: Node | Matrix, wires: tuple[int, ...]) -> Program | Matrix:
+    """On density matrices that are taken for states of twice these wires."""
+    controls = tuple((wires.index(wire), value) for wire, value in step.controls)
+    step = step._replace(wires=tuple(map(wires.index, step.wires)), controls=controls)
+    if isinstance(step, Matrix):
+        return step
+    count = 2 * len(wires)
+    start = tuple(range(count)), Preparation(count, 0j, False)
+    program: Program = lower(Structure(count, *start, (step,), Outputs()))[0]
+    return program
+
+
+def _angles(nodes: Iterable[Node | Matrix]) -> Iterable[Angle]:
+    return (angle for node in nodes if isinstance(node, Node) for angle in node.flat_angles())
+
+
+def _has_maps(node: Node | Matrix) -> bool:
+    is_gate = isinstance(node, Node) and node.rule is not transform
+    return is_gate and len(node.controls) <= _MAX_CONTROLS
 
 
 def _is_worth_an_opening(
-    structure: Structure, moves: Moves | None, per_sample: frozenset[int]
+    clean: Sequence[Any], noisy: Sequence[Any], num_wires: int, per_sample: frozenset[int]
 ) -> bool:
     """A few gates cost less among the maps, where real data stays real and has no gradient."""
-    links = 0
-    for node in structure.nodes:
-        if isinstance(node, Matrix) or len(node.controls) > MAX_NOISY_CONTROLS:
-            return True
-        for step in instructions_of(node, moves):
-            if isinstance(step, Transform):
-                return True
-            links += len(wires_of(step)) > 1
-    is_varied = (
-        not _operands(nodes or (), moves).isdisjoint(per_sample)
-        for nodes in (structure.nodes, structure.noisy_nodes)
-    )
-    return links > structure.num_wires or list(is_varied) == [True, False]
+    if not all(map(_has_maps, clean)):
+        return True
+    links = sum(len(wires_of(step)) > 1 for node in clean for step in node.instructions())
+    is_varied = [bool(operands_in(_angles(nodes)) & per_sample) for nodes in (clean, noisy)]
+    return links > num_wires or is_varied == [True, False]
 
 
-def _steps(nodes: Sequence[Node | Matrix], moves: Moves | None) -> tuple[list[_Step], list[Bound]]:
+def _steps(nodes: Sequence[Any]) -> tuple[list[Any], list[Bound]]:
     """With the bounds that only a run can check."""
     builder, steps, bounds = MapBuilder(), list[_Step](), dict[Any, Bound]()
     for node in nodes:
-        if isinstance(node, Matrix):
+        if not _has_maps(node):
             steps.append(node)
             continue
-        for step in instructions_of(node, moves):
+        for step in node.instructions():
             if isinstance(step, Map):
                 builder.maps.append(step.transposed() if node.is_adjoint else step)
             elif isinstance(step, PauliNoise):
                 builder.pauli_error(step.chance, dict(step.paulis))
             elif not isinstance(step, Bound):
                 build(builder, step, node.is_adjoint)
-            elif any(angle.operand for angle in step.angles):
+            elif step.value.operand:
                 bounds.setdefault(step[:3], step)
-            elif not step.lowest <= (value := sum(a.offset for a in step.angles)) <= step.highest:
-                raise ValueError(step.problem(value))
+            elif not step.lowest <= step.value.offset <= step.highest:
+                raise ValueError(step.problem(step.value.offset))
         steps += builder.maps
         builder.maps.clear()
     return steps, list(bounds.values())
 
 
 def _may_change_trace(step: _Step) -> bool:
-    return isinstance(step, Matrix) or not step.keeps_trace
-
-
-def _with_their_past(
-    steps: Sequence[_Step], wires: set[int], is_chosen: Iterable[bool]
-) -> tuple[list[Any], list[_Step], set[int]]:
-    """The steps that cannot affect these wires or the chosen steps, the rest, and their wires."""
-    apart, past, wires = list[_Step](), list[_Step](), set(wires)
-    for step, flag in reversed(list(zip(steps, is_chosen, strict=True))):
-        if flag or not wires.isdisjoint(wires_of(step)):
-            wires.update(wires_of(step))
-            past.append(step)
-        else:
-            apart.append(step)
-    return apart[::-1], past[::-1], wires
-
-
-def _check(nodes: Iterable[Node | Matrix], moves: Moves | None) -> Program:
-    """A map leaves some weights as they are, so NaN in it might not reach the results."""
-    gates = (node for node in nodes if isinstance(node, Node) and node.rule not in channels.RULES)
-    angles = dict.fromkeys(angle for node in gates for angle in angles_of(node, moves))
-    return checking(angle for angle in angles if angle.operand or not math.isfinite(angle.offset))
+    return not (isinstance(step, Map) and step.keeps_trace)

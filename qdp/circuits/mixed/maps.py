@@ -6,13 +6,16 @@ from functools import cached_property
 
 import numpy as np
 
-from qdp.circuits.mixed.polynomials import Polynomial, polynomial
+from qdp.engine.formulas import dot
+from qdp.engine.program import Angle, operands_in
 
-# In multiply-adds for 16 reals: taking them through the registers, and setting up a term.
-_SWEEP, _TERM = 64, 0.6
-_MOST_TERMS, _HIGHEST_DEGREE = 256, 8
+MAX_MAP_WIRES = 2
+# In multiply-adds for 16 reals: taking them through the registers, and setting up an entry.
+_SWEEP, _SETUP = 64, 0.6
+# What is left of a zero after rounding, as in the cosine of a quarter turn.
+_NEGLIGIBLE = 1e-15
 
-Entries = dict[tuple[int, int], Polynomial]
+Entries = dict[tuple[int, int], Angle]
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,10 +30,11 @@ class Map:
     def of(
         cls,
         wires: Iterable[int],
-        entries: Mapping[tuple[int, int], Polynomial | float],
+        entries: Mapping[tuple[int, int], Angle | float],
         keeps_trace: bool = True,
     ) -> "Map":
-        found = {place: entry for place, value in entries.items() if (entry := polynomial(value))}
+        angles = {place: v if isinstance(v, Angle) else Angle(v) for place, v in entries.items()}
+        found = {p: a for p, a in angles.items() if a.operand or not abs(a.offset) < _NEGLIGIBLE}
         return cls(tuple(wires), found, keeps_trace)
 
     @classmethod
@@ -39,21 +43,11 @@ class Map:
 
     @cached_property
     def operands(self) -> frozenset[int]:
-        factors = {f for entry in self.entries.values() for term in entry for f, _ in term}
-        return frozenset(a.operand for factor in factors for a in factor.arguments if a.operand)
-
-    @cached_property
-    def terms(self) -> int:
-        return sum(map(len, self.entries.values()))
-
-    @property
-    def degree(self) -> int:
-        terms = (term for entry in self.entries.values() for term in entry)
-        return max((sum(power for _, power in term) for term in terms), default=0)
+        return operands_in(self.entries.values())
 
     @property
     def cost(self) -> float:
-        return _SWEEP + (len(self.entries) + _TERM * self.terms) * 16 / 4 ** len(self.wires)
+        return _SWEEP + (1 + _SETUP) * len(self.entries) * 16 / 4 ** len(self.wires)
 
     def transposed(self) -> "Map":
         """That of a unitary's map is its inverse."""
@@ -77,14 +71,14 @@ class Map:
 def product(first: Map, second: Map) -> Map:
     """`first`, and then `second`. They have two wires at most between them."""
     wires = tuple(dict.fromkeys(first.wires + second.wires))
-    rows: dict[int, list[tuple[int, Polynomial]]] = {}
+    rows: dict[int, list[tuple[int, Angle]]] = {}
     for (row, column), entry in first.on(wires).items():
         rows.setdefault(row, []).append((column, entry))
-    entries: Entries = {}
+    pairs: dict[tuple[int, int], list[tuple[Angle, Angle]]] = {}
     for (row, middle), left in second.on(wires).items():
         for column, right in rows.get(middle, ()):
-            known = entries.get((row, column))
-            entries[row, column] = left * right if known is None else known + left * right
+            pairs.setdefault((row, column), []).append((left, right))
+    entries = {place: dot(each, _NEGLIGIBLE) for place, each in pairs.items()}
     return Map.of(wires, entries, first.keeps_trace and second.keeps_trace)
 
 
@@ -133,10 +127,9 @@ def _merged(maps: Iterable[Map], per_sample: frozenset[int], nests: bool) -> lis
 
 
 def _if_cheaper(first: Map, second: Map, per_sample: frozenset[int]) -> Map | None:
-    # Otherwise the framework would multiply the shared factors out again for every sample.
+    # Otherwise the shared factors would be multiplied out again for every sample.
     kinds = {each.operands.isdisjoint(per_sample) for each in (first, second) if each.operands}
-    if len(kinds) > 1 or first.terms * second.terms > 16 * _MOST_TERMS:
+    if len(kinds) > 1:
         return None
     both = product(first, second)
-    is_small = both.terms <= _MOST_TERMS and both.degree <= _HIGHEST_DEGREE
-    return both if is_small and both.cost < first.cost + second.cost else None
+    return both if both.cost < first.cost + second.cost else None

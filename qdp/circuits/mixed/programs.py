@@ -1,30 +1,25 @@
-"""From maps to real Programs, whose parameters are the values of the maps' monomials."""
+"""From maps to real Programs."""
 
 from collections.abc import Iterable, Sequence
 
 import numpy as np
 
-from qdp.backends.plan import MIN_QUBITS, PER_SAMPLE, SHARED, Preparation
+from qdp.backends.plan import MIN_QUBITS, Preparation
 from qdp.circuits.mixed.maps import Map, fused, product
 from qdp.circuits.mixed.paulis import TO_MATRIX, bits_of
-from qdp.circuits.mixed.polynomials import Monomial
-from qdp.engine.program import Angle, Gate, Program, Readout, Sparse, Twist
+from qdp.engine.program import Gate, Program, Readout, Sparse, Twist
 
 # From nothing but the identity's weight, to |0⟩⟨0|.
 _GROUND = {(0, 0): 1.0, (3, 0): 1.0}
 
 
 class Compiler:
-    """Its Programs share two operands, SHARED and PER_SAMPLE, whose slots are in `monomials`.
-
-    They take and give 4**k reals, as half as many complex numbers.
-    """
+    """Its Programs take and give 4**k reals, as half as many complex numbers."""
 
     def __init__(self, wires: Sequence[int], per_sample: frozenset[int]) -> None:
         """`wires` are the maps' wires in order, and `per_sample` the operands that differ."""
         self._places = {wire: place for place, wire in enumerate(wires)}
         self._per_sample = per_sample
-        self.monomials: dict[int, dict[Monomial, int]] = {SHARED: {}, PER_SAMPLE: {}}
 
     def evolution(
         self, maps: Iterable[Map], is_given: bool, picks: Sequence[int] | None = None
@@ -55,22 +50,9 @@ class Compiler:
         return list(map(self._gate, fused(maps, self._per_sample)))
 
     def _gate(self, each: Map) -> Gate:
-        places, angles = [], []
-        for place, entry in each.entries.items():
-            for monomial, coefficient in entry.items():
-                places.append(place)
-                angles.append(self._angle(monomial, coefficient))
         count = len(self._places)
         bits = tuple(bit for wire in each.wires for bit in bits_of(self._places[wire], count))
-        return Sparse(bits, tuple(places), tuple(angles))
-
-    def _angle(self, monomial: Monomial, coefficient: float) -> Angle:
-        if not monomial:
-            return Angle(coefficient)
-        operands = {argument.operand for factor, _ in monomial for argument in factor.arguments}
-        table = SHARED if operands.isdisjoint(self._per_sample) else PER_SAMPLE
-        slots = self.monomials[table]
-        return Angle(0.0, coefficient, slots.setdefault(monomial, len(slots)), table)
+        return Sparse(bits, tuple(each.entries), tuple(each.entries.values()))
 
     def _program(
         self, gates: Sequence[Gate], is_given: bool, picks: Sequence[int] | None = None

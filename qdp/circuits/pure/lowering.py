@@ -1,4 +1,4 @@
-"""From a tape's Structure to Programs. No value is in either, so each is lowered once."""
+"""From a Structure to Programs on state vectors. No value is in either, so each is lowered once."""
 
 import math
 from functools import lru_cache
@@ -9,7 +9,6 @@ from qdp.circuits.structure import (
     Instruction,
     Involution,
     Matrix,
-    Node,
     Outputs,
     Rotate,
     Shift,
@@ -19,51 +18,25 @@ from qdp.circuits.structure import (
 from qdp.engine.builder import Builder
 from qdp.engine.program import Angle, Program
 
-# For each operand from 1 on: the operand that takes its place, and each slot's place in that.
-Moves = tuple[tuple[int, tuple[int, ...]], ...]
-
 
 @lru_cache(maxsize=128)
-def lower(structure: Structure, moves: Moves | None) -> tuple[list[Program], list[Matrix]]:
-    """It is usually one Program. Each Matrix cuts it in two."""
-    num_wires, wires, preparation, nodes, outputs, _ = structure
-    builder, programs, matrices = Builder(num_wires, wires), [], []
-    for node in nodes:
+def lower(structure: Structure) -> list[Any]:
+    """It is usually one Program. Each Matrix cuts it in two, and lies between those."""
+    count, preparation = structure.num_wires, structure.preparation
+    builder, steps = Builder(count, structure.prepared_wires), list[Any]()
+    for node in structure.nodes:
         if isinstance(node, Matrix):
-            programs.append(_program(builder, preparation, Outputs()))
-            matrices.append(node)
-            builder, preparation = (
-                Builder(num_wires, range(num_wires)),
-                Preparation(num_wires, 0j, False),
-            )
+            steps += _program(builder, preparation, Outputs()), node
+            builder, preparation = Builder(count, range(count)), Preparation(count, 0j, False)
         else:
-            for step in instructions_of(node, moves):
+            for step in node.instructions():
                 build(builder, step, node.is_adjoint)
-    return [*programs, _program(builder, preparation, outputs)], matrices
+    return [*steps, _program(builder, preparation, structure.outputs)]
 
 
 def _program(builder: Builder, preparation: Preparation | None, outputs: Outputs) -> Program:
-    words = map(dict, outputs.words)
-    return builder.program(preparation, words, outputs.marginals, outputs.returns_state)
-
-
-def angles_of(node: Node, moves: Moves | None) -> list[Angle]:
-    angles: list[Angle] = []
-    for operand, items in node.angles:
-        if operand is None:
-            angles += map(Angle, items)
-            continue
-        if moves is not None:
-            operand, slots = moves[operand - 1]
-            items = [slots[slot] for slot in items]
-        angles += (Angle(0.0, 1.0, slot, operand) for slot in items)
-    return angles
-
-
-def instructions_of(node: Node, moves: Moves | None) -> list[Instruction]:
-    """In the order in which they act. Those of an adjoint have still to be inverted."""
-    steps = node.rule(*node.settings, node.wires, node.controls, *angles_of(node, moves))
-    return steps[::-1] if node.is_adjoint else steps
+    sums = ([(factor, dict(word)) for factor, word in terms] for terms in outputs.sums)
+    return builder.program(preparation, sums, outputs.marginals, outputs.returns_state)
 
 
 def build(builder: Any, step: Instruction, is_adjoint: bool) -> None:

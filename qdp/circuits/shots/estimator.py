@@ -13,9 +13,9 @@ from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
-from pennylane.exceptions import DeviceError
 
 from qdp.circuits.circuit import Circuit
+from qdp.circuits.settings import Settings
 from qdp.circuits.shots.draws import Draws
 from qdp.circuits.shots.shift_rules import MATRIX, Uses
 from qdp.circuits.sources import Arguments
@@ -39,7 +39,7 @@ class Model(NamedTuple):
     prepares: bool
     is_complex: bool
     draws: Draws
-    generator: Callable[[], np.random.Generator]
+    settings: Settings
     # From a batch size, which tables differ by sample, and whether to check them.
     circuit: Callable[..., Circuit]
 
@@ -73,7 +73,9 @@ class Estimator:
 
     def drawn(self, probabilities: Any, key: Any, draws: Draws) -> Any:
         def draw(chances: np.ndarray, words: np.ndarray | None) -> np.ndarray:
-            own = self._model.generator() if words is None else np.random.default_rng(words)
+            own = (
+                self._model.settings.generator() if words is None else np.random.default_rng(words)
+            )
             return draws(chances, own)
 
         return self.xp.on_host(draw, probabilities, key, sum(draws.widths))
@@ -108,7 +110,7 @@ class Estimator:
         uses, sets = self._model.uses, dict[Any, list[int]]()
         for index in np.flatnonzero(needs).tolist():
             if obstacle := uses[index].obstacle if index < len(uses) else MATRIX:
-                raise DeviceError(
+                raise self._model.settings.error(
                     f"{obstacle} has no parameter-shift rule, so with shots it has no gradient. "
                     'Detach its values, leave out the shots, or use diff_method="finite-diff" '
                     'with a large step, such as gradient_kwargs={"h": 0.05}.'

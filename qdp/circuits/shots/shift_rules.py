@@ -2,16 +2,14 @@
 
 from collections.abc import Sequence
 from functools import cache, lru_cache, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-import pennylane as qml
 
-from qdp.circuits import channels
+from qdp.circuits.mixed.channels import LINEAR_RULES
 from qdp.circuits.mixed.paulis import matrix_of
-from qdp.circuits.pure.lowering import Moves, angles_of, instructions_of
-from qdp.circuits.sources import Angles
-from qdp.circuits.structure import Matrix, Node, Rotate, Shift, Structure, Transform, wires_of
+from qdp.circuits.structure import Angles, Node, Rotate, Shift, Structure, Transform, wires_of
+from qdp.engine.program import Angle
 
 # The derivative at x is the sum of weight · f(factor · x + shift).
 Rule = tuple[tuple[float, float, float], ...]
@@ -22,9 +20,9 @@ ENTRY: Rule = ((1.0, 1.0, 0.5), (-1.0, 1.0, -0.5))
 
 
 class Uses(NamedTuple):
-    """Of one operand: the slot that each use reads, and its rule, or else who has none."""
+    """Those that read the same operands: each one's angle, and its rule or else who has none."""
 
-    slots: Sequence[int]
+    slots: Sequence[Any]
     rules: tuple[Rule | str, ...]
 
     @property
@@ -36,31 +34,32 @@ MATRIX = "a density matrix or a channel's Kraus matrix"
 
 
 @lru_cache(maxsize=128)
-def untied(structure: Structure, moves: Moves | None, count: int) -> tuple[Structure, list[Uses]]:
-    """The Structure on `count` new operands, which hold the old ones' uses."""
-    found: list[list[tuple[int, Rule | str]]] = [[] for _ in range(count)]
+def untied(structure: Structure) -> tuple[Structure, list[Uses]]:
+    """The Structure on new operands, which have a slot for each use of an angle."""
+    found: dict[frozenset[int], tuple[int, list[Angle], list[Rule | str]]] = {}
 
-    def renumbered(node: Node | Matrix) -> Node | Matrix:
-        if isinstance(node, Matrix):
-            return node
-        angles, new = angles_of(node, moves), []
-        for angle, rule in zip(angles, _rules(node, len(angles)), strict=True):
-            if angle.operand is None:
-                new.append(Angles(None, (angle.offset,)))
-            else:
-                new.append(Angles(angle.operand, (len(found[angle.operand - 1]),)))
-                found[angle.operand - 1].append((angle.slot, rule))
-        return node._replace(angles=tuple(new))
+    def renumbered(node: Node) -> Node:
+        rules = iter(_rules(node, len(node.flat_angles())))
 
-    nodes, noisy = tuple(map(renumbered, structure.nodes)), structure.noisy_nodes
-    structure = structure._replace(nodes=nodes, noisy_nodes=noisy and tuple(map(renumbered, noisy)))
-    return structure, [Uses(tuple(s for s, _ in each), tuple(r for _, r in each)) for each in found]
+        def use(angle: Angle) -> Angle:
+            rule = next(rules)
+            if not angle.operand:
+                return angle
+            number, angles, known = found.setdefault(angle.operands, (len(found) + 1, [], []))
+            angles.append(angle)
+            known.append(rule)
+            return Angle(0.0, 1.0, len(angles) - 1, number)
+
+        return node.with_angles(use)
+
+    structure = structure.with_nodes(Node, renumbered)
+    return structure, [Uses(tuple(angles), tuple(rules)) for _, angles, rules in found.values()]
 
 
 def _rules(node: Node, count: int) -> list[Rule | str]:
-    if node.rule in channels.RULES:
-        return [_STRAIGHT_LINE if node.rule in channels.LINEAR_RULES else node.settings[-1]] * count
-    steps = instructions_of(node._replace(angles=(Angles(1, range(count)),)), None)
+    if node.is_channel:
+        return [_STRAIGHT_LINE if node.rule in LINEAR_RULES else node.settings[-1]] * count
+    steps = node._replace(angles=(Angles(1, range(count)),)).instructions()
     if any(isinstance(step, Transform) for step in steps):
         return [ENTRY] * count
     by_slot: dict[int, list[Rotate | Shift]] = {}
@@ -94,10 +93,14 @@ def _generator(step: Rotate | Shift, wires: Sequence[int]) -> np.ndarray:
 
 @cache
 def _rule(levels: frozenset[float]) -> Rule:
+    """A result is a sum of waves, whose frequencies ω are the gaps between the levels. The weights
+    w of the shifts ±s must give each wave's slope, so Σ 2w · sin(ωs) = ω."""
     largest = max(levels) - min(levels)
     if not largest:
         return ()
-    # PennyLane rounds to fixed decimals, so it is asked at a scale of 1.
-    gaps = {round(abs(a - b) / largest, 8) for a in levels for b in levels} - {0}
-    terms = qml.gradients.generate_shift_rule(tuple(sorted(gaps)))
-    return tuple((float(weight * largest), 1.0, float(shift / largest)) for weight, shift in terms)
+    gaps = sorted({round(abs(a - b) / largest, 8) for a in levels for b in levels} - {0})
+    frequencies = largest * np.array(gaps)
+    shifts = (np.arange(len(gaps)) + 0.5) * np.pi / (len(gaps) * frequencies[0])
+    weights = np.linalg.solve(2 * np.sin(np.outer(frequencies, shifts)), frequencies)
+    pairs = zip(weights.tolist(), shifts.tolist(), strict=True)
+    return tuple((sign * weight, 1.0, sign * shift) for weight, shift in pairs for sign in (1, -1))

@@ -43,8 +43,7 @@ def dropped_angles(program: Program, layers: list[Layer]) -> list[Angle]:
     kept = {(a.slot, a.operand) for gate in gates for a in gate.angles if a.operand}
     dropped = {
         (angle.slot, angle.operand): angle
-        for gate in program.gates
-        for angle in gate.angles
+        for angle in program.angles
         if angle.operand or not math.isfinite(angle.offset)
     }
     return [angle for place, angle in dropped.items() if place not in kept]

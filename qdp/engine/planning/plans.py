@@ -96,7 +96,7 @@ def _real_plan(
     stretches = _scheduled(program, layers, blocks)
     forward = partial(RealPassWriter, program, sources, None)
     if wanted is None:
-        passes = [forward(stretch).write() for stretch in stretches]
+        passes = [forward(s).write(program.checked * s.has_marginals) for s in stretches]
         return plan(program.preparation, program.outputs, passes)
     needs_state = partial(has_sinks, program, wanted)
     stretches = schedule_real_legs(stretches, needs_state, geometry.spare_tiles)

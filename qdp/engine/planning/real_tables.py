@@ -31,12 +31,14 @@ class RealPassWriter(PassWriter):
         kept = {index: number for number, index in enumerate(needy[:-1], start=1)}
         for index, gate in enumerate(gates):
             self._add_gate(gate, wanted is not None, kept=kept.get(index, 0))
+        # Last, since a gate with an empty row would turn NaN into 0.
+        self._add_diagonal(layout.CHECK, [self._term(0, angle) for angle in checked])
         if self._stretch.has_marginals and self._program.picks:
             self._add_picks()
         self._wanted = None
         for index in reversed(range(max(needy, default=0))):
             self._add_gate(gates[index], False, kept=kept.get(index, 0), is_replay=True)
-        current = self._pass(bool(gates) and wanted is None, leg)
+        current = self._pass(bool(gates or checked) and wanted is None, leg)
         current.reads_state = wanted is None or bool(needy)
         return current
 

@@ -183,10 +183,10 @@ class PassWriter:
                     self._terms += wires
 
     def _add_words(self) -> None:
-        groups: dict[tuple[int, int], list[Term]] = {}
+        groups, outputs = dict[tuple[int, int], list[Term]](), self._program.word_outputs
         for index in self._stretch.words:
-            flip, sign, factor = self._program.words[index]
-            term = Term(sign, self._local_sign(sign), output=index, scale=factor)
+            (flip, sign, factor, _), output = self._program.words[index], outputs[index]
+            term = Term(sign, self._local_sign(sign), output=output, scale=factor)
             groups.setdefault((self._local_flip(flip), parity(flip & sign)), []).append(term)
         # By the product rule, the derivative of ⟨ψ|O|ψ⟩ pairs each part of ψ with its complement.
         for (flip, is_odd), terms in groups.items():
@@ -195,7 +195,7 @@ class PassWriter:
             )
 
     def _add_marginals(self) -> None:
-        output = len(self._program.words)
+        output = len(set(self._program.word_outputs))
         for marginal in self._program.marginals:
             selectors = self._selectors(reversed(marginal))
             constant = null_space([term.local for term in selectors], len(self._basis))

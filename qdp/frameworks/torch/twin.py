@@ -9,10 +9,11 @@ from typing import Any
 
 import torch
 
-from qdp.backends.reference import circuit
+from qdp.backends.reference import circuit, formulas
 from qdp.backends.reference.amplitude import amplitude
+from qdp.engine.formulas import formulas_in
 from qdp.engine.operations import Run
-from qdp.engine.program import Angle, Dense, Phase, Sparse, Twist
+from qdp.engine.program import Angle, Dense, Formula, Phase, Sparse, Twist
 from qdp.frameworks.torch.rows import TORCH_DTYPES
 
 
@@ -33,13 +34,21 @@ def run_twin(run: Run, arrays: Sequence[Any], device: torch.device) -> tuple[tor
     states = torch.nn.functional.pad(states, (0, (1 << program.num_qubits) - states.shape[1]))
     states = states.expand(size, -1)
 
+    found: dict[Formula, torch.Tensor] = {}
+
     def value(angle: Angle) -> torch.Tensor:
         offset, scale, slot, operand = angle
         constant = torch.full((1, 1), offset, dtype=torch.float64, device=device)
         if operand is None:
             return constant
-        return constant + scale * tables[operand - 1][:, slot, None].double()
+        table = found[operand] if isinstance(operand, Formula) else tables[operand - 1]
+        return constant + scale * table[:, slot, None].double()
 
+    for item in formulas_in(program.angles):
+        products = (weight * value(left) * value(right) for weight, left, right in item.products)
+        found[item] = formulas.evaluate(item.function, products, item.exponent)
+    for angle in program.checked:
+        states = states + 0 * value(angle)
     for gate in program.gates:
         if isinstance(gate, Dense):
             parts = torch.cat(torch.broadcast_tensors(*map(value, gate.angles)), dim=1)
@@ -54,9 +63,13 @@ def run_twin(run: Run, arrays: Sequence[Any], device: torch.device) -> tuple[tor
             states = circuit.phase(states, gate.sign, value(gate.angle), gate.controls)
         else:
             states = circuit.rotate(states, gate.flip, gate.sign, value(gate.angle), gate.controls)
+    sums: list[torch.Tensor] = []
+    for flip, sign, factor, is_added in program.words:
+        sums.append(circuit.word(states, flip, sign, factor) + (sums.pop() if is_added else 0))
     columns = [
         circuit.reals(states)[:, list(program.picks)],
-        *(circuit.word(states, *word) for word in program.words),
+        *(value(angle).expand(size, 1) for angle in program.computed),
+        *sums,
         *(circuit.marginal(states, bits) for bits in program.marginals),
     ]
     values = torch.cat(columns, dim=1).to(dtype.to_real()).reshape(run.values_shape)

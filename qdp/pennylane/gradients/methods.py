@@ -12,10 +12,10 @@ from pennylane.operation import Channel
 from pennylane.ops import Adjoint, Conditional, Controlled, Evolution
 from pennylane.ops.qubit.special_unitary import TmpPauliRot
 
-from qdp.circuits.gates import RULES
 from qdp.pennylane.gradients.smoothness import is_smooth
 from qdp.pennylane.gradients.trust import TRUSTED, is_pennylanes
 from qdp.pennylane.measurements.observables import is_of_paulis
+from qdp.pennylane.operations.gates import RULES
 from qdp.pennylane.parameters import parameters_in
 from qdp.pennylane.queuing import not_recording
 

@@ -1,6 +1,6 @@
 """Whether a decomposition that is not trusted everywhere has the right slope at given values.
 
-This matters only where PennyLane's gates must be used, so that our formulas cannot stand in.
+This matters only where PennyLane's gates must be used, so that our substitutes cannot stand in.
 """
 
 from typing import Any
@@ -9,10 +9,11 @@ import numpy as np
 import pennylane as qml
 from pennylane.ops import Adjoint, Controlled, Pow
 
-from qdp.circuits.gates import RULES
+from qdp.frameworks.placement import is_array
 from qdp.pennylane.binding import UNITARY_PREPARATIONS
 from qdp.pennylane.gradients.trust import is_trusted
-from qdp.pennylane.parameters import arrays_in, is_array
+from qdp.pennylane.operations.gates import RULES
+from qdp.pennylane.parameters import arrays_in
 from qdp.pennylane.queuing import not_recording
 
 # Far over the tolerance within which PennyLane leaves out a gate.

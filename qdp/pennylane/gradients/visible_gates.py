@@ -1,6 +1,6 @@
 """PennyLane's own decomposition of a tape, for a transform that must see its gates.
 
-Our formulas cannot stand in there. So where those gates have the wrong slope, the results keep
+Our substitutes cannot stand in there. So where those gates have the wrong slope, the results keep
 their values and their gradient is refused.
 """
 
@@ -8,11 +8,11 @@ from collections.abc import Callable
 from typing import Any
 
 import pennylane as qml
-import torch
 from pennylane.devices import default_mixed, default_qubit, preprocess
 
-from qdp.circuits.refusals import with_refusal
+from qdp.frameworks.placement import is_tensor, loaded_torch
 from qdp.pennylane.binding import is_kept_whole
+from qdp.pennylane.gradients.refusals import with_refusal
 from qdp.pennylane.gradients.smoothness import is_smooth
 from qdp.pennylane.parameters import arrays_in
 from qdp.pennylane.settings import MIXED, PURE
@@ -47,5 +47,5 @@ def decompose_as_pennylane(tape: Any, is_mixed: bool) -> Any:
 
 
 def _is_trained(op: Any) -> bool:
-    arrays = (a for a in arrays_in(op) if torch.is_grad_enabled() or not torch.is_tensor(a))
+    arrays = (a for a in arrays_in(op) if not is_tensor(a) or loaded_torch().is_grad_enabled())
     return any(map(qml.math.requires_grad, arrays))

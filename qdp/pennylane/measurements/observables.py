@@ -2,9 +2,9 @@
 
 import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import reduce
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pennylane as qml
@@ -15,22 +15,15 @@ from pennylane.ops.qubit.observables import BasisStateProjector
 
 from qdp.circuits.dense import apply_matrix, dagger, on_wires
 from qdp.circuits.mixed.paulis import LETTERS, matrix_of
+from qdp.circuits.readings import Action
 from qdp.circuits.sources import Sources
-from qdp.circuits.structure import PauliWord, word_of
+from qdp.circuits.structure import word_of
+from qdp.circuits.terms import PauliTerm, multiply
 from qdp.pennylane.operations.operator_matrices import operator_matrix
+from qdp.pennylane.parameters import holds_arrays
 
 _MAX_MATRIX_WIRES = 3
-_MAX_PRODUCT_TERMS = 4096
-_ROUNDING = 1e-8
 _LETTERS = (qml.X, qml.Y, qml.Z, qml.Identity)
-
-
-class PauliTerm(NamedTuple):
-    """factor · array · word, where the array is a real scalar, or None for 1."""
-
-    factor: complex
-    array: Any
-    word: PauliWord
 
 
 def pauli_terms(obs: Any, sources: Sources) -> list[PauliTerm] | None:
@@ -51,7 +44,7 @@ def pauli_terms(obs: Any, sources: Sources) -> list[PauliTerm] | None:
         return multiply(_scalar(obs.scalar, sources), pauli_terms(obs.base, sources))
     if isinstance(obs, Prod):
         return reduce(multiply, (pauli_terms(op, sources) for op in obs.operands))
-    if len(obs.wires) > _MAX_MATRIX_WIRES or not obs.has_matrix or sources.holds_arrays(obs):
+    if len(obs.wires) > _MAX_MATRIX_WIRES or not obs.has_matrix or holds_arrays(sources.xp, obs):
         return None
     matrix, wires = np.asarray(operator_matrix(sources.xp, obs)), sources.wires(obs.wires)
     if matrix.ndim != 2:
@@ -88,19 +81,6 @@ def measured_apart(obs: Any, sources: Sources) -> list[tuple[list[PauliTerm], An
     ]
 
 
-def split_parts(terms: list[PauliTerm]) -> tuple[list[PauliTerm], list[PauliTerm]]:
-    """A and B, with real factors, of the sum A + iB. B is empty if the sum is Hermitian."""
-    imaginary: dict[tuple[int, PauliWord], PauliTerm] = {}
-    for factor, array, word in terms:
-        known = imaginary.get((id(array), word), PauliTerm(0, array, word))
-        imaginary[id(array), word] = known._replace(factor=known.factor + factor.imag)
-    rounding = _ROUNDING * max((abs(term.factor) for term in terms), default=0)
-    return (
-        [term._replace(factor=term.factor.real) for term in terms if term.factor.real],
-        [term for term in imaginary.values() if abs(term.factor) > rounding],
-    )
-
-
 def is_surely_hermitian(obs: Any) -> bool:
     """From its form alone, with no look at any value."""
     if isinstance(obs, Sum | SProd):
@@ -130,70 +110,43 @@ def _scalar(value: Any, sources: Sources) -> list[PauliTerm] | None:
     return None if value.ndim or not _is_real(value) else [PauliTerm(1, value, ())]
 
 
-def multiply(left: list[PauliTerm] | None, right: list[PauliTerm] | None) -> list[PauliTerm] | None:
-    if left is None or right is None:
-        return None
-    if min(len(left), len(right)) > 1 and len(left) * len(right) > _MAX_PRODUCT_TERMS:
-        return None
-    return [_product(a, b) for a in left for b in right]
-
-
-def _product(left: PauliTerm, right: PauliTerm) -> PauliTerm:
-    factor, letters = left.factor * right.factor, dict(left.word)
-    for wire, letter in right.word:
-        before = letters.pop(wire, None)
-        if before is None:
-            letters[wire] = letter
-        elif before != letter:
-            (letters[wire],) = set("XYZ") - {before, letter}
-            factor *= 1j if before + letter in "XYZX" else -1j
-    array = right.array if left.array is None else left.array
-    if left.array is not None and right.array is not None:
-        array = left.array * right.array
-    return PauliTerm(factor, array, tuple(sorted(letters.items())))
-
-
-# Takes (batch, 2**n) states and the run's extras to the observable times those states.
-Action = Callable[[Any, Sequence[Any]], Any]
-
-
 def action_of(obs: Any, sources: Sources, is_adjoint: bool = False) -> Action:
     if isinstance(obs, Sum):
         parts = [_scaled(scalar, op, sources, is_adjoint) for scalar, op in _summands(obs)]
-        return lambda states, extras: reduce(operator.add, (part(states, extras) for part in parts))
+        return lambda states, arrays: reduce(operator.add, (part(states, arrays) for part in parts))
     if isinstance(obs, SProd):
         return _scaled(obs.scalar, obs.base, sources, is_adjoint)
     if isinstance(obs, Prod):
         operands = obs.operands if is_adjoint else reversed(obs.operands)
         parts = [action_of(operand, sources, is_adjoint) for operand in operands]
-        return lambda states, extras: reduce(lambda s, part: part(s, extras), parts, states)
+        return lambda states, arrays: reduce(lambda s, part: part(s, arrays), parts, states)
     if type(obs) is qml.Identity:
         return lambda states, _: states
     xp, wires, form = sources.xp, sources.wires(obs.wires), "dense"
     if isinstance(obs, qml.Projector):
         return _projection(obs, wires, sources)
     if obs.has_matrix and not isinstance(obs, qml.SparseHamiltonian):
-        index = sources.extra(operator_matrix(xp, obs), 2)
+        index = sources.array(operator_matrix(xp, obs), 2)
     elif obs.has_sparse_matrix:
         matrix = obs.sparse_matrix()
-        index, form = sources.extra(matrix.conj().T if is_adjoint else matrix, 2), "sparse"
+        index, form = sources.array(matrix.conj().T if is_adjoint else matrix, 2), "sparse"
     else:
         raise DeviceError(
             f"the observable {obs.name} has no matrix, so qdp cannot measure it. Use the "
             "device that it was made for, such as default.gaussian for continuous variables."
         )
     if is_adjoint and form == "dense":
-        return lambda states, extras: apply_matrix(xp, states, dagger(xp, extras[index]), wires)
-    return lambda states, extras: apply_matrix(xp, states, extras[index], wires, (), form)
+        return lambda states, arrays: apply_matrix(xp, states, dagger(xp, arrays[index]), wires)
+    return lambda states, arrays: apply_matrix(xp, states, arrays[index], wires, (), form)
 
 
 def _scaled(scalar: Any, obs: Any, sources: Sources, is_adjoint: bool) -> Action:
-    index, action = sources.extra(scalar, 0), action_of(obs, sources, is_adjoint)
+    index, action = sources.array(scalar, 0), action_of(obs, sources, is_adjoint)
     xp, dtype = sources.xp, sources.dtype
 
-    def scaled(states: Any, extras: Sequence[Any]) -> Any:
-        factor = xp.cast(extras[index], dtype, copy=True)[..., None]
-        return (xp.conj(factor) if is_adjoint else factor) * action(states, extras)
+    def scaled(states: Any, arrays: Sequence[Any]) -> Any:
+        factor = xp.cast(arrays[index], dtype, copy=True)[..., None]
+        return (xp.conj(factor) if is_adjoint else factor) * action(states, arrays)
 
     return scaled
 
@@ -204,10 +157,10 @@ def _projection(obs: Any, wires: tuple[int, ...], sources: Sources) -> Action:
     if isinstance(obs, BasisStateProjector):
         vector = np.zeros(1 << len(wires))
         vector[basis_index(obs)] = 1
-    index, xp, dtype = sources.extra(vector, 1), sources.xp, sources.dtype
+    index, xp, dtype = sources.array(vector, 1), sources.xp, sources.dtype
 
-    def project(states: Any, extras: Sequence[Any]) -> Any:
-        ket = xp.cast(extras[index], dtype, copy=True)[..., None, :]
+    def project(states: Any, arrays: Sequence[Any]) -> Any:
+        ket = xp.cast(arrays[index], dtype, copy=True)[..., None, :]
         return on_wires(xp, lambda rows: xp.matmul(rows, dagger(xp, ket)) * ket, states, wires)
 
     return project

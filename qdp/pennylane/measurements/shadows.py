@@ -5,14 +5,13 @@ from typing import Any
 
 import numpy as np
 import pennylane as qml
-import torch
 from pennylane.exceptions import DeviceError
 
-from qdp.circuits.kinds import circuit_for
-from qdp.circuits.sources import placement
+from qdp.circuits.settings import Settings
+from qdp.frameworks.placement import placement, without_gradients
 from qdp.pennylane.binding import bind, unless_single, wire_order
 from qdp.pennylane.parameters import parameters_of
-from qdp.pennylane.settings import Settings, is_under_jax
+from qdp.pennylane.settings import is_under_jax
 
 
 def shadow_of(tape: Any, settings: Settings, validate: bool) -> Any:
@@ -26,9 +25,9 @@ def shadow_of(tape: Any, settings: Settings, validate: bool) -> Any:
     exact = tape.copy(measurements=[qml.measurements.StateMP(labels)], shots=None)
     binding = bind(exact, settings, is_double=True)
     xp = placement(parameters_of(tape), prefers_jax=is_under_jax())[0]
-    with torch.no_grad():
-        (state,) = circuit_for(binding, validate)(binding.sources.arguments())
-    wires = qml.wires.Wires(list(binding.sources.wire_numbers))
+    with without_gradients():
+        (state,) = binding.run(validate)
+    wires = qml.wires.Wires(list(binding.sources.axes.wires))
     measure = process.process_state_with_shots
     if settings.is_mixed:
         measure = process.process_density_matrix_with_shots

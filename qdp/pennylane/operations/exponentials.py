@@ -9,13 +9,16 @@ import scipy.linalg
 from pennylane.ops import Controlled, Evolution, Exp
 
 from qdp.backends.plan import MAX_DENSE_WIRES
-from qdp.circuits.gates import RULES, pauli_rotation, z_words
+from qdp.circuits.gates import pauli_rotation, z_words
 from qdp.circuits.sources import Sources
 from qdp.circuits.structure import Node, PauliWord
+from qdp.circuits.terms import PauliTerm
 from qdp.engine.builder import Controls
-from qdp.pennylane.measurements.observables import PauliTerm, pauli_terms
+from qdp.frameworks.placement import is_array
+from qdp.pennylane.measurements.observables import pauli_terms
+from qdp.pennylane.operations.gates import RULES
 from qdp.pennylane.operations.operator_matrices import operator_matrix
-from qdp.pennylane.parameters import arrays_in, is_array, parameters_in
+from qdp.pennylane.parameters import arrays_in, parameters_in
 
 _ROUNDING = 1e-14
 

@@ -1,9 +1,9 @@
 """PennyLane operations as nodes, with their values put aside in the Sources.
 
-The common gates and templates have rules (see gates.py), and some others have formulas (see
-formulas.py). Any other operation is taken the way `default.qubit` takes it, by its matrix if it has
-one and else by its decomposition, except that a decomposition known to be exact is preferred: it
-stays in the kernels. A gradient that is not known to be right is refused (see trust.py).
+The common gates and templates have rules (see gates.py), and some others have substitutes (see
+substitutes.py). Any other operation is taken the way `default.qubit` takes it, by its matrix if it
+has one and else by its decomposition. But a decomposition that is known to be exact comes first, as
+it stays in the kernels. A gradient that may be wrong is refused (see gradients/trust.py).
 """
 
 from collections.abc import Iterable
@@ -15,23 +15,22 @@ from pennylane.exceptions import DeviceError
 from pennylane.operation import Channel, Operator
 from pennylane.ops import Adjoint, Controlled, Pow, Prod
 
-from qdp.circuits.channels import channel_node
-from qdp.circuits.gates import RULES, on_each_wire, pauli_rotation, ring, rot, staircases
-from qdp.circuits.mixed.matrices import by_kraus_matrices, by_noisy_matrix
-from qdp.circuits.pure.matrices import by_matrix
-from qdp.circuits.sources import Angles, Sources
-from qdp.circuits.structure import Matrix, Node
+from qdp.circuits.draft import AnyNode
+from qdp.circuits.gates import on_each_wire, pauli_rotation, ring, rot, staircases
+from qdp.circuits.matrices import GivenMatrix
+from qdp.circuits.sources import Sources
+from qdp.circuits.structure import Angles, Matrix, Node, Wires
 from qdp.engine.builder import Controls
+from qdp.frameworks.placement import is_array
 from qdp.pennylane.gradients.trust import is_trusted
-from qdp.pennylane.operations.substitutes import formula_for
-from qdp.pennylane.parameters import LABELLED, arrays_in, is_array
+from qdp.pennylane.operations.gates import RULES
+from qdp.pennylane.operations.operator_matrices import operator_matrix, special_unitaries
+from qdp.pennylane.operations.substitutes import substitute_for
+from qdp.pennylane.parameters import LABELLED, arrays_in
 from qdp.pennylane.shallow_embedding import ShallowEmbedding
 
-_Wires = tuple[int, ...]
-_Nodes = list[Node | Matrix]
+_Nodes = list[AnyNode]
 NOISE = (Channel, qml.QubitDensityMatrix)
-# On density matrices, a gate with c controls is 2**c maps. Past this, the framework applies it.
-MAX_NOISY_CONTROLS = 3
 _IDLE = (qml.Identity, qml.Barrier, qml.WireCut, qml.Snapshot)
 _TEMPLATES = (
     qml.AngleEmbedding,
@@ -55,7 +54,7 @@ def is_taken_whole(op: Operator) -> bool:
     if type(op) in RULES or type(op) in _TEMPLATES:
         return True
     kinds = (Controlled, Adjoint, Allocate, Deallocate, *LABELLED, *_IDLE, *NOISE)
-    if isinstance(op, kinds) or formula_for(op):
+    if isinstance(op, kinds) or substitute_for(op):
         return True
     return not (_decomposes(op) and is_trusted(op))
 
@@ -76,30 +75,12 @@ def _decomposes(op: Operator) -> bool:
     )
 
 
-def noise_node(op: Any, sources: Sources) -> Node | Matrix:
-    if isinstance(op, qml.QubitDensityMatrix):
-        return _density_matrix(op, sources)
-    return channel_node(op, sources) or by_kraus_matrices(op, sources)
-
-
-def _density_matrix(op: Any, sources: Sources) -> Matrix:
-    shape, side = tuple(qml.math.shape(op.data[0])), 1 << len(op.wires)
-    if shape[-2:] != (side, side) or len(shape) > 3:
-        raise ValueError(
-            f"QubitDensityMatrix on {len(op.wires)} wire(s) takes shape ({side}, {side}), or a "
-            f"batch of those, not {shape}."
-        )
-    return Matrix(sources.extra(op.data[0], 2), sources.wires(op.wires), (), "density matrix")
-
-
 def nodes_of(ops: Iterable[Operator], sources: Sources, controls: Controls = ()) -> _Nodes:
     return [node for op in ops for node in _nodes(op, sources, controls)]
 
 
 def _nodes(op: Any, sources: Sources, controls: Controls) -> _Nodes:
     kind = type(op)
-    if sources.is_noisy and len(controls) > MAX_NOISY_CONTROLS and kind in RULES:
-        return [by_noisy_matrix(op, sources.wires(op.wires), sources, controls)]
     if kind in RULES:
         angles = tuple(map(sources.angles, op.data))
         return [Node(RULES[kind], sources.wires(op.wires), controls, angles)]
@@ -124,7 +105,7 @@ def _nodes(op: Any, sources: Sources, controls: Controls) -> _Nodes:
     if kind is qml.PauliRot:
         word = op.hyperparameters["pauli_word"]
         return [Node(pauli_rotation, wires, controls, (sources.angles(op.data[0]),), (word, 1))]
-    if (formula := formula_for(op)) and (parts := formula(op, sources, controls)) is not None:
+    if (own := substitute_for(op)) and (parts := own(op, sources, controls)) is not None:
         return [
             node
             for part in parts
@@ -134,7 +115,23 @@ def _nodes(op: Any, sources: Sources, controls: Controls) -> _Nodes:
         op = _detached(op, sources, problem)
     if _decomposes(op):
         return nodes_of(op.decomposition(), sources, controls)
-    return [(by_noisy_matrix if sources.is_noisy else by_matrix)(op, wires, sources, controls)]
+    return [_by_matrix(op, wires, sources, controls)]
+
+
+def _by_matrix(op: Any, wires: Wires, sources: Sources, controls: Controls) -> AnyNode:
+    xp = sources.xp
+    if type(op) is qml.DiagonalQubitUnitary and len(wires) > 2:
+        return Matrix(sources.array(op.data[0], 1), wires, controls, "diagonal")
+    if not op.has_matrix:
+        return Matrix(sources.array(op.sparse_matrix(), 2), wires, controls, "sparse")
+    if isinstance(op, qml.Projector):
+        return Matrix(sources.array(operator_matrix(xp, op), 2), wires, controls, "dense", True)
+    is_trained = bool(sources.shots) and any(map(qml.math.requires_grad, arrays_in(op)))
+    given = GivenMatrix(None, wires, controls, is_fixed=not op.data, is_trained=is_trained)
+    is_exponent = type(op) is qml.SpecialUnitary and xp.owns(op.data[0])
+    if is_exponent and xp.dtype_of(op.data[0]).kind != "c":
+        return given._replace(values=op.data[0], unitaries=special_unitaries)
+    return given._replace(values=operator_matrix(xp, op))
 
 
 def _gradient_problem(op: Any) -> str | None:
@@ -170,7 +167,7 @@ def _detached(op: Any, sources: Sources, problem: str) -> Any:
     return qml.pytrees.unflatten(values, structure)
 
 
-def _template(op: Any, wires: _Wires, sources: Sources, controls: Controls) -> _Nodes | None:
+def _template(op: Any, wires: Wires, sources: Sources, controls: Controls) -> _Nodes | None:
     """The weights stay one array, where a decomposition would index out each element."""
     if type(op) is ShallowEmbedding:
         return [Node(staircases, wires, controls, (sources.angles(op.data[0], 1),))]

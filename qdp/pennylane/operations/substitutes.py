@@ -1,4 +1,4 @@
-"""Our own formulas for the templates whose decompositions have wrong gradients.
+"""Our own gates for the templates whose decompositions have wrong gradients.
 
 Each gives nodes and operations with the template's own unitary, or None where it does not apply.
 """
@@ -19,14 +19,14 @@ from qdp.pennylane.operations.exponentials import evolution, power
 from qdp.pennylane.operations.operator_matrices import operator_matrix, orbital_rotation
 from qdp.pennylane.parameters import arrays_in
 
-Formula = Callable[[Any, Sources, Controls], list[Any] | None]
+Substitute = Callable[[Any, Sources, Controls], list[Any] | None]
 # Its matrix has 4**wires entries.
 _MAX_ORBITALS = 10
 
 
 def _preparation(op: Any, sources: Sources, controls: Controls) -> list[Any]:
     factors = factors_of(sources.xp, sources.xp.array(op.data[0]))
-    return [Matrix(sources.extra(factors, 1), sources.wires(op.wires), controls, "preparation")]
+    return [Matrix(sources.array(factors, 1), sources.wires(op.wires), controls, "preparation")]
 
 
 def _multiplexer(
@@ -107,7 +107,7 @@ def _hilbert_schmidt(op: Any, sources: Sources, _: Controls) -> list[Any]:
     return [*entangle, *settings["U"], *conjugates, *reversed(undone)]
 
 
-FORMULAS: dict[type, Formula] = {
+SUBSTITUTES: dict[type, Substitute] = {
     qml.MottonenStatePreparation: _preparation,
     qml.MultiplexerStatePreparation: _preparation,
     qml.SelectPauliRot: _select_pauli_rot,
@@ -119,10 +119,10 @@ FORMULAS: dict[type, Formula] = {
 }
 
 
-def formula_for(op: Any) -> Formula | None:
+def substitute_for(op: Any) -> Substitute | None:
     """A template of constants has no gradient, and keeps its decomposition."""
     if isinstance(op, Pow):
         return power
     if type(op) is Evolution:
         return evolution
-    return FORMULAS[type(op)] if type(op) in FORMULAS and arrays_in(op) else None
+    return SUBSTITUTES[type(op)] if type(op) in SUBSTITUTES and arrays_in(op) else None

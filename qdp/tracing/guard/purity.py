@@ -78,7 +78,8 @@ _RULES = {
     qchem.structure.hf_state qchem.structure.excitations qchem.structure.excitations_to_wires
     """,
     "qdp.": """
-    encoding circuits pennylane tracing nn AmplitudeEmbedding ShallowEmbedding __getattr__
+    encoding frameworks.placement circuits pennylane tracing nn
+    AmplitudeEmbedding ShallowEmbedding __getattr__
     """,
 }
 _IS_PURE = {

@@ -10,8 +10,9 @@ from typing import Any
 import pennylane as qml
 import torch
 
+from qdp.circuits.starts import Embedding
 from qdp.engine.builder import require_wires
-from qdp.pennylane.embedding import Embedding
+from qdp.pennylane.embedding import states_of
 from qdp.tracing.record.recorder import Recorder
 
 PREPROCESS = qml.StatePrep._preprocess.__code__
@@ -49,6 +50,6 @@ class Embeddings:
 
 
 def _states(features: torch.Tensor, embedding: Embedding, validate: bool) -> torch.Tensor:
-    states = embedding.torch_states(features, validate)
+    states = states_of(features, embedding, validate)
     is_complex = features.is_complex() or embedding.preparation.pad_with.imag
     return (states if is_complex else states.real).clone()

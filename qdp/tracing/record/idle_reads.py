@@ -12,7 +12,7 @@ import pennylane as qml
 from pennylane.operation import _process_data
 from pennylane.ops.functions.equal import _equal_operators
 
-from qdp.circuits.mixed.matrices import MAX_MAP_WIRES
+from qdp.circuits.mixed.maps import MAX_MAP_WIRES
 from qdp.tracing.guard.frames import callers, is_aside
 from qdp.tracing.guard.purity import is_library
 

@@ -14,10 +14,10 @@ import pennylane as qml
 import torch
 from pennylane import pytrees
 
-from qdp.circuits.kinds import circuit_for
+from qdp.circuits.circuit import Binding
 from qdp.circuits.shots.circuit import postselects
 from qdp.engine.errors import BadRowError
-from qdp.pennylane.binding import Binding
+from qdp.pennylane.binding import nested
 from qdp.pennylane.queuing import not_recording
 from qdp.tracing.direct import bound_tapes
 from qdp.tracing.form import Form
@@ -104,7 +104,7 @@ class Recording:
         self._before = len(self._recorder.calls)
         self._results = [self._run(index, traced_tapes) for index in range(len(self._bindings))]
         self._result_slots = [list(map(self._recorder.add, part)) for part in self._results]
-        results = tuple(map(Binding.nested, self._bindings, self._results))
+        results = tuple(map(nested, self._bindings, self._results))
         returned = self._observe(partial(postprocess, results))
         self.output = form.output(returned, self._dtype)
 
@@ -145,17 +145,17 @@ class Recording:
     def _bind(self, qnode: Any, args: Any, kwargs: Any) -> tuple[list[Binding], Any]:
         bindings, postprocess = bound_tapes(qnode, args, kwargs, self._embeddings.origin)
         for part in bindings:
-            part.sources.extras = list(map(self._recorder.resolve, part.sources.extras))
+            part.sources.arrays = list(map(self._recorder.resolve, part.sources.arrays))
             if part.sampling is not None and postselects(part):  # Its results' shapes may vary.
                 self._recorder.refuse("has shots, and postselects")
-            if part.held_arrays:
+            if part.sources.held_arrays:
                 self._recorder.refuse("has a measurement that PennyLane computes from a tensor")
         return bindings, postprocess
 
     def _check_captured(self) -> None:
         recorder = self._recorder
         for part in self._bindings:
-            for tensor in part.sources.arrays():
+            for tensor in part.sources.everything():
                 recorder.slot_of(tensor)
         recorder.check_outsiders()
 
@@ -172,8 +172,7 @@ class Recording:
     def _run(self, index: int, traced_tapes: list[TracedTape]) -> list[torch.Tensor]:
         if traced_tapes:
             return _run_tape(traced_tapes, index, self._recorder.tensors, self._rows)
-        binding = self._bindings[index]
-        return circuit_for(binding, self._validate)(binding.sources.arguments())
+        return self._bindings[index].run(self._validate)
 
     def _trace(self, traced_tapes: list[TracedTape], returned: Any) -> Trace:
         recorder, guard = self._recorder, self.guard

@@ -2,49 +2,48 @@
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import accumulate
 from typing import Any
 
 import torch
 
 from qdp.backends.executable import real_of
-from qdp.circuits.kinds import circuit_for
+from qdp.circuits.circuit import Binding
 from qdp.circuits.readings import Selection
 from qdp.circuits.sources import Arguments, as_angles
+from qdp.circuits.structure import Node
+from qdp.engine.evaluation import Evaluation
+from qdp.engine.operands import Operand
+from qdp.engine.program import Angle
 from qdp.frameworks.torch.rows import TORCH_DTYPES
-from qdp.pennylane.binding import Binding
+from qdp.tracing.record.angles import FoundAngles
 from qdp.tracing.record.recorder import Recorder
 from qdp.tracing.record.saving import has_hooks, saving_copies
-from qdp.tracing.record.vectorise import Vectoriser
 
 
 class TracedTape:
     """Its methods take the trace's tensors by slot, and read those in `roots`."""
 
     def __init__(self, binding: Binding, recorder: Recorder, validate: bool) -> None:
-        sources, vectoriser = binding.sources, Vectoriser(recorder)
-        pairs = list(zip(sources.operands, sources.is_per_sample, strict=True))
-        shared = vectoriser.plan([tensor for tensor, flag in pairs if not flag], None)
-        batched = vectoriser.plan([tensor for tensor, flag in pairs if flag], sources.batch_size)
-        coefficients = vectoriser.plan(sources.coefficients, None)
-        places, first = (iter(shared.places), iter(batched.places)), (1, 1 + len(shared.pieces))
-        found = ((first[flag], *next(places[flag])) for _, flag in pairs)
-        moves = tuple((start + piece, slots) for start, piece, slots in found)
-        is_per_sample = [False] * len(shared.pieces) + [True] * len(batched.pieces)
-        self._circuit = circuit_for(binding, validate, moves, is_per_sample)
+        sources, size = binding.sources, binding.batch_size
+        self._xp, self._real, self._error = sources.xp, real_of(sources.dtype), sources.error
+        self._kind = real, _ = TORCH_DTYPES[self._real], sources.xp.device
+        pairs = zip(sources.operands, sources.is_per_sample, strict=True)
+        found = FoundAngles(recorder, [(t, size if flag else None) for t, flag in pairs], real)
+        factors = FoundAngles(recorder, [(t, None) for t in sources.coefficients], real)
 
-        self._xp, self._real = sources.xp, real_of(sources.dtype)
-        self._kind = TORCH_DTYPES[self._real], sources.xp.device
-        self._pieces = [*shared.pieces, *batched.pieces, *coefficients.pieces]
-        self._unready: list[int] | None = None  # The pieces of another dtype or device.
-        self._angles = len(is_per_sample)
-        self._computes = shared.computes or batched.computes or coefficients.computes
-        starts = list(accumulate(coefficients.widths, initial=0))
-        picks = [starts[piece] + slots[0] for piece, slots in coefficients.places]
-        self._coefficient_picks = sources.xp.array(picks) if picks else None
-        self._extras = [recorder.uncloned(recorder.slot_of(tensor)) for tensor in sources.extras]
-        self.roots = {*self._extras, *shared.roots, *batched.roots, *coefficients.roots}
-        self.is_batched, self._has_shots = sources.batch_size is not None, bool(binding.sampling)
+        def traced(angle: Angle) -> Any:
+            return found.angles[angle.operand - 1][angle.slot] if angle.operand else angle
+
+        structure = binding.structure.with_nodes(Node, lambda node: node.with_angles(traced))
+        flags = [is_per_sample for _, is_per_sample in found.roots]
+        self._circuit = binding._replace(structure=structure, is_per_sample=flags).circuit(validate)
+        self._getters, self._angles = [*found.getters, *factors.getters], len(flags)
+        self._unready: list[int] | None = None  # The operands of another dtype or device.
+        self._factors = tuple(angle for (angle,) in factors.angles)
+        self._coefficients: Evaluation | None = None
+        self._arrays = [recorder.uncloned(recorder.slot_of(tensor)) for tensor in sources.arrays]
+        self.roots = {*self._arrays, *(slot for slot, _ in found.roots + factors.roots)}
+        self.is_batched, self._has_shots = size is not None, bool(binding.sampling)
 
     def __call__(self, slots: Sequence[Any]) -> list[torch.Tensor]:
         """One result for each measurement."""
@@ -74,21 +73,18 @@ class TracedTape:
         return run
 
     def _arguments(self, slots: Sequence[Any]) -> Arguments:
-        if self._computes:
-            with saving_copies():
-                pieces = [piece(slots) for piece in self._pieces]
-        else:
-            pieces = [piece(slots) for piece in self._pieces]
+        operands, coefficients = [getter(slots) for getter in self._getters], None
         if self._unready is None:
-            kinds = [(piece.dtype, piece.device) for piece in pieces]
+            kinds = [(operand.dtype, operand.device) for operand in operands]
             self._unready = [index for index, kind in enumerate(kinds) if kind != self._kind]
         for index in self._unready:
-            pieces[index] = as_angles(self._xp, pieces[index], self._real)
-        coefficients = None
-        if self._coefficient_picks is not None:
-            joined = torch.cat([piece.reshape(-1) for piece in pieces[self._angles :]])
-            pieces, coefficients = (
-                pieces[: self._angles],
-                self._xp.pick(joined, self._coefficient_picks),
-            )
-        return Arguments(pieces, coefficients, [slots[slot] for slot in self._extras])
+            operands[index] = as_angles(self._xp, operands[index], self._real, self._error)
+        if self._factors:
+            operands, own = operands[: self._angles], operands[self._angles :]
+            if self._coefficients is None:
+                layouts = [Operand.of(tensor.shape, (1,), False) for tensor in own]
+                self._coefficients = Evaluation(
+                    self._xp, self._circuit.dtype, self._factors, layouts
+                )
+            coefficients = self._coefficients(own)[0]
+        return Arguments(operands, coefficients, [slots[slot] for slot in self._arrays])

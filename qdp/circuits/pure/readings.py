@@ -1,0 +1,66 @@
+"""Readings of state vectors."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from qdp.circuits.dense import apply_matrix, group_wires
+from qdp.circuits.readings import MAX_MARGINAL_WIRES, TURNS, ExactReadings, Reading, Turn
+from qdp.circuits.structure import PauliWord, Wires
+from qdp.engine.framework import Framework
+
+_MAX_WIRES_FROM_WORDS = 4
+
+
+class PureReadings(ExactReadings):
+    has_amplitudes = True
+
+    def states(self) -> Reading:
+        self._needs_state = True
+        return lambda _, states, __: states
+
+    def density_matrices(self, wires: Wires) -> Reading:
+        self._needs_state, xp = True, self._xp
+        self.row_bytes += self.sources.dtype.itemsize * 4 ** len(wires)
+
+        def density_matrices(_: Any, states: Any, __: Any) -> Any:
+            grouped = group_wires(xp, states, wires)
+            return xp.matmul(xp.swapaxes(grouped, -1, -2), xp.conj(grouped))
+
+        return density_matrices
+
+    def chance(self, wires: Wires, outcome: int) -> Reading:
+        return self._marginal(wires, outcome, None)
+
+    def probabilities(self, wires: Wires, turns: Sequence[Turn] = ()) -> Reading:
+        if not turns and len(wires) <= MAX_MARGINAL_WIRES:
+            return self._marginal(wires, 0, 1 << len(wires))
+        self._needs_state, xp, sources = True, self._xp, self.sources
+        turns = [Turn(xp.array(matrix), targets) for matrix, targets in turns]
+        # The states, their parts' squares, and the sum of those.
+        self.row_bytes += 5 * sources.dtype.itemsize << len(sources.axes.wires) >> 1
+
+        def probabilities(_: Any, states: Any, __: Any) -> Any:
+            for matrix, targets in turns:
+                states = apply_matrix(xp, states, matrix, targets)
+            return group_wires(xp, _squares(xp, states), wires).sum(1)
+
+        return probabilities
+
+    def probabilities_in(self, basis: PauliWord, by_squares: bool = False) -> Reading:
+        turns = [Turn(TURNS[letter], (wire,)) for wire, letter in basis if letter != "Z"]
+        if turns and len(basis) <= _MAX_WIRES_FROM_WORDS and not by_squares:
+            return self.outcomes_of([(pair,) for pair in basis])
+        return self.probabilities(tuple(dict(basis)), turns)
+
+    def _moments(self, wires: Wires, is_variance: bool) -> Callable[..., Any]:
+        self._needs_state, xp = True, self._xp
+
+        def moments(states: Any, apply: Callable[[Any], Any]) -> tuple[Any, Any]:
+            image = apply(states)
+            return (xp.conj(states) * image).sum(1), lambda: _squares(xp, image).sum(1)
+
+        return moments
+
+
+def _squares(xp: Framework, states: Any) -> Any:
+    return xp.real(states) ** 2 + xp.imag(states) ** 2

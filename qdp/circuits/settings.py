@@ -1,0 +1,16 @@
+"""What a simulator adds to a circuit."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+
+class Settings(NamedTuple):
+    is_mixed: bool = False
+    readout_prob: float = 0.0
+    # Shots are drawn from `key`, a vector of small integers, or with none from this generator.
+    generator: Callable[[], np.random.Generator] = np.random.default_rng
+    key: Any = None
+    fills_shots: bool = False  # Whether postselection leaves the number of shots as it is.
+    error: type[Exception] = ValueError  # The front end's own, for what cannot be run.
