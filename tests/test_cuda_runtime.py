@@ -122,7 +122,7 @@ def test_another_gpu_is_made_current_to_compile_and_to_launch(cupy, monkeypatch)
         yield
         events.append("restore")
 
-    monkeypatch.setattr(torch.cuda, "device", make_current)
+    monkeypatch.setattr(owner, "made_current", make_current)
     cupy.RawModule.side_effect = lambda **_: events.append("compile") or cupy.RawModule.return_value
     cupy.function.kernel.side_effect = lambda *_, stream, **__: events.append(stream)
     runtime.launch(KERNELS[0], SECOND, 1, 1, ())

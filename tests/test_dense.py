@@ -98,7 +98,7 @@ def test_small_errors_in_many_matrices_add_up():
 @pytest.mark.parametrize("saved", [0, 1 << 20])
 @pytest.mark.parametrize("count", [1, 3, 4, 9, 20])
 def test_three_checkpoints_and_chunks(count, saved, device, small_blocks, monkeypatch):
-    monkeypatch.setattr("qdp.backends.routes._MOST_CHECKPOINTS", 3)
+    monkeypatch.setattr("qdp.backends.writer._MOST_CHECKPOINTS", 3)
     monkeypatch.setattr(backend_for(device).Writer, "chunk_length", lambda *_: 2)
     monkeypatch.setattr(backend_for(device), "saved_bytes", lambda *_: saved)
     program, batch = chain(count, 2, PER_SAMPLE, 3, torch.complex128, device)

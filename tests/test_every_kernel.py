@@ -17,7 +17,7 @@ from test_cuda_circuit import stock_batch
 
 from harness.programs import stock_program
 from qdp.backends import cuda, plan
-from qdp.backends.routes import RoutingWriter
+from qdp.backends.writer import BaseWriter
 
 
 def encoder(device, dtype):
@@ -83,11 +83,11 @@ def test_the_cases_reach_every_kernel_and_kind_of_step(cuda_host, monkeypatch):
     kinds = {"forward_route": set(), "backward_route": set()}
     for name, seen in kinds.items():
 
-        def route(writer, plan, *args, seen=seen, usual=getattr(RoutingWriter, name)):  # noqa: B008
+        def route(writer, plan, *args, seen=seen, usual=getattr(BaseWriter, name)):  # noqa: B008
             seen.update(kind for each in plan.passes for kind in each.steps["kind"].tolist())
             return usual(writer, plan, *args)
 
-        monkeypatch.setattr(RoutingWriter, name, route)
+        monkeypatch.setattr(BaseWriter, name, route)
     cuda_host.become("H100")
     for case in CASES:
         case(torch.device("cpu"), torch.complex64)

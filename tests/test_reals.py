@@ -87,7 +87,7 @@ def test_narrower_vectors(unit, dtype, monkeypatch):
 
 
 def test_more_legs_than_checkpoints(device, monkeypatch):
-    monkeypatch.setattr("qdp.backends.routes._MOST_CHECKPOINTS", 3)
+    monkeypatch.setattr("qdp.backends.writer._MOST_CHECKPOINTS", 3)
     program, batch = make(2, 3, device=device, count=90)
     assert_matches_twin(program, batch)
     assert len(backward_plan(program).legs) > 9

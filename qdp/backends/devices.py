@@ -3,9 +3,7 @@
 from contextlib import AbstractContextManager
 from typing import Any, NamedTuple, Protocol
 
-import numpy as np
-
-# An array on a device. The backends use its `data_ptr`, `shape`, `itemsize`, `device` and `item`.
+# An array on a device. Backends use its `data_ptr`, `shape`, `itemsize`, `device` and `new_empty`.
 Tensor = Any
 
 
@@ -35,7 +33,7 @@ CPU = PlainDevice("cpu")
 
 
 class GpuOwner(Protocol):
-    """The framework whose streams and memory are used when Python launches a CUDA kernel."""
+    """Lends its streams and memory to kernels that Python launches (frameworks/torch/cuda.py)."""
 
     def require_device(self, device: Any) -> None: ...
 
@@ -45,11 +43,9 @@ class GpuOwner(Protocol):
 
     def made_current(self, device: Any) -> AbstractContextManager[Any]: ...
 
-    def new_array(self, length: int, dtype: np.dtype, device: Any) -> Tensor: ...
-
-    def new_flag(self, device: Any) -> Tensor: ...
-
-    def copied(self, array: np.ndarray, device: Any) -> Tensor: ...
+    def run(
+        self, executable: Any, device: Any, inputs: Any, results: Any, validate: bool
+    ) -> int: ...
 
 
 gpu_owner: GpuOwner  # torch's adapter sets it. XLA's handler brings its own stream and memory.

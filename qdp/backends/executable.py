@@ -12,9 +12,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qdp.backends.plan import Plan
-
-# The buffers. NULL is at address 0, and CONTROL is the runner's own: it tells of bad rows.
+# The buffers. NULL is at address 0, and in CONTROL kernels report a bad row.
 NULL, CONTROL, TABLES = range(3)
 INPUTS = range(3, 9)
 WORKSPACE = 9
@@ -75,7 +73,7 @@ class Chunk(NamedTuple):
 
 
 class Gradients(NamedTuple):
-    """By the prepared state and by the angles. Every chunk but the first adds to `shared`."""
+    """Where the gradients go: `start` is the prepared state's. Later chunks add to `shared`."""
 
     start: Array | None
     shared: Array | None
@@ -84,10 +82,10 @@ class Gradients(NamedTuple):
 
 class Launch(NamedTuple):
     kernel: Any  # The backend's own record, which has a `key`.
-    # Pieces of work that may run in any order, or at once. On a CPU, 0 joins the launch to the one
-    # before: it has the same pieces, and each runs straight after its namesake, on the same thread.
+    # Pieces of work that may run in any order, or at once. On a CPU, 0 joins this launch to the one
+    # before: the thread that did piece i of that launch goes straight on to piece i of this one.
     blocks: int
-    threads: int  # On a GPU, in each block. On a CPU, the most that it is worth.
+    threads: int  # On a GPU, in each block. On a CPU, the most that are worth using.
     arguments: Sequence[Any]  # Each an Array, an int, a float, a bool or None.
     shared_bytes: int = 0
     first_row: int = 0
@@ -96,7 +94,7 @@ class Launch(NamedTuple):
 class Result(NamedTuple):
     shape: tuple[int, ...]
     dtype: np.dtype
-    is_private: bool = False  # The user never sees it, so its memory may be borrowed.
+    is_private: bool = False  # The user never sees it, so its memory may come from a pool.
 
     @property
     def nbytes(self) -> int:
@@ -109,12 +107,12 @@ class Executable:
     tables: np.ndarray  # The contents of TABLES, as int64.
     workspace_bytes: int
     results: Sequence[Result | None]
-    title: str = ""  # For the user, should it not fit in memory.
+    title: str = ""  # What to call it in an error, if it does not fit in memory.
     # On a CPU the workspace begins with this much for each thread, and offsets count from there.
     threads: int = 1
     scratch_bytes: int = 0
     is_long: bool = False  # Long enough to delay a Ctrl-C.
-    prepared: dict[Any, Any] = field(default_factory=dict)  # Its runners' own cache.
+    prepared: dict[Any, Any] = field(default_factory=dict)  # A cache for whatever runs it.
 
     @cached_property
     def nbytes(self) -> int:
@@ -136,41 +134,3 @@ def _word(argument: Array | int | float | None) -> int:
     if isinstance(argument, float):
         return int(struct.unpack("q", struct.pack("d", argument))[0])
     return argument.offset if isinstance(argument, Array) else int(argument or 0)
-
-
-class BaseWriter:
-    """Gathers an Executable. A backend's `Writer` adds the launches (see routes.py)."""
-
-    def __init__(self) -> None:
-        self.launches: list[Launch] = []
-        self._tables: list[np.ndarray] = [np.zeros(1, np.int64)]
-        self._table_bytes, self._placed = 8, dict[int, Array]()
-        # The first bytes are for a runner that has nowhere else to put CONTROL.
-        self._workspace_bytes, self._regions = ALIGNMENT, dict[str, Array]()
-
-    def table(self, contents: np.ndarray) -> Array:
-        if id(contents) not in self._placed:
-            self._tables.append(contents)
-            shape = (1, contents.size)
-            self._placed[id(contents)] = Array.dense(
-                TABLES, contents.dtype, shape, self._table_bytes
-            )
-            self._table_bytes += -(-contents.nbytes // 8) * 8
-        return self._placed[id(contents)]
-
-    def work(self, name: str, dtype: Any, shape: tuple[int, int]) -> Array:
-        """Uninitialised. Arrays of one name may share their memory."""
-        array = Array.dense(WORKSPACE, dtype, shape, self._workspace_bytes)
-        if name not in self._regions or self._regions[name].nbytes < array.nbytes:
-            self._regions[name] = array
-            self._workspace_bytes += -(-array.nbytes // ALIGNMENT) * ALIGNMENT
-        return array._replace(offset=self._regions[name].offset)
-
-    def states(self, plan: Plan, chunk: Chunk, name: str = "states") -> Array:
-        return self.work(name, chunk.dtype, (chunk.size, 1 << plan.num_qubits))
-
-    def finish(self, results: Sequence[Result | None]) -> Executable:
-        data = b"".join(table.tobytes() + bytes(-table.nbytes % 8) for table in self._tables)
-        tables = np.frombuffer(data, np.int64).copy()
-        # With room to round its address up.
-        return Executable(self.launches, tables, self._workspace_bytes + ALIGNMENT, results)

@@ -12,13 +12,9 @@ _REMEDY = "Use fewer qubits, a smaller batch or single precision."
 
 
 def format_bytes(count: float) -> str:
-    for unit in ("bytes", "KiB", "MiB", "GiB"):
+    for power, unit in enumerate(("bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")):
         if count < 1024:
-            return f"{count:.4g} {unit}"
-        count /= 1024
-    for unit in ("TiB", "PiB", "EiB"):
-        if count < 1024:
-            return f"{count:.1f} {unit}"
+            return f"{count:.4g} {unit}" if power < 4 else f"{count:.1f} {unit}"
         count /= 1024
     return "over 1,000 EiB"
 
@@ -40,6 +36,6 @@ def require_room(executable: Executable, device: Device) -> None:
 
 
 def require_results(results: Sequence[Result | None], device: Device, title: str) -> None:
-    """On the host. A framework may keep a GPU's memory for itself, so that none looks free."""
+    """Checks only on the host: a framework may hold a GPU's memory, so that none looks free."""
     if device.type == "cpu":
         require_memory(sum(result.nbytes for result in results if result), device, title, _REMEDY)

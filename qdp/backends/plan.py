@@ -13,13 +13,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-# A state is never narrower than this, nor a block, and a block holds whole runs of this many bits.
+# No state and no block has fewer qubits. The kernels take 2**MIN_QUBITS amplitudes at a time.
 MIN_QUBITS = 3
 MAX_TERMS = 128
 MAX_DENSE_WIRES = 4
 
 # Step kinds. Below, σ(j) = (−1)^(parity(j & term.local) + parity(base & term.sign)), and f is i
-# where the step `is_imaginary`, else 1.
+# where the step `is_imaginary`, else 1. `raised` holds bits of the qubits that derivatives add.
 #
 # ROTATE      1 to 3 rotations, one a term. Term t mixes j with j ^ flipₜ by the angle σ(j)·angle.
 #             The walk visits every j with parity(j & term.local) = 0 for all terms.
@@ -36,7 +36,7 @@ MAX_DENSE_WIRES = 4
 #             `wires` more: the t-th gives bit t of a row's or column's number, which flipₜ changes.
 #             The walk visits every j at which their parity(j & term.local) are all 0. With
 #             `raised`, the product is added to ψ[j ^ raised], and ψ[j] stays.
-#             Backward, the adjoint undoes it on the state, unless that `is_restored` already.
+#             Backward, the adjoint undoes it on the state, unless a checkpoint `is_restored`.
 #
 # The last three take a block for real numbers, of which 2j and 2j + 1 are the parts of amplitude j.
 #
@@ -73,7 +73,7 @@ class Step(NamedTuple):
     first_output: int = 0
     run_bits: int = 0
     is_per_sample: int = 0  # Whether a term's `source` is PER_SAMPLE.
-    has_sinks: int = 0
+    has_sinks: int = 0  # Whether a term has a `sink`: whether any gradient is wanted of it.
     wires: int = 0
     is_restored: int = 0
     is_replay: int = 0
@@ -85,10 +85,10 @@ NO_TABLE, SHARED, PER_SAMPLE = range(3)
 
 
 class Term(NamedTuple):
-    """Its angle is offset + scale · source[slot], in turns."""
+    """Its angle is offset + scale · source[slot], in turns. Gradients add to sink[sink_slot]."""
 
-    sign: int
-    local: int
+    sign: int  # A mask over the state's index.
+    local: int  # The same mask over the index within a block.
     source: int = NO_TABLE
     slot: int = 0
     sink: int = NO_TABLE
@@ -111,7 +111,7 @@ class Geometry(NamedTuple):
     whole_bits: int  # States of up to this many qubits are a single block.
     block_bits: int  # The block size of larger ones.
     line_bits: int  # This many low index bits are in every block, for contiguous access.
-    forward_group: int  # Rotations in one trip through the registers.
+    forward_group: int  # How many rotations a ROTATE step may have.
     backward_group: int
     lane_bits: int = 0  # This many low index bits are best left out of a block.
     # A state should have 2**spread_bits blocks, even if that makes them small.
@@ -144,9 +144,9 @@ class Preparation(NamedTuple):
 class Plan:
     """Passes in the order in which they run; backward passes list their steps in reverse.
 
-    Matrices that cannot be undone cut a backward plan into *legs*. The passes of each begin from
-    the state just before its matrix, which `legs` holds the forward plans to compute. Over real
-    states nothing is undone, and one pass of each leg reads the state from before that pass.
+    Where gates cannot be undone, a backward plan is cut into *legs*, each of which reads a
+    checkpoint. legs[i] is the forward plan from checkpoint i − 1 to checkpoint i. A checkpoint is
+    the state just before a matrix that may not be unitary or, over real states, before a pass.
     """
 
     num_qubits: int

@@ -18,7 +18,7 @@ SWEEP_SQUARINGS = 8
 # A new gate is improved this many times, with this many squarings for each byte of a number. Fewer
 # would miss a state's faint parts; with more, rounding would choose among equally good gates.
 START_ROUNDS, START_SQUARINGS = 8, 5
-# This much of the old quaternion joins the new, so that one with nothing to go by stays as it is.
+# This much of the old quaternion is added to the new, so that it stays if the environment is zero.
 INERTIA = 1e-15
 
 
@@ -29,4 +29,4 @@ class Stair(NamedTuple):
     # It and the gates after it act on the bits from `low` up to, but not including, `high`.
     low: int
     high: int
-    cleared: int  # A new gate brings these of its two bits as near to 0 as it can.
+    cleared: int  # Which of its two bits a new gate is chosen to bring to 0.

@@ -6,7 +6,7 @@ import torch
 from torch.overrides import handle_torch_function, has_torch_function_unary
 
 from qdp.backends.memory import ALWAYS_FITS, require_memory
-from qdp.encoding.amplitude import amplitude, write_amplitudes
+from qdp.encoding.amplitude import amplitude
 from qdp.encoding.arguments import check_out, checked_device, checked_qubits, state_dtype
 from qdp.encoding.arrays import as_tensor
 from qdp.encoding.methods import WIRE_METHODS, check_method, qubits_for
@@ -49,7 +49,7 @@ def encode(
         MemoryError: If the result cannot fit, before any memory is taken.
     """
     if has_torch_function_unary(data) or torch.compiler.is_dynamo_compiling():
-        # Tracers, QuantumLayer's and torch's, must take this call whole.
+        # qdp's tracer and torch's compiler must each record this as one call.
         options |= {"precision": precision, "device": device, "pad_with": pad_with, "out": out}
         options |= {"on_zero": on_zero, "validate": validate}
         if not torch.compiler.is_dynamo_compiling():
@@ -105,7 +105,7 @@ def encode(
         # The kernel writes behind torch's back; tell autograd, which may have saved `out`.
         torch.autograd.graph.increment_version(out)
         flat_out = out if is_flat else out.view(count, size)
-        write_amplitudes(rows, flat_out, padding, on_zero == "ground", validate)
+        amplitude(rows, size, dtype, padding, on_zero == "ground", validate, flat_out)
         return out
     except BadRowError as error:
         raise error.within(tuple(batch_shape)) from None

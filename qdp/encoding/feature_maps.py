@@ -38,23 +38,25 @@ def run_feature_map(
             "angles must be real, but data is complex. Pass data.real or data.angle()."
         )
     if angles.dtype is not dtype.to_real():
-        # Take whole turns off before rounding. Every gate here repeats after two.
+        # Take whole turns off before rounding. Every gate here has a period of two turns.
         angles = angles.double().fmod(2 * math.tau).to(dtype.to_real())
-    xp, batch, wording = (
-        torch_on(rows.device),
-        (int(rows.shape[0]),),
-        Wording() if validate else None,
-    )
-    operands = None, Operand.of(angles.shape, batch, True)
-    run = run_of(program, NUMPY_DTYPES[dtype], batch, operands, (*batch, 0), wording)
     try:
-        states = xp.apply(run, (None, angles))[1]
+        return states_of(program, angles, dtype, Wording() if validate else None)
     except BadRowError as error:
         if isinstance(error.row, int) and not rows[error.row].isfinite().all():
             raise bad_row_error(rows, error.row) from None
         raise
+
+
+def states_of(
+    program: Program, angles: torch.Tensor, dtype: torch.dtype, wording: Wording | None
+) -> torch.Tensor:
+    """The final states, in wire order, for a row of angles for each sample."""
+    xp, batch = torch_on(angles.device), (int(angles.shape[0]),)
+    operands = None, Operand.of(angles.shape, batch, True)
+    run = run_of(program, NUMPY_DTYPES[dtype], batch, operands, (*batch, 0), wording)
     assert program.readout is not None
-    return in_wire_order(xp, program.readout, states)
+    return in_wire_order(xp, program.readout, xp.apply(run, (None, angles))[1])
 
 
 def angle(
@@ -109,11 +111,9 @@ def zz(
 
 def _with_products(rows: torch.Tensor, pairs: Pairs, centre: float) -> torch.Tensor:
     wide = rows.real.double()
-    # What a compiler or a transform makes is not for keeping.
-    first, second = (_pair_indices.__wrapped__ if is_watched() else _pair_indices)(
-        pairs, rows.device
-    )
-    pick = torch_on(rows.device).pick
+    # A tensor made under a compiler or a transform is not a plain one, and must not be cached.
+    indices = _pair_indices.__wrapped__ if is_watched() else _pair_indices
+    (first, second), pick = indices(pairs, rows.device), torch_on(rows.device).pick
     return torch.cat([wide, (pick(wide, first) - centre) * (pick(wide, second) - centre)], dim=1)
 
 

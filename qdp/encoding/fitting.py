@@ -11,22 +11,18 @@ from qdp.backends import backend_for
 from qdp.backends.memory import require_memory
 from qdp.circuits.loading import angle_count, circuit_gates
 from qdp.encoding.arguments import checked_whole
+from qdp.encoding.feature_maps import column, states_of
 from qdp.encoding.staircases import angles_of, atan2, stairs_of
 from qdp.engine.builder import Builder
-from qdp.engine.operands import Operand
-from qdp.engine.operations import run_of
-from qdp.engine.program import Angle, Program
-from qdp.engine.results import in_wire_order
-from qdp.frameworks.torch.adapter import torch_on
+from qdp.engine.program import Program
 
 LAYERS, SWEEPS = 4, 200
 MAX_LAYERS = 1000
 # Each sweep starts this far beyond the last one's gates, in the direction that they moved.
 _MOMENTUM = 0.95
-# A new layer starts this near to doing nothing. Any nearer, and a symmetric state could hold it
-# there.
+# A new layer starts this far from the identity, where a symmetric state would leave it stuck.
 _JITTER = 0.01
-# Each layer but the last gets one sweep for this many of the last one's.
+# The last layer gets this many times the sweeps of each earlier one.
 _EARLY_SHARE = 10
 _PIECE_NUMBERS, _CPU_PIECE_ROWS = 1 << 24, 1024
 _MEASURED_AMPLITUDES = 1 << 19
@@ -105,18 +101,14 @@ def _loading_program(qubits: int, angles: int) -> Program:
         if place is None:
             builder.x(wires[1], ((wires[0], 1),))
         else:
-            builder.pauli_rotation(Angle(0.0, 1.0, place, 1), {wires[0]: "Y"})
+            builder.pauli_rotation(column(place), {wires[0]: "Y"})
     return builder.program(returns_state=True)
 
 
 def _fidelity(angles: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-    """From the angles as they are returned, run by the engine in double precision."""
-    xp, batch = torch_on(angles.device), (len(angles),)
+    """Of the states that these very angles load, in double precision."""
     program = _loading_program(targets.shape[1].bit_length() - 1, angles.shape[1])
-    operands = None, Operand.of(angles.shape, batch, True)
-    run = run_of(program, np.dtype(np.complex128), batch, operands, (*batch, 0), None)
-    assert program.readout is not None
-    loaded = in_wire_order(xp, program.readout, xp.apply(run, (None, angles.double()))[1]).real
+    loaded = states_of(program, angles.double(), torch.complex128, None).real
     wide = targets.double()
     fidelity: torch.Tensor = (loaded * wide).sum(1).square() / wide.square().sum(1)
     return fidelity.clamp(max=1).to(angles.dtype)

@@ -20,8 +20,8 @@ def stairs_of(qubits: int, layers: int) -> list[Stair]:
 
 
 def atan2(y: torch.Tensor, x: torch.Tensor) -> torch.Tensor:
-    """With the same bits anywhere in a batch. On contiguous operands, torch has one routine for
-    whole vectors and another for the rest."""
+    """With the same bits anywhere in a batch. The operands are made strided, since on contiguous
+    ones torch rounds whole vectors in one way and the remainder in another."""
     return torch.atan2(*torch.stack([y, x], -1).unbind(-1))
 
 

@@ -3,7 +3,7 @@
 The backward pass undoes each step on the state and its cotangent together, so memory does not grow
 with depth. It starts from the final states. Where those were too large to keep, it computes them
 again, so memory does not grow with the batch either. So it does with the state before a matrix that
-cannot be undone (see backends/routes.py).
+cannot be undone (see backends/writer.py).
 
 Inputs: the rows, the shared angles, the per-sample angles; and backward also the final states, and
 the cotangents of the values and of the states. Results: the values and the states; or the gradients
@@ -13,7 +13,6 @@ by the prepared state, by the shared angles and by the per-sample angles.
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from qdp.backends import Writer
 from qdp.backends.executable import (
     INPUTS,
     RESULTS,
@@ -25,6 +24,7 @@ from qdp.backends.executable import (
     real_of,
 )
 from qdp.backends.plan import Preparation
+from qdp.backends.writer import BaseWriter as Writer
 from qdp.engine.planning.plans import plan_for
 from qdp.engine.planning.tables import Places, Wanted
 from qdp.engine.program import Program

@@ -23,7 +23,7 @@ def encoding(
     thread_count = threads.threads_for(out.nbytes / _BYTES_PER_THREAD, usable)
     # A small batch gives each thread one run of rows, which is then likely to be in its cache.
     rows_per_ticket = -(-count // max(thread_count, out.nbytes // _BYTES_PER_TICKET))
-    # By the width alone, so that a row gets the same bits in any batch.
+    # This depends on the width alone, so that a row gets the same bits in any batch.
     segments = min(64, max(1, size // _SEGMENT_AMPLITUDES))
     rule = kernel.NORMALISE_OR_GROUND if preparation.grounds_zero_rows else kernel.NORMALISE
     fields = {

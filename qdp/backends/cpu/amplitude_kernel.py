@@ -18,7 +18,7 @@ import numpy as np
 from qdp.backends.native import simd
 from qdp.backends.native.jit import compile_kernel, inlined, routine
 from qdp.backends.native.simd import load, multiply_add, pointer, shifted, store, stream, width_of
-from qdp.backends.native.threads import JOB_HEAD, integer_fields, lower_to, take_ticket
+from qdp.backends.native.threads import JOB_HEAD, add_to, integer_fields, lower_to
 
 FUSED, SUM, WRITE = range(3)
 # What becomes of a row once its norm is known.
@@ -172,7 +172,7 @@ def _encode(address: int, element: Any, parts: int, real: Any, quick: Any) -> No
         job.streaming = 0
     pieces, length = job.count * job.segments, job.size // job.segments
     while True:
-        ticket = take_ticket(address)
+        ticket = add_to(address, 1)
         if ticket > job.last_ticket:
             return
         first = ticket * job.rows_per_ticket

@@ -49,6 +49,5 @@ def cos_sin(angle: Any, real: Any) -> Any:
     quarter = 1 << bits - 2
     rounded = angle + (quarter >> 1)  # Its two highest bits count the quarter turns.
     is_odd = rounded & quarter
-    return flipped(where(is_odd, sin, cos), rounded + quarter), flipped(
-        where(is_odd, cos, sin), rounded
-    )
+    cos, sin = where(is_odd, sin, cos), where(is_odd, cos, sin)
+    return flipped(cos, rounded + quarter), flipped(sin, rounded)

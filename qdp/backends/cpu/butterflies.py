@@ -48,7 +48,7 @@ def _turn(builder: Any, values: list[Any], turns: Any) -> None:
 def rotate(_: Any, tile: Any, offset: Any, flips: Any, turns: Any) -> Any:
     """Apply one rotation for each flip, by `turns` as `_turn` takes them.
 
-    The rotations are real, so the real and imaginary parts take turns in the registers.
+    The rotations are real, so the real and imaginary parts are done one after the other.
     """
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
@@ -77,7 +77,7 @@ def unrotate(
             psi, lam = ([builder.load(place) for place in group] for group in places)
             # The rotations commute, so every gradient can be had before any is undone.
             for bit in range(len(flips)):
-                # A chain of its own: one through `totals` would wait on each multiply-add.
+                # A separate sum: adding each product to `totals` would make them all wait in turn.
                 chain = None
                 for low, high in pairs(len(corners), bit):
                     if chain is None:

@@ -1,6 +1,7 @@
 """Writing the launches of the engine's passes. A launch's arguments are the fields of its job."""
 
 from collections.abc import Sequence
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -31,17 +32,17 @@ from qdp.backends.formulas import FormulaTable
 from qdp.backends.native import threads
 from qdp.backends.native.driver import CANCELLED_OFFSET, JOB_BYTES
 from qdp.backends.plan import Geometry, Pass, Plan, Preparation
-from qdp.backends.routes import RoutingWriter
+from qdp.backends.writer import BaseWriter
 
 # A tile and its cotangent stay in L2, and a chunk's states in L3 from one pass to the next.
 _BLOCK_BITS, _ALWAYS_WHOLE_BITS = 11, 9
-_COST_OF_BLOCKS = 1.6  # Against whole states, with as many lanes at work.
+_COST_OF_BLOCKS = 1.6  # How much slower than whole states, with as many lanes at work.
 _WHOLE_TILE_BYTES = 1 << 21
 _CHUNK_BYTES, _LARGEST_CHUNK_BYTES = 1 << 22, 1 << 25
-# Amplitudes × steps in a tile's pass: the least that repays waking a thread.
+# The least work that is worth waking a thread for, in a tile's amplitudes × steps.
 _WORK_PER_THREAD = 4096
 _PRODUCTS_PER_THREAD = 1 << 14  # The same for formulas.
-# One thread's share of a run, in the same unit, that takes long enough to delay a Ctrl-C.
+# With this much work for each thread, a run is long enough to delay a Ctrl-C.
 _LONG_WORK = 1 << 24
 _TICKETS_PER_THREAD = _ROUNDS_PER_TICKET = 8
 _SPARE_TILES = 5
@@ -62,7 +63,10 @@ def _arguments(job: Any, fields: dict[str, Any]) -> list[Any]:
 
 
 def _transfers(plan: Plan, places: Sequence[Array | None], result: Array | None) -> dict[str, Any]:
-    """The fields that say where a pass loads and stores. More than passes will read `result`."""
+    """The fields that say where a pass loads and stores.
+
+    States that only other passes will read stay laid out as tiles. `result` has other readers.
+    """
     is_whole = plan.num_qubits == plan.block_bits
     as_tiles = sum(
         1 << bit
@@ -73,27 +77,30 @@ def _transfers(plan: Plan, places: Sequence[Array | None], result: Array | None)
     return dict(zip(names, places, strict=False)) | {"as_tiles": as_tiles}
 
 
+def _step_keys(current: Pass, real: str, lanes: int) -> np.ndarray:
+    steps = current.steps[["kind", "wires"]].tolist()
+    return np.array([step_kernel(*step, real, lanes).key for step in steps], np.int64)
+
+
 class _Shares(NamedTuple):
-    """How a chunk's passes are shared among threads (see tile.py)."""
+    """How a chunk's passes, and those of its legs, are shared among threads (see tile.py)."""
 
     slices: int
     groups_per_ticket: int
     tickets: int
     threads: int
-    has_whole_samples: bool  # Then a ticket needs nothing from the others in the pass before.
+    has_whole_samples: bool  # Then a ticket depends on no other ticket of the pass before.
+    first_launch: int  # The launches before this one were shared out in another way.
 
 
-class Writer(RoutingWriter):
+class Writer(BaseWriter):
     checkpoint_bytes = 1 << 26
-    encodes_any_dtype = False
 
     def __init__(self, machine: tuple[str, int, int]) -> None:
         super().__init__()
         self._machine = self._unit, self._floats, self._threads = machine
         self._scratch_bytes = self._work = 0
-        self._step_kernels: dict[Pass, np.ndarray] = {}
-        self._legs: tuple[Plan, ...] = ()
-        self._may_join = False
+        self._step_keys = cache(_step_keys)
 
     def _lanes(self, dtype: np.dtype) -> int:
         return self._floats * 8 // dtype.itemsize
@@ -155,8 +162,11 @@ class Writer(RoutingWriter):
         values: Array | None,
         states: Array | None,
         start: Array | None = None,
+        shares: _Shares | None = None,
     ) -> None:
-        launch, job = self._job(plan, chunk, plan.outputs, 0)
+        """A leg is given the states that it starts from, and the shares of its backward plan."""
+        shares = shares or self._share(plan, chunk)
+        job = self._job(plan, chunk, shares, plan.outputs, 0)
         is_kept, source = states is not None, start
         if plan.num_qubits > plan.block_bits:
             states = states or self.states(plan, chunk)
@@ -168,7 +178,7 @@ class Writer(RoutingWriter):
                 encoder, _, fields = encoding(chunk.rows, in_tile, plan.preparation, self._machine)
                 job |= {"encoder": encoder.key, "encoder_job": fields | {"rows": chunk.rows}}
         for current, *places in self.forward_route(plan, source, states, is_kept):
-            self._add_pass(launch, plan, current, job | _transfers(plan, places, None))
+            self._add_pass(plan, chunk, shares, current, job | _transfers(plan, places, None))
         self.add_up(job["unit_sums"], values, False)
 
     def backward(
@@ -179,13 +189,14 @@ class Writer(RoutingWriter):
         cotangents: tuple[Array, Array | None],
         gradients: Gradients,
     ) -> None:
-        launch, job = self._job(plan, chunk, width(gradients.per_sample), width(gradients.shared))
+        shares = self._share(plan, chunk)
+        job = self._job(plan, chunk, shares, width(gradients.per_sample), width(gradients.shared))
         job |= {"backward": True, "grad_values": cotangents[0]}
-        for current, state, cotangent in self.backward_route(
-            plan, chunk, states, cotangents[1], gradients.start
-        ):
+        run_leg = partial(self.forward, shares=shares)
+        route = self.backward_route(plan, chunk, states, cotangents[1], gradients.start, run_leg)
+        for current, state, cotangent in route:
             places = _transfers(plan, state + cotangent, gradients.start)
-            self._add_pass(launch, plan, current, job | places)
+            self._add_pass(plan, chunk, shares, current, job | places)
         self.add_up(job["unit_sums"], gradients.per_sample, False)
         self.add_up(job["ticket_sums"], gradients.shared, chunk.first_row > 0)
 
@@ -196,12 +207,12 @@ class Writer(RoutingWriter):
         thread_count = threads.threads_for(work / _WORK_PER_THREAD, self._threads)
         each = _TICKETS_PER_THREAD
         if blocks > 1:
-            # Nothing fetches a ticket's first round ahead, so it should have many.
+            # A ticket's first round cannot be prefetched, so each should have many rounds.
             rounds = chunk.size * blocks // (lanes * thread_count)
             each = max(1, min(each, rounds // _ROUNDS_PER_TICKET))
         most_tickets = thread_count * each if thread_count > 1 else 1
         if blocks > 1 and chunk.size % thread_count == 0:
-            # Cores that work on the same state keep taking its lines from each other.
+            # Cores that work on the same state keep taking its cache lines from each other.
             most_tickets = min(most_tickets, chunk.size)
         slices = min(blocks, lanes << ((most_tickets - 1) // chunk.size).bit_length())
         groups = -(-chunk.size * slices // lanes)
@@ -210,16 +221,16 @@ class Writer(RoutingWriter):
         thread_count = min(thread_count, tickets)
         self._work += work // thread_count
         has_whole_samples = tickets == 1 or groups_per_ticket * lanes % slices == 0
-        return _Shares(slices, groups_per_ticket, tickets, thread_count, has_whole_samples)
+        return _Shares(
+            slices, groups_per_ticket, tickets, thread_count, has_whole_samples, len(self.launches)
+        )
 
     def _job(
-        self, plan: Plan, chunk: Chunk, unit_width: int, ticket_width: int
-    ) -> tuple[Launch, dict[str, Any]]:
-        """What the passes of a plan share. Its legs are shared out as it is."""
-        if plan not in self._legs:
-            self._shares, self._legs, self._may_join = self._share(plan, chunk), plan.legs, False
-        slices, groups_per_ticket, tickets, thread_count, _ = self._shares
-        job = {
+        self, plan: Plan, chunk: Chunk, shares: _Shares, unit_width: int, ticket_width: int
+    ) -> dict[str, Any]:
+        """The fields that all the passes of a plan have in common."""
+        slices, groups_per_ticket, tickets, *_ = shares
+        return {
             "cancelled": Array.dense(CONTROL, np.int64, (1, 1), CANCELLED_OFFSET),
             "num_qubits": plan.num_qubits,
             "block_bits": plan.block_bits,
@@ -235,27 +246,25 @@ class Writer(RoutingWriter):
             "ticket_sums": self.work("ticket sums", float, (tickets, ticket_width)),
             "ticket_width": ticket_width,
         }
-        self._variant = real_of(chunk.dtype).name, self._lanes(chunk.dtype)
-        kernel = pass_kernel(plan.num_qubits == plan.block_bits, *self._variant)
-        return Launch(kernel, tickets, thread_count, (), first_row=chunk.first_row), job
 
-    def _add_pass(self, launch: Launch, plan: Plan, current: Pass, job: dict[str, Any]) -> None:
-        if current not in self._step_kernels:
-            steps = current.steps[["kind", "wires"]].tolist()
-            keys = [step_kernel(*step, *self._variant).key for step in steps]
-            self._step_kernels[current] = np.array(keys, np.int64)
+    def _add_pass(
+        self, plan: Plan, chunk: Chunk, shares: _Shares, current: Pass, job: dict[str, Any]
+    ) -> None:
+        variant = real_of(chunk.dtype).name, self._lanes(chunk.dtype)
+        kernel = pass_kernel(plan.num_qubits == plan.block_bits, *variant)
         staging, spare, count = reals.room_for(current, plan.block_bits, 4 * self._floats)
         scratch = scratch_bytes(plan.block_bits, 4 * self._floats) + staging + count * spare
         self._scratch_bytes = max(self._scratch_bytes, scratch)
         job |= {"staging_bytes": staging, "spare_tile_bytes": spare}
-        job["step_kernels"] = self.table(self._step_kernels[current])
+        job["step_kernels"] = self.table(self._step_keys(current, *variant))
         job |= {name: self.table(getattr(current, name)) for name in ("steps", "terms", "walks")}
         job |= {"step_count": len(current.steps), "is_first": current is plan.passes[0]}
-        blocks = (
-            0 if self._may_join and self.launches[-1].kernel is launch.kernel else launch.blocks
-        )
-        self.launches.append(launch._replace(blocks=blocks, arguments=_arguments(PassJob, job)))
-        self._may_join = self._shares.has_whole_samples
+        is_later = len(self.launches) > shares.first_launch
+        joins = shares.has_whole_samples and is_later and self.launches[-1].kernel is kernel
+        # A launch of no blocks runs straight after the one before, with no wait between them.
+        blocks = 0 if joins else shares.tickets
+        arguments = _arguments(PassJob, job)
+        self.launches.append(Launch(kernel, blocks, shares.threads, arguments, 0, chunk.first_row))
 
     def evaluate(
         self, formulas: FormulaTable, sources: Sequence[Any], out: Array, parts: Array | None

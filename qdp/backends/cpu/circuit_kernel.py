@@ -77,7 +77,7 @@ def _clear(sums: Any, count: int) -> None:
 
 @cache
 def pass_kernel(is_whole: bool, real_name: str, width: int) -> CompiledKernel:
-    """It does one ticket, in the scratch that follows its job (see driver.py)."""
+    """It does one ticket, in the scratch that follows its job (see native/driver.py)."""
     real = np.dtype(real_name).type(0)
     integer = np.dtype(f"i{real.itemsize}").type(0)
     move = transfers.move_states if is_whole else transfers.move_blocks

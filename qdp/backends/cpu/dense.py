@@ -45,7 +45,8 @@ def _multiply(
 ) -> Any:
     """Replace the item at `source` by its product, or add that to the one at source ^ raised.
 
-    Idle lanes stay as they are. `is_plain` promises that there is no such lane, and no `raised`.
+    A lane is idle if a control fails there, and stays as it is. With `is_plain`, no lane is idle
+    and `raised` is 0.
     """
     size = 1 << len(flips)
 
@@ -117,7 +118,7 @@ def _stage(tile: Any, step: Any, is_adjoint: bool, sign: float) -> None:
 
 @routine
 def _renumber(tile: Any, step: Any, matrix: Any) -> None:
-    """From the wires' values to an item's corners, or back."""
+    """Reorder rows and columns from the wires' values to an item's order in the tile, or back."""
     for bit in range(step.wires):
         wire = term_at(tile.job, step.first + step.length + step.selectors + bit)
         is_set = parity(tile.bases[0] & wire.sign) ^ wire.inverted
@@ -156,11 +157,11 @@ def _add_outer_products(sums: Any, lam: Any, psi: Any, count: int, size: int) ->
 
 @routine
 def _sweep(tile: Any, step: Any, flips: Any, on_state: bool, on_cotangent: bool) -> None:
-    """Multiply either or both. With the cotangent, also sum the gradient behind the matrix."""
+    """Multiply the state, the cotangent or both. The matrix's gradient goes after it in memory."""
     size, scale, psi, lam = 1 << len(flips), amplitude_bytes(tile), tile.psi, tile.cotangent
     walk, raised = shifted(pointer(tile.job.walks, 0), step.walk), step.raised * scale
-    matrix, sums, weighs = tile.matrix, shifted(tile.matrix, 2 * size * size), step.has_sinks
-    # Each takes two of the four tables.
+    matrix, sums, has_sinks = tile.matrix, shifted(tile.matrix, 2 * size * size), step.has_sinks
+    # These buffers borrow the tile's four tables, two each.
     states, cotangents = pointer(simd.address_of(tile.angles), psi[0]), tile.sin
     at_origin, is_plain = selector_bits(tile, step), not (step.selectors or raised)
     visits, place, count = 1 << tile.job.block_bits - len(flips), 0, 0
@@ -170,7 +171,7 @@ def _sweep(tile: Any, step: Any, flips: Any, on_state: bool, on_cotangent: bool)
         is_skipped = not is_plain and simd.all_set(idle)
         for is_cotangent in range(1 - on_state, 0 if is_skipped else 1 + on_cotangent):
             values, source = (lam, offset ^ raised) if is_cotangent else (psi, offset)
-            if is_cotangent and weighs:
+            if is_cotangent and has_sinks:
                 _copy(shifted(states, 2 * size * count), psi, offset, flips, idle)
                 _copy(shifted(cotangents, 2 * size * count), lam, source, flips, idle)
                 count += 1

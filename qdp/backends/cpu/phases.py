@@ -39,7 +39,7 @@ def _turn_back(tile: Any, psi: Any, lam: Any, j: int, cos: Any, sin: Any) -> Non
 
 @inlined
 def _multiply_by_table(tile: Any, start: int, count: int, within: int, backward: bool) -> None:
-    """By the scalars in `cos` and `sin` from `within` on, which serve every lane."""
+    """The factors are the scalars in `cos` and `sin` from `within` on, the same in every lane."""
     psi, lam = shifted(tile.psi, 2 * start), shifted(tile.cotangent, 2 * start)
     cos, sin = shifted(scalars(tile.cos), within), shifted(scalars(tile.sin), within)
     if backward:
@@ -66,8 +66,8 @@ def apply_phases(tile: Any, step: Any, backward: bool) -> None:
     job, cos, sin = tile.job, tile.cos, tile.sin
     bits = run_bits(job.block_bits)
     is_last = tile.lanes.step == job.steps + (job.step_count - 1) * _STEP_BYTES
-    # Where nothing will read what the step would undo, the gradients are all that is needed.
-    only_weighs = backward and is_last and not (job.target or job.cotangent_target)
+    # If nothing will read the state or the cotangent afterwards, the step need not be undone.
+    only_gradients = backward and is_last and not (job.target or job.cotangent_target)
     lane_numbers = splat(0, tile.bases[0])
     for lane in range(simd.width_of(lane_numbers)):
         lane_numbers = simd.with_lane(lane_numbers, lane, lane)
@@ -77,7 +77,7 @@ def apply_phases(tile: Any, step: Any, backward: bool) -> None:
     if not (is_common and bits <= table_bits + shift <= job.block_bits):
         shift, table_bits = 0, bits
 
-    for index in range(0 if only_weighs else step.length):
+    for index in range(0 if only_gradients else step.length):
         term = term_at(job, step.first + index)
         angle = angle_of(tile, term)
         is_negated = parity(lane_numbers & (term.local if shift else 0)) ^ backward
@@ -87,13 +87,13 @@ def apply_phases(tile: Any, step: Any, backward: bool) -> None:
     for run in range(1 << (job.block_bits - bits)):
         start = run << bits
         within = start & ((1 << covered) - 1)
-        if within == 0 and not only_weighs:
+        if within == 0 and not only_gradients:
             expand(job, step, tile.term_angles, tile.angles, start >> covered, table_bits, shift)
             if step.selectors:
                 clear_idle(tile, step, tile.angles, start, 1 << bits)
             for j in range(1 << table_bits if shift else 0):
                 cos[j], sin[j] = cos_sin(tile.angles[j], scalars(cos)[0])
-        if only_weighs:
+        if only_gradients:
             for j in range(1 << bits):
                 tile.weights[j] = _weight(tile.psi, tile.cotangent, start + j)
         elif shift:

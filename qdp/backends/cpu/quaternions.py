@@ -14,13 +14,13 @@ SCRATCH_VECTORS = 48
 
 @inlined
 def _sign(a: int, j: int, b: int) -> float:
-    """Of the product of the units a, j and b."""
+    """The sign of the product of the quaternion units a, j and b."""
     return 1.0 - 2.0 * ((NEGATIVE_PRODUCTS >> 4 * a + j ^ NEGATIVE_PRODUCTS >> 4 * (a ^ j) + b) & 1)
 
 
 @inlined
 def dot(left: Any, right: Any, stride: int) -> Any:
-    """Of four neighbours, and four that are `stride` apart."""
+    """The dot product of four neighbours with four values that are `stride` apart."""
     total = left[0] * right[0]
     for index in range(1, 4):
         total = multiply_add(left[index], right[index * stride], total)
@@ -56,7 +56,7 @@ def _write_square(square: Any, matrix: Any) -> None:
 
 @inlined
 def _move(quaternion: Any, vector: Any, matrix: Any, scratch: Any) -> None:
-    """To the direction of Mᵀ · vector."""
+    """Set `quaternion` to Mᵀ · vector, normalised."""
     for a in range(4):
         scratch[a] = multiply_add(quaternion[a], INERTIA, dot(vector, shifted(matrix, a), 4))
     for a in range(4):

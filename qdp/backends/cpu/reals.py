@@ -11,13 +11,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from qdp.backends.cpu.tile import (
-    add_gradient,
-    add_to_units,
-    fetch_ahead,
-    radians_of,
-    term_at,
-)
+from qdp.backends.cpu.tile import add_gradient, add_to_units, fetch_ahead, radians_of, term_at
 from qdp.backends.native import simd
 from qdp.backends.native.jit import inlined, routine
 from qdp.backends.native.simd import (
@@ -35,7 +29,7 @@ _LARGEST_BUNDLE = 8
 
 
 def room_for(current: Pass, block_bits: int, vector_bytes: int) -> tuple[int, int, int]:
-    """The bytes of staging and of a spare tile, and how many of those the pass uses."""
+    """The bytes of the work area and of a spare tile, and how many spare tiles the pass uses."""
     steps = current.steps[current.steps["kind"] == SPARSE]
     if not len(steps):
         return 0, 0, 0
@@ -50,18 +44,14 @@ def _bundle_size(vector: Any) -> int:
     return _LARGEST_BUNDLE if vector.width * vector.element.bitwidth == 512 else 4
 
 
-def _bundle_of(vector: Any) -> Any:
-    return types.UniTuple(vector, _bundle_size(vector))
-
-
 def _places(builder: Any, base: Any, offsets: Any) -> list[Any]:
     return [builder.gep(base, [offset]) for offset in offsets]
 
 
 @intrinsic
-def _spread(_: Any, table: Any, like: Any) -> Any:
-    """As many entries of `table` as a bundle has items."""
-    result = types.UniTuple(types.int64, _bundle_size(like))
+def _load(_: Any, table: Any, like: Any) -> Any:
+    """As many entries of `table` as a bundle of vectors like this has items."""
+    result = types.UniTuple(table.dtype, _bundle_size(like))
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         places = _places(builder, args[0], map(cgutils.intp_t, range(len(result))))
@@ -92,19 +82,9 @@ def _scatter(_: Any, values: Any, tile: Any, spread: Any) -> Any:
 
 
 @intrinsic
-def _load(_: Any, bundle: Any) -> Any:
-    result = _bundle_of(bundle.dtype)
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        places = _places(builder, args[0], map(cgutils.intp_t, range(len(result))))
-        return context.make_tuple(builder, result, list(map(builder.load, places)))
-
-    return result(bundle), emit
-
-
-@intrinsic
 def _zeros(_: Any, like: Any) -> Any:
-    return _bundle_of(like)(like), lambda context, *_: context.get_constant_null(_bundle_of(like))
+    bundle = types.UniTuple(like, _bundle_size(like))
+    return bundle(like), lambda context, *_: context.get_constant_null(bundle)
 
 
 @intrinsic
@@ -179,15 +159,16 @@ def apply_sparse(tile: Any, step: Any, backward: bool) -> None:
     columns = pointer(simd.address_of(shifted(sums, step.length)), 0)
     ends = shifted(columns, step.length + _LARGEST_BUNDLE)
     _stage(tile, step, shifted(corners, size), entries, columns, ends)
+    like = splat(0, sums[0])
     for index in range(step.length):
-        sums[index] = splat(0, sums[0])
+        sums[index] = like
 
     # Where there are fewer items than a bundle holds, they repeat.
     table, items, place = shifted(columns, step.length), 1 << item_bits, 0
     for item in range(_LARGEST_BUNDLE):
         table[item] = place if item < items else table[item - items]
         place ^= walk[trailing_zeros(item + 1)] if item + 1 < items else 0
-    spread = _spread(table, sums[0])
+    spread = _load(table, like)
     width, bits = len(spread), trailing_zeros(len(spread))
     spare = simd.address_of(buffer) + job.staging_bytes + (step.kept - 1) * job.spare_tile_bytes
     kept, place, fetched = pointer(spare, sums[0]), 0, lanes.fetched
@@ -198,16 +179,16 @@ def apply_sparse(tile: Any, step: Any, backward: bool) -> None:
         if step.has_sinks and not step.kept:
             _gather_items(states, shifted(tile.psi, place), corners, size, spread)
         for row in range(size):
-            totals, end = _zeros(sums[0]), ends[row]
+            totals, end = _zeros(like), ends[row]
             if step.has_sinks:
-                met = _load(shifted(kept if step.kept else states, row * width))
+                met = _load(shifted(kept if step.kept else states, row * width), like)
                 for index in range(entry, end):
-                    column = _load(shifted(inputs, columns[index] * width))
+                    column = _load(shifted(inputs, columns[index] * width), like)
                     totals = _add_multiple(totals, entries[index], column)
                     sums[index] = _add_dot(sums[index], column, met)
             else:
                 for index in range(entry, end):
-                    column = _load(shifted(inputs, columns[index] * width))
+                    column = _load(shifted(inputs, columns[index] * width), like)
                     totals = _add_multiple(totals, entries[index], column)
             _scatter(totals, shifted(here, corners[row]), spread)
             entry, fetched = end, fetch_ahead(tile, fetched, lanes.wanted, 1)

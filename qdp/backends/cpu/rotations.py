@@ -119,7 +119,7 @@ def apply_rotations(tile: Any, step: Any, backward: bool) -> None:
         angle = angle_of(tile, term_at(job, step.first + index))
         cos[index], sin[index] = cos_sin(negated(angle) if backward else angle, scalars(cos)[0])
     walk = simd.shifted(pointer(job.walks, 0), step.walk)
-    # Within a trip, values are larger by the cosines that are left out. They must stay in range.
+    # Until the last rotation, values lack the earlier cosines, and must not overflow for that.
     deferred = cos[0] * cos[1] if step.length == 3 else cos[0]
     least = 1e-6 if simd.bits_of(deferred) == 32 else 1e-30
     if step.length == 1 or simd.any_below(deferred * deferred, least * least):

@@ -26,7 +26,7 @@ from qdp.backends.native.simd import (
     width_of,
     zeros,
 )
-from qdp.backends.native.threads import read, take_ticket
+from qdp.backends.native.threads import add_to, read
 from qdp.backends.native.workspace import work_bytes
 from qdp.backends.staircases import START_ROUNDS, START_SQUARINGS, SWEEP_SQUARINGS
 
@@ -41,12 +41,12 @@ _LONG_WORK = 1 << 25
 
 class FitJob(ctypes.Structure):
     _fields_ = threads.integer_fields(
-        "ticket seat is_cancelled targets gates stairs losses rows qubits count new work work_bytes"
+        "ticket started is_cancelled targets gates stairs losses rows qubits count new work stride"
     )
 
 
 _JOB = np.dtype(FitJob)
-_SEAT, _IS_CANCELLED = FitJob.seat.offset, FitJob.is_cancelled.offset
+_STARTED, _IS_CANCELLED = FitJob.started.offset, FitJob.is_cancelled.offset
 
 
 @inlined
@@ -64,7 +64,7 @@ def _four(vectors: Any, first: int, stride: int) -> tuple[Any, Any, Any, Any]:
 
 @routine
 def _apply(matrix: Any, state: Any, bit: int, low: int, high: int) -> None:
-    """To the amplitudes whose index has no bit outside `low` to `high`."""
+    """Apply a gate to the amplitudes whose index has no bit outside `low` to `high`."""
     a, b, c, d = _four(matrix, 0, 1), _four(matrix, 4, 1), _four(matrix, 8, 1), _four(matrix, 12, 1)
     stride = 1 << bit
     for number in range(1 << high - low - 2):
@@ -159,10 +159,10 @@ def _into_lanes(vectors: Any, rows: Any, length: int, filled: int) -> None:
 def _run(address: int, scalar: Any, like: Any) -> None:
     job = record(address, _JOB)
     size, length, width = 1 << job.qubits, 8 * job.count, width_of(like)
-    state = pointer(job.work + take_ticket(address + _SEAT) * job.work_bytes, like)
+    state = pointer(job.work + add_to(address + _STARTED, 1) * job.stride, like)
     goal, gates = shifted(state, size), shifted(state, 2 * size)
     while not read(address + _IS_CANCELLED):
-        first = take_ticket(address) * width
+        first = add_to(address, 1) * width
         filled = min(width, job.rows - first)
         if filled <= 0:
             return

@@ -1,9 +1,9 @@
 """A pass's job, and the tile on which one thread works.
 
-The work is cut into *units*: each sample's blocks are dealt out to `slices` of them. Each SIMD lane
-takes one unit. So small states have samples in the lanes, and large ones have blocks in them; the
-steps cannot tell the difference, except by the signs that each lane's base gives. Spare lanes
-repeat earlier ones, and are left out of every sum.
+Each sample's blocks are split into `slices` parts, and one such part is a *unit*. A tile takes a
+*group* of units, one in each lane, and one block of each in a *round*. So small states have samples
+in the lanes, and large ones have blocks in them. The steps see only the signs that each lane's base
+gives. Spare lanes repeat earlier ones, and are left out of every sum.
 """
 
 import ctypes
@@ -50,8 +50,8 @@ _TERM_BYTES = TERM.itemsize
 class Lanes(ctypes.Structure):
     """What a thread's lanes are working on. `origins` is (row << num_qubits) | base.
 
-    In the next round each base differs by `next_base`, which is 0 if there is none. Of the `wanted`
-    lines that it will load, `fetched` have been asked for.
+    In the next round each base is XORed with `next_base`, which is 0 if this is the last. That
+    round will load `wanted` lines, of which `fetched` have been prefetched.
     """
 
     _fields_ = (
@@ -89,8 +89,8 @@ class Tile(NamedTuple):
     sin: Any
     weights: Any
     ahead: Any  # The addresses of the lines that the next round will load.
-    matrix: Any  # Room for the largest, and then for its gradient.
-    staging: Any  # The job says how much there is. The spare tiles follow.
+    matrix: Any  # Room for the largest matrix, and then for its gradient.
+    staging: Any  # Work area for reals.py, of `staging_bytes`. The spare tiles follow.
 
 
 def scratch_bytes(block_bits: int, vector_bytes: int) -> int:
@@ -143,7 +143,7 @@ def amplitude_bytes(tile: Any) -> int:
 
 @inlined
 def fetch_ahead(tile: Any, fetched: int, wanted: int, count: int) -> int:
-    """Ask for the next round's lines bit by bit, so that they arrive during the arithmetic."""
+    """Prefetch a few of the next round's lines, so that they arrive during the arithmetic."""
     if fetched >= wanted:
         return fetched
     for index in range(count):
@@ -185,7 +185,7 @@ def angle_of(tile: Any, term: Any) -> Any:
 
 @routine
 def radians_of(tile: Any, term: Any) -> Any:
-    """The term's angle in each lane as a real, with no sign and no turns taken off."""
+    """The term's angle in each lane, in radians: with no sign, and not reduced to one turn."""
     job, real = tile.job, scalars(tile.psi)[0]
     offset, scale = term.offset * math.tau, term.scale * math.tau
     if term.source == SHARED:
@@ -217,7 +217,7 @@ def add_to_units(tile: Any, slot: int, vector: Any, scale: float) -> None:
 
 @routine
 def add_gradient(tile: Any, term: Any, by_angle: Any) -> None:
-    """Add to the term's parameter its share of the gradient by its angle, in radians."""
+    """Add to the term's sink, by the chain rule, given the gradient by its angle in radians."""
     job, scale, by_angle = tile.job, term.scale * math.tau, signed(tile, term, by_angle)
     if term.sink == SHARED:
         for lane in range(tile.lanes.valid, width_of(by_angle)):

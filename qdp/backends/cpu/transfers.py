@@ -1,7 +1,7 @@
 """Moving amplitudes between the states in memory and a tile.
 
 Where a block is a whole state, each lane reads its own run of neighbours, and a transposition turns
-the runs into vectors; what only passes will read is kept as tiles.
+the runs into vectors. States that only other passes will read stay laid out as tiles.
 
 Other blocks may be any subspace, so that no two of their amplitudes need be neighbours. But a
 *line*, as many neighbours as there are lanes, always belongs to one tile: the lanes take the blocks
@@ -32,7 +32,7 @@ from qdp.backends.native.simd import (
 
 
 def _exchanged(builder: Any, rows: list[Any], row_bit: int, lane_bit: int) -> list[Any]:
-    """With a bit of each value's row number and a bit of its lane number changing places."""
+    """One stage of a transposition: swaps a bit of the row number with a bit of the lane's."""
     rows, width, size = list(rows), len(rows), 1 << lane_bit
     lows = [lane + width - size if lane & size else lane for lane in range(width)]
     for low, high in pairs(width, row_bit):
@@ -97,7 +97,7 @@ def move_states(tile: Any, vectors: Any, address: int, loading: bool) -> None:
 
 @intrinsic
 def _exchange(_: Any, vectors: Any, depth: Any) -> Any:
-    """Of `width` amplitudes: their numbers' lowest bits change places with the lanes' highest."""
+    """In `width` amplitudes, swap `depth` low bits of their numbers with the lanes' high bits."""
     width = vectors.dtype.width
     bits = width.bit_length() - 1
 

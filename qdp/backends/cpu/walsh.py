@@ -1,4 +1,4 @@
-"""Between a few terms Σₜ cₜ·(−1)^⟨localₜ, j⟩ and their values at every j of a run of amplitudes.
+"""Evaluating Σₜ cₜ·(−1)^⟨localₜ, j⟩ at each j of a run of amplitudes, and the transpose of that.
 
 A Walsh transform does either in `bits` additions an amplitude, however many terms there are.
 `bits` is 3 or 6, and run r covers j from r << bits on.
@@ -65,7 +65,7 @@ def expand(job: Any, step: Any, terms: Any, table: Any, run: int, bits: int, shi
 
 @routine
 def project(job: Any, step: Any, table: Any, sums: Any, run: int, bits: int) -> None:
-    """Add each term's signed sum of `table`, which is used up, to `sums`. Run 0 starts afresh."""
+    """Add each term's signed sum of `table` to `sums`, which run 0 resets. Overwrites `table`."""
     low_bits = (1 << bits) - 1
     if step.length == 1:
         _fold(table, term_at(job, step.first).local, bits)

@@ -2,8 +2,7 @@
 
 from qdp.backends.cuda import amplitude, circuit, formulas, staircases, sums
 from qdp.backends.cuda.circuit import Writer, machine, saved_bytes
-from qdp.backends.cuda.runner import run
-from qdp.backends.cuda.runtime import available_bytes
+from qdp.backends.cuda.runtime import available_bytes, run
 from qdp.backends.cuda.staircases import fit_staircases
 
 KERNELS = [

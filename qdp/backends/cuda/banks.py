@@ -26,7 +26,7 @@ def spread_walks(current: Pass, block_bits: int, dtype: np.dtype) -> np.ndarray:
         is_dense, start = step["kind"] == DENSE, int(step["walk"])
         end = start + block_bits - int(step["wires"] if is_dense else step["length"])
         basis = [a ^ b for a, b in pairwise([0, *walks[start:end]])]
-        # A matrix has no other end to be seen from.
+        # A rotation may start from either amplitude of a pair, but a matrix may not.
         flips = [
             int(step[f"flip{t}"]) | 1 << _FLIPPED + t
             for t in range(step["length"] * (not is_dense))

@@ -74,7 +74,7 @@ struct Unit : Tile<Real> {
     }
 
     // Rows of `width` amplitudes; the rest are zero, as all are without a source. A spare group
-    // reads nothing, for the owner of unit 0 may be overwriting it.
+    // reads nothing, since the owner of unit 0 may be overwriting it.
     __device__ void load(InShared<Pair<Real>> tile, const Pair<Real>* source, long long width) const {
         const int filled = source && !is_spare ? width : 0;
         for_amplitudes([&](int place, int index) {

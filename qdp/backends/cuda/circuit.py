@@ -1,15 +1,14 @@
 """Writing the launches of circuit.cu."""
 
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from qdp.backends.cuda import banks, formulas, runtime, sums
 from qdp.backends.cuda.amplitude import encoding
-from qdp.backends.cuda.elements import REAL_TYPES
-from qdp.backends.cuda.kernel import Kernel
+from qdp.backends.cuda.elements import for_each_real
 from qdp.backends.devices import Device
 from qdp.backends.executable import (
     CONTROL,
@@ -22,12 +21,10 @@ from qdp.backends.executable import (
 )
 from qdp.backends.formulas import FormulaTable
 from qdp.backends.plan import DENSE, MAX_TERMS, PICK, SPARSE, Geometry, Pass, Plan, Preparation
-from qdp.backends.routes import RoutingWriter
+from qdp.backends.writer import BaseWriter
 
-_FORWARD, _BACKWARD = (
-    {dtype: Kernel("circuit.cu", f"{name}<{real}>") for dtype, real in REAL_TYPES.items()}
-    for name in ("forward_pass", "backward_pass")
-)
+_FORWARD = for_each_real("circuit.cu", "forward_pass")
+_BACKWARD = for_each_real("circuit.cu", "backward_pass")
 KERNELS = [*_FORWARD.values(), *_BACKWARD.values()]
 
 _STATES, _BYTES, _REALS, _COMPLEXES = range(4)
@@ -96,7 +93,7 @@ class Machine(NamedTuple):
 def machine(device: Device, state_bytes: int) -> Machine:
     chunk_bytes = _CHUNK_BYTES
     if state_bytes > _SMALL_BYTES:
-        # By halves, so that the order of sums does not follow small changes in free memory.
+        # Only halving, so that small changes in free memory do not change the order of sums.
         available = runtime.available_bytes(device)
         while chunk_bytes > available // 8:
             chunk_bytes //= 2
@@ -113,14 +110,14 @@ def _from_states(states: Array | None) -> tuple[Any, ...]:
     return (_STATES, 0, 0, 0, width(states), 0.0, 0.0, False)
 
 
-class Writer(RoutingWriter):
+class Writer(BaseWriter):
     encodes_any_dtype = True
 
     def __init__(self, machine: Machine) -> None:
         super().__init__()
         self._limits, self._chunk_bytes = machine
-        self._walks: dict[Pass, np.ndarray] = {}
-        self._uses: list[Array] = []
+        # Every chunk needs the same tables.
+        self._spread_walks, self._uses_of = cache(banks.spread_walks), cache(sums.uses_of)
         self.checkpoint_bytes = self._chunk_bytes
 
     def geometry(self, size: int, dtype: np.dtype) -> Geometry:
@@ -171,7 +168,7 @@ class Writer(RoutingWriter):
     def _first_source(
         self, plan: Plan, chunk: Chunk, states: Array | None
     ) -> tuple[Array | None, tuple[Any, ...]]:
-        """What the first pass reads, and how."""
+        """The array that the first pass reads, and the kernel's arguments that describe it."""
         rows = chunk.rows
         if plan.preparation is None or rows is None:
             return None, _from_states(None)
@@ -196,14 +193,14 @@ class Writer(RoutingWriter):
         terms, first_term = sum(len(current.terms) for current in plan.passes), 0
         by_term = self.work("sums", float, (terms, chunk.size * self._slices(plan, chunk)))
         for current, state, cotangent in self.backward_route(
-            plan, chunk, states, cotangents[1], gradients.start
+            plan, chunk, states, cotangents[1], gradients.start, self.forward
         ):
             own_terms = by_term.rows(first_term, len(current.terms))
             self._add_pass(plan, chunk, current, True, *state, *cotangent, cotangents[0], own_terms)
             first_term += len(current.terms)
-        if width(gradients.shared) or width(gradients.per_sample):
-            self._uses = self._uses or list(map(self.table, sums.uses_of(plan, gradients)))
-            self.launches.append(sums.sum_gradients(chunk, by_term, self._uses, gradients))
+        if any(widths := (width(gradients.shared), width(gradients.per_sample))):
+            uses = list(map(self.table, self._uses_of(plan, *widths)))
+            self.launches.append(sums.sum_gradients(chunk, by_term, uses, gradients))
 
     def evaluate(
         self, table: FormulaTable, sources: Sequence[Any], out: Array, parts: Array | None
@@ -214,7 +211,7 @@ class Writer(RoutingWriter):
         self.launches.append(sums.sum_slices(parts, results, adds))
 
     def _slices(self, plan: Plan, chunk: Chunk) -> int:
-        """Into how many units each state is cut: a power of two, enough to fill the GPU."""
+        """How many units each state is cut into: a power of two, enough to fill the GPU."""
         wanted = self._limits.multiprocessors * _UNITS_PER_MULTIPROCESSOR
         bits = ((wanted - 1) // chunk.size).bit_length()
         return 1 << min(plan.num_qubits - plan.block_bits, bits)
@@ -229,9 +226,8 @@ class Writer(RoutingWriter):
         groups, lanes, tile_bytes, _ = _block(
             self._limits, bits, chunk.dtype, capacity, 1 + is_backward + (SPARSE in kinds)
         )
-        if current not in self._walks:
-            self._walks[current] = banks.spread_walks(current, bits, chunk.dtype)
-        steps, terms, walks = map(self.table, (current.steps, current.terms, self._walks[current]))
+        spread = self._spread_walks(current, bits, chunk.dtype)
+        steps, terms, walks = map(self.table, (current.steps, current.terms, spread))
         shape = (plan.num_qubits, bits, lanes, capacity, tile_bytes, slices, chunk.size)
         angles = (chunk.shared, chunk.per_sample, width(chunk.per_sample), plan.outputs)
         self.launches.append(

@@ -69,7 +69,7 @@ __device__ inline Pair<Real> times(Pair<Real> a, Real cos, Real sin) {
 template <bool BACKWARD, class Real>
 __device__ inline void apply_phases(const Tile<Real>& tile, const Step& step, const Term* terms) {
     constexpr Real HALF_TURNS = Real(1) / (Fixed<Real>(1) << (8 * sizeof(Real) - 1));
-    Real poison = 0;  // Fixed point has no NaN, so it travels apart.
+    Real poison = 0;  // Fixed point has no NaN, so this carries it.
     for (int t = 0; t < step.length; ++t) poison += tile.staged[t].cos;
     const int items = 1 << (tile.bits - 3), at_origin = tile.selectors(step, terms);
     for (int first = 0; first < items; first += tile.lanes) {

@@ -1,5 +1,5 @@
 // The element types that kernels read, each widened exactly to a double (64-bit
-// integers are rounded). elements.py maps torch's dtypes to these names.
+// integers are rounded). elements.py maps dtypes to these names.
 #pragma once
 
 struct Half { unsigned short bits; };

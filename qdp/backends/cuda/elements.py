@@ -3,6 +3,8 @@
 A dtype that NumPy lacks, such as bfloat16, is given as a record with one field of that name.
 """
 
+from qdp.backends.cuda.kernel import Kernel
+
 ELEMENT_TYPES = {
     "bool": "unsigned char",
     "uint8": "unsigned char",
@@ -23,3 +25,8 @@ ELEMENT_TYPES = {
 }
 
 REAL_TYPES = {"complex64": "float", "complex128": "double"}
+
+
+def for_each_real(file: str, function: str) -> dict[str, Kernel]:
+    """A template's kernels, by the name of the states' dtype."""
+    return {dtype: Kernel(file, f"{function}<{real}>") for dtype, real in REAL_TYPES.items()}

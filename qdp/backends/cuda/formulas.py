@@ -4,17 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from qdp.backends.cuda.elements import REAL_TYPES
-from qdp.backends.cuda.kernel import Kernel
-from qdp.backends.executable import Array, BaseWriter, Launch, width
+from qdp.backends.cuda.elements import for_each_real
+from qdp.backends.executable import Array, Launch, width
 from qdp.backends.formulas import FormulaTable
+from qdp.backends.writer import BaseWriter
 
 _MOST_THREADS = 128  # BLOCK in formulas.cu.
 _MOST_REGISTER_BYTES = 1 << 26
-_EVALUATE = {
-    np.finfo(dtype).dtype: Kernel("formulas.cu", f"evaluate<{real}>")
-    for dtype, real in REAL_TYPES.items()
-}
+_EVALUATE = for_each_real("formulas.cu", "evaluate")
 KERNELS = list(_EVALUATE.values())
 
 
@@ -31,4 +28,4 @@ def evaluation(
     tables = *map(writer.table, formulas), levels, rows
     given = *sources, width(sources[1]), width(sources[3])
     results = out, width(out), parts, width(parts), writer.work("registers", float, (blocks, count))
-    return Launch(_EVALUATE[out.dtype], blocks, threads, (*tables, *given, *results))
+    return Launch(_EVALUATE[np.promote_types(out.dtype, np.complex64).name], blocks, threads, (*tables, *given, *results))

@@ -23,7 +23,7 @@ class Kernel(NamedTuple):
 
     @property
     def key(self) -> int:
-        """Names it to native code. It changes with the source."""
+        """Its key in native/directory.py, which changes with the source."""
         return _key(self)
 
 

@@ -13,7 +13,7 @@ template <class Real> struct Gate {
     Four<Real> p, q;
 };
 
-// Of the product of the units a, j and b. The mask is NEGATIVE_PRODUCTS.
+// The sign of the product of the units a, j and b. The mask is NEGATIVE_PRODUCTS.
 __device__ constexpr int sign_of(int a, int j, int b) {
     return 1 - 2 * ((0xC6A0 >> (4 * a + j) ^ 0xC6A0 >> (4 * (a ^ j) + b)) & 1);
 }

@@ -1,6 +1,6 @@
-"""The seam between the launchers and a GPU: the only code here that calls CuPy.
+"""The only code that reaches a GPU, through CuPy and through the `GpuOwner`.
 
-Launchers call through the module, as `runtime.launch(...)`, so that tests can replace the seam.
+Launchers call through the module, as `runtime.launch(...)`, so that tests can stand in for it.
 """
 
 from collections.abc import Collection, Sequence
@@ -51,6 +51,10 @@ def require_cupy(device: object, remedy: str) -> None:
 
 def available_bytes(device: Device) -> int:
     return devices.gpu_owner.available_bytes(device)
+
+
+def run(*arguments: Any) -> int:
+    return devices.gpu_owner.run(*arguments)
 
 
 @cache

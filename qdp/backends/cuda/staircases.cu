@@ -108,7 +108,7 @@ fit_staircases(const Real* targets, Real* gates, const long long* stairs, Real* 
         if (threadIdx.x == 0) own[index] = gate;
     }
 
-    // Without amplitude 0, the trace of a pair's density matrix is all that is left over.
+    // With amplitude 0 cleared, the trace of a pair's density matrix is the loss.
     if (threadIdx.x == 0) state[0] = 0;
     __syncthreads();
     const auto left = environment_of(state, state, Fours{0, 0, int(qubits)}, partials);

@@ -4,17 +4,15 @@ import math
 
 import numpy as np
 
-from qdp.backends.cuda.elements import REAL_TYPES
+from qdp.backends.cuda.elements import for_each_real
 from qdp.backends.cuda.kernel import Kernel
 from qdp.backends.executable import Array, Chunk, Gradients, Launch, width
 from qdp.backends.plan import PER_SAMPLE, Plan
 
 _BLOCK = 256
 _CLEAR = Kernel("sums.cu", "clear")
-_SUM_SLICES, _SUM_GRADIENTS = (
-    {dtype: Kernel("sums.cu", f"{name}<{real}>") for dtype, real in REAL_TYPES.items()}
-    for name in ("sum_slices", "sum_gradients")
-)
+_SUM_SLICES = for_each_real("sums.cu", "sum_slices")
+_SUM_GRADIENTS = for_each_real("sums.cu", "sum_gradients")
 KERNELS = [_CLEAR, *_SUM_SLICES.values(), *_SUM_GRADIENTS.values()]
 
 
@@ -38,11 +36,11 @@ def sum_gradients(chunk: Chunk, by_term: Array, uses: list[Array], gradients: Gr
     return Launch(_SUM_GRADIENTS[chunk.dtype.name], blocks, _BLOCK, arguments)
 
 
-def uses_of(plan: Plan, gradients: Gradients) -> list[np.ndarray]:
-    """Which terms add to each gradient. Every such term is in a step that is run."""
-    terms, shared = np.concatenate([p.terms for p in plan.passes]), width(gradients.shared)
+def uses_of(plan: Plan, shared: int, per_sample: int) -> list[np.ndarray]:
+    """`starts`, `uses` and `scales` for sums.cu, given the numbers of parameters."""
+    terms = np.concatenate([current.terms for current in plan.passes])
     places = terms["sink_slot"] + (terms["sink"] == PER_SAMPLE) * shared
     rows = np.flatnonzero(terms["sink"])
     rows = rows[np.argsort(places[rows], kind="stable")]
-    starts = np.searchsorted(places[rows], np.arange(shared + width(gradients.per_sample) + 1))
+    starts = np.searchsorted(places[rows], np.arange(shared + per_sample + 1))
     return [starts.astype(np.int32), rows.astype(np.int32), terms["scale"][rows] * math.tau]

@@ -1,4 +1,4 @@
-"""Numba's disk cache, made so that nothing wrong with its files can stop or mislead a program."""
+"""Numba's disk cache, made to survive files that are damaged, stale or cannot be written."""
 
 import hashlib
 import sys
@@ -13,9 +13,16 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 
 @cache
 def source_digest() -> str:
-    """Numba checks only the kernel's own file, not the routines and tables compiled into it."""
+    """Of all of qdp/backends. Numba checks only a kernel's own file, not what it calls."""
     sources = sorted(Path(__file__).parent.parent.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:10]
+
+
+@cache
+def announce(notice: str) -> None:
+    """Once in a process."""
+    if notice:
+        print(notice, file=sys.stderr, flush=True)
 
 
 class _CheckedFiles(IndexDataCacheFile):
@@ -40,10 +47,16 @@ class _CheckedFiles(IndexDataCacheFile):
 class KernelCache(FunctionCache):
     """Raises RuntimeError where no folder is writable."""
 
-    def __init__(self, function: Any) -> None:
+    def __init__(self, function: Any, notice: str) -> None:
         super().__init__(function)
+        self._notice = notice
         stamp = self._impl.locator.get_source_stamp()
         self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        if (compiled := super().load_overload(signature, context)) is None:
+            announce(self._notice)
+        return compiled
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
         try:

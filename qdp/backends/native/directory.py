@@ -58,7 +58,7 @@ def find(key: int) -> int:
 def call(_: Any, function: Any, *arguments: Any) -> Any:
     """Call the C function at an address with integers or addresses, on this thread.
 
-    Of what it returns, only as many bits are set as its own result has.
+    If its result is narrower than 64 bits, the higher bits of what is returned are undefined.
     """
     kinds = types.StarArgTuple.from_types([types.int64] * len(arguments))
 

@@ -1,6 +1,6 @@
 """Running all the launches of an Executable in one native call, on any number of threads.
 
-The launches' blocks are numbered through, as tickets. A thread that takes one waits until all the
+Every block of every launch is a ticket, in order. A thread that takes one waits until all the
 earlier launches are done, and runs the kernel on a private copy of its job. No thread is ever
 waited for unless it holds a ticket, so threads may join late or not at all.
 """
@@ -30,7 +30,7 @@ from qdp.backends.native import directory, host, threads
 from qdp.backends.native.directory import call, find
 from qdp.backends.native.jit import CompiledKernel, compile_kernel, routine
 from qdp.backends.native.simd import pointer, record
-from qdp.backends.native.threads import NO_BAD_ROW, UNKNOWN_WORK, lower_to, read, take_ticket
+from qdp.backends.native.threads import NO_BAD_ROW, UNKNOWN_WORK, add_to, lower_to, read
 from qdp.backends.native.workspace import work_bytes
 
 # A thread's scratch begins with its job. The rest is the kernel's.
@@ -64,7 +64,7 @@ _kept = threading.local()
 
 @routine
 def wait_for(control: int, tickets: int) -> bool:
-    """Until that many are done. False if the run is cancelled."""
+    """Wait until that many tickets are done. Returns False if the run is cancelled."""
     spins = 0
     while not read(control + CANCELLED_OFFSET):
         if read(control + _DONE) >= tickets:
@@ -107,14 +107,14 @@ def _run_ticket(control: int, launch: Any, scratch: int, ticket: int) -> None:
 
 def _work(address: int) -> None:
     control = record(address, CONTROL_RECORD)
-    ticket = take_ticket(address)
+    ticket = add_to(address, 1)
     if ticket >= control.tickets:
-        return  # A latecomer: all but the Control may be gone.
+        return  # The run may be over, and then nothing but the Control exists.
     header, buffers = record(control.words, HEADER), pointer(address + BUFFERS_OFFSET, 0)
     buffers[CONTROL] = address
     scratch = aligned(buffers[WORKSPACE])
     workspace = scratch + header.threads * header.scratch_bytes
-    scratch += take_ticket(address + _STARTED) * header.scratch_bytes
+    scratch += add_to(address + _STARTED, 1) * header.scratch_bytes
     launch, first, left = control.words + _HEADER_BYTES, 0, header.launches
     while ticket < control.tickets:
         while ticket >= first + record(launch, LAUNCH).blocks:
@@ -129,8 +129,8 @@ def _work(address: int) -> None:
             write_arguments(joined, buffers, workspace, pointer(scratch, 0))
             _run_ticket(address, record(joined, LAUNCH), scratch, ticket - first)
             joined = next_launch(joined)
-        take_ticket(address + _DONE)
-        ticket = take_ticket(address)
+        add_to(address + _DONE, 1)
+        ticket = add_to(address, 1)
 
 
 @cache
@@ -144,12 +144,12 @@ def _prepare(executable: Executable) -> tuple[Any, ...]:
     control.buffers[TABLES] = executable.tables.ctypes.data
     head = bytes(control)[: BUFFERS_OFFSET + 8 * INPUTS.start]
     start = threads.run_interruptibly if executable.is_long else threads.run
-    # With the words, of which a second thread may have made a copy of its own.
+    # The words are kept alive here: a second thread may replace `executable.words` by its own.
     return executable.prepared.setdefault("cpu", (head, start, driver(), words))
 
 
 def _workspace(size: int) -> tuple[int, Any]:
-    """Its address, and its owner."""
+    """Its address, and the array that keeps it alive. A small one is kept for this thread."""
     memory = work_bytes(size)
     address = memory.ctypes.data
     if size >= host.LARGE_BYTES:

@@ -6,13 +6,27 @@ from functools import cache
 
 import psutil
 from llvmlite import binding
+from numba import config
+from numba.core.codegen import get_host_cpu_features
 
 from qdp.backends.devices import Device
 from qdp.backends.native import cgroups, cores
-from qdp.backends.native.target import has_feature
 
 # Fresh memory of this size is worth huge pages, and would only push other data out of the cache.
 LARGE_BYTES = 1 << 24
+
+
+@cache
+def has_feature(name: str) -> bool:
+    """Whether Numba compiles for this AVX level. Using any other aborts the process.
+
+    NUMBA_CPU_NAME, NUMBA_CPU_FEATURES and NUMBA_ENABLE_AVX take levels away, as does Numba itself
+    on some virtual machines. Without one level, LLVM also drops those above it.
+    """
+    features = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+    levels, listed = ["avx", "avx2", "avx512f"], features.split(",")
+    needed = levels[: levels.index(name) + 1]
+    return f"+{name}" in listed and not any(f"-{level}" in listed for level in needed)
 
 
 @cache

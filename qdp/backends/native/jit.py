@@ -3,7 +3,6 @@
 A kernel is a C function of one argument, the address of its job (see threads.py).
 """
 
-import sys
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -13,11 +12,10 @@ from numba.core.compiler_lock import global_compiler_lock
 from numba.extending import register_jitable
 
 from qdp.backends.native import directory
-from qdp.backends.native.cache import KernelCache, source_digest
+from qdp.backends.native.cache import KernelCache, announce, source_digest
 
 _OPTIONS = {"error_model": "numpy", "_nrt": False}
-_announced: set[str] = set()
-_compiled: list[CFunc] = []  # The directory holds their addresses.
+_compiled: list[CFunc] = []  # Kept alive, since the directory holds their addresses.
 
 
 class CompiledKernel(NamedTuple):
@@ -38,7 +36,7 @@ def inlined(function: Callable[..., Any]) -> Any:
 
 
 def macro(function: Callable[..., Any]) -> Any:
-    """A routine that Numba pastes into its caller: it cannot return a reference to a struct."""
+    """A routine that Numba pastes into its caller, and so may return a reference to a struct."""
     return njit(inline="always")(function)
 
 
@@ -58,26 +56,11 @@ def compile_kernel(
     kernel = CFunc(function, (signature.args, signature.return_type), {}, dict(_OPTIONS))
     with global_compiler_lock:
         try:
-            kernel._cache = KernelCache(function)
-        except RuntimeError:
-            # No folder is writable: compile in every process.
-            notice = notice and f"{notice} Set NUMBA_CACHE_DIR to a writable folder to keep them."
-        if notice:
-            _announce_compiling(kernel, notice)
+            kernel._cache = KernelCache(function, notice)
+        except RuntimeError:  # No folder is writable, so every process compiles.
+            announce(notice and f"{notice} Set NUMBA_CACHE_DIR to a writable folder to keep them.")
         kernel.compile()
     _compiled.append(kernel)
     key = directory.key_of(function.__qualname__)
     directory.enter(key, kernel.address)
     return CompiledKernel(kernel.address, kernel.ctypes, kernel, key)
-
-
-def _announce_compiling(kernel: CFunc, notice: str) -> None:
-    compile_uncached = kernel._compile_uncached
-
-    def announce_and_compile() -> Any:
-        if notice not in _announced:
-            _announced.add(notice)
-            print(notice, file=sys.stderr, flush=True)
-        return compile_uncached()
-
-    kernel._compile_uncached = announce_and_compile

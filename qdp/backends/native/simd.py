@@ -14,7 +14,7 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic, models, overload, register_model
 
-from qdp.backends.native.target import has_feature
+from qdp.backends.native.host import has_feature
 
 _I32 = ir.IntType(32)
 _PERMUTES = {
@@ -38,6 +38,21 @@ class _VectorModel(models.PrimitiveModel):
         super().__init__(manager, vector, ir.VectorType(element, vector.width))
 
 
+def _emit_llvm(builder: Any, name: str, args: Sequence[Any], result: Any = None) -> Any:
+    """Call one of LLVM's intrinsics. By default its result has the first argument's type."""
+    kind = ir.FunctionType(result or args[0].type, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}"), args)
+
+
+def _emit_pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+    cast = builder.inttoptr if isinstance(args[0].type, ir.IntType) else builder.bitcast
+    return cast(args[0], context.get_value_type(signature.return_type))
+
+
+def _emit_any(builder: Any, lanes: Any) -> Any:
+    return cgutils.is_not_null(builder, builder.bitcast(lanes, ir.IntType(lanes.type.count)))
+
+
 def emit_shuffle(builder: Any, left: Any, right: Any, lanes: Sequence[int]) -> Any:
     mask = ir.Constant(ir.VectorType(_I32, len(lanes)), list(lanes))
     return builder.shuffle_vector(left, right, mask)
@@ -47,9 +62,7 @@ def emit_permute(builder: Any, vector: Any, order: Any) -> Any:
     """Lane t is vector[order[t]]. LLVM has no portable instruction for that."""
     feature, name = _PERMUTES.get(str(vector.type), ("", ""))
     if feature and has_feature(feature):
-        kind = ir.FunctionType(vector.type, [vector.type, order.type])
-        function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.x86.{name}")
-        return builder.call(function, [vector, order])
+        return _emit_llvm(builder, f"x86.{name}", [vector, order])
     result = vector
     for lane in map(_I32, range(vector.type.count)):
         value = builder.extract_element(vector, builder.extract_element(order, lane))
@@ -59,12 +72,7 @@ def emit_permute(builder: Any, vector: Any, order: Any) -> Any:
 
 def emit_multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
     bits = 32 if isinstance(a.type.element, ir.FloatType) else 64
-    function = cgutils.get_or_insert_function(
-        builder.module,
-        ir.FunctionType(a.type, [a.type] * 3),
-        f"llvm.fmuladd.v{a.type.count}f{bits}",
-    )
-    return builder.call(function, [a, b, c])
+    return _emit_llvm(builder, f"fmuladd.v{a.type.count}f{bits}", [a, b, c])
 
 
 def _emit_splat(context: Any, builder: Any, value: Any, source: Any, vector: Vector) -> Any:
@@ -118,12 +126,7 @@ def splat(_: Any, scalar: Any, like: Any) -> Any:
 @intrinsic
 def pointer(_: Any, address: Any, like: Any) -> Any:
     """`address` as a pointer to values of `like`'s type. Vectors must be aligned to their size."""
-    result = types.CPointer(types.unliteral(like))
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return builder.inttoptr(args[0], context.get_value_type(result))
-
-    return result(types.int64, like), emit
+    return types.CPointer(types.unliteral(like))(types.int64, like), _emit_pointer
 
 
 @intrinsic
@@ -134,11 +137,7 @@ def address_of(_: Any, base: Any) -> Any:
 @intrinsic
 def record(_: Any, address: Any, layout: Any) -> Any:
     """The struct at `address`, given its structured NumPy dtype."""
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return builder.inttoptr(args[0], context.get_value_type(layout.dtype))
-
-    return layout.dtype(types.int64, layout), emit
+    return layout.dtype(types.int64, layout), _emit_pointer
 
 
 @intrinsic
@@ -149,12 +148,7 @@ def shifted(_: Any, base: Any, count: Any) -> Any:
 @intrinsic
 def scalars(_: Any, vectors: Any) -> Any:
     """A pointer to vectors as a pointer to their elements."""
-    result = types.CPointer(vectors.dtype.element)
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return builder.bitcast(args[0], context.get_value_type(result))
-
-    return result(vectors), emit
+    return types.CPointer(vectors.dtype.element)(vectors), _emit_pointer
 
 
 def emit_vector_at(builder: Any, base: Any, index: Any, vector_type: Any) -> Any:
@@ -176,10 +170,9 @@ def load(_: Any, base: Any, index: Any, like: Any) -> Any:
 @intrinsic
 def prefetch(_: Any, base: Any) -> Any:
     def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
-        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _I32, _I32, _I32])
-        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
-        # To be read; into the second level; data.
-        builder.call(function, [builder.bitcast(args[0], cgutils.voidptr_t), *map(_I32, (0, 2, 1))])
+        # The flags mean: to be read, into the second level of cache, data.
+        place, flags = builder.bitcast(args[0], cgutils.voidptr_t), map(_I32, (0, 2, 1))
+        _emit_llvm(builder, "prefetch.p0", [place, *flags], ir.VoidType())
 
     return types.void(base), emit
 
@@ -314,12 +307,8 @@ def negated(_: Any, vector: Any) -> Any:
 
 @intrinsic
 def square_root(_: Any, vector: Any) -> Any:
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        kind, name = args[0].type, f"llvm.sqrt.v{vector.width}f{vector.element.bitwidth}"
-        root = cgutils.get_or_insert_function(builder.module, ir.FunctionType(kind, [kind]), name)
-        return builder.call(root, args)
-
-    return vector(vector), emit
+    name = f"sqrt.v{vector.width}f{vector.element.bitwidth}"
+    return vector(vector), lambda _, builder, __, args: _emit_llvm(builder, name, args)
 
 
 @intrinsic
@@ -337,11 +326,8 @@ def flipped(_: Any, vector: Any, signs: Any) -> Any:
 @intrinsic
 def any_below(_: Any, vector: Any, limit: Any) -> Any:
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        lanes = builder.fcmp_ordered(
-            "<", args[0], _emit_splat(context, builder, args[1], limit, vector)
-        )
-        bits = builder.bitcast(lanes, ir.IntType(vector.width))
-        return builder.icmp_unsigned("!=", bits, bits.type(0))
+        limits = _emit_splat(context, builder, args[1], limit, vector)
+        return _emit_any(builder, builder.fcmp_ordered("<", args[0], limits))
 
     return types.boolean(vector, limit), emit
 
@@ -352,8 +338,7 @@ def all_set(_: Any, vector: Any) -> Any:
 
     def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
         lanes = builder.icmp_signed("==", args[0], context.get_constant_null(vector))
-        bits = builder.bitcast(lanes, ir.IntType(vector.width))
-        return builder.icmp_unsigned("==", bits, bits.type(0))
+        return builder.not_(_emit_any(builder, lanes))
 
     return types.boolean(vector), emit
 
@@ -364,12 +349,9 @@ def _make_count(mask: int) -> Any:
         kind = bits if isinstance(bits, Vector) else types.int64
 
         def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-            kind_ir = args[0].type
             suffix = f"v{bits.width}i{bits.element.bitwidth}" if isinstance(bits, Vector) else "i64"
-            count = cgutils.get_or_insert_function(
-                builder.module, ir.FunctionType(kind_ir, [kind_ir]), f"llvm.ctpop.{suffix}"
-            )
-            return builder.and_(builder.call(count, args), ir.Constant(kind_ir, mask))
+            count = _emit_llvm(builder, f"ctpop.{suffix}", args)
+            return builder.and_(count, ir.Constant(count.type, mask))
 
         return kind(kind), emit
 

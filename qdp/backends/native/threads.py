@@ -1,7 +1,7 @@
 """Running a kernel on several threads.
 
 A job is a C struct whose first field is a ticket counter, starting at 0. Every thread runs the
-same kernel on the same job, and takes numbered pieces of work with `take_ticket` until none is
+same kernel on the same job, and takes numbered pieces of work, by adding 1 to it, until none is
 left. A piece's result never depends on which thread took it.
 
 Numba's own threading layers reset torch's thread count, break forked workers or abort on
@@ -32,35 +32,31 @@ def integer_fields(names: str) -> list[tuple[str, Any]]:
     return [(name, ctypes.c_int64) for name in names.split()]
 
 
-@intrinsic
-def take_ticket(_: Any, counter: Any) -> Any:
-    """Add 1 to the int64 at the address `counter`, atomically, and return its old value."""
-
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        place = builder.inttoptr(args[0], args[0].type.as_pointer())
-        return builder.atomic_rmw("add", place, args[0].type(1), "seq_cst")
-
-    return types.int64(types.int64), emit
+def _word_at(builder: Any, address: Any) -> Any:
+    return builder.inttoptr(address, address.type.as_pointer())
 
 
-@intrinsic
-def lower_to(_: Any, address: Any, value: Any) -> Any:
-    """Set the int64 at `address` to `value` if that is smaller, atomically."""
+def _atomic(operation: str) -> Any:
+    @intrinsic
+    def update(_: Any, address: Any, value: Any) -> Any:
+        def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
+            return builder.atomic_rmw(operation, _word_at(builder, args[0]), args[1], "seq_cst")
 
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
-        place = builder.inttoptr(args[0], args[0].type.as_pointer())
-        builder.atomic_rmw("min", place, args[1], "seq_cst")
+        return types.int64(types.int64, types.int64), emit
 
-    return types.void(types.int64, types.int64), emit
+    return update
+
+
+# Each takes (address, value), changes the int64 there atomically, and returns its old value.
+add_to, lower_to = _atomic("add"), _atomic("min")
 
 
 @intrinsic
 def read(_: Any, address: Any) -> Any:
-    """The int64 at `address`, with all that its writer had done before."""
+    """The int64 at `address`. What its writer stored earlier is then visible too."""
 
     def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        place = builder.inttoptr(args[0], args[0].type.as_pointer())
-        return builder.load_atomic(place, "acquire", 8)
+        return builder.load_atomic(_word_at(builder, args[0]), "acquire", 8)
 
     return types.int64(types.int64), emit
 
@@ -78,7 +74,7 @@ if hasattr(os, "register_at_fork"):
 
 
 def threads_for(work: float, usable: int) -> int:
-    """How many threads a job deserves, where `work` = 1 is the least that repays a thread."""
+    """How many threads a job deserves, where each unit of `work` is worth one thread."""
     return max(1, min(usable, int(work)))
 
 

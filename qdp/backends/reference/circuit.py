@@ -91,17 +91,10 @@ def sparse(
     parts: torch.Tensor,
 ) -> torch.Tensor:
     """`parts` has a column for each place, and a row for each sample or one for all."""
-    values, moves = reals(states), [0]
-    for bit in reversed(bits):
-        moves += [move ^ bit for move in moves]
-    flat = torch.tensor([row * len(moves) + column for row, column in places], device=parts.device)
-    entries = parts.new_zeros((len(parts), len(moves) ** 2)).index_add(1, flat, parts)
-    indices, product = _indices(values), torch.zeros_like(values)
-    rows = spell(indices, [(bit, 0) for bit in bits])
-    for change, move in enumerate(moves):
-        product = (
-            product + entries[:, rows * len(moves) + (rows ^ change)] * values[:, indices ^ move]
-        )
+    size = 1 << len(bits)
+    flat = torch.tensor([row * size + column for row, column in places], device=parts.device)
+    entries = parts.new_zeros((len(parts), size**2)).index_add(1, flat, parts)
+    product = dense(reals(states), bits, [(bit, 0) for bit in bits], entries, ())
     return torch.complex(product[:, ::2], product[:, 1::2])
 
 

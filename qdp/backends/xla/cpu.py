@@ -1,6 +1,6 @@
-"""XLA's handler for the CPU: the driver (see driver.py), on XLA's own threads.
+"""XLA's handler for the CPU: native/driver.py, on XLA's own threads.
 
-A helper may start after the run is over, so the Control is on the heap. The last to leave frees it.
+A thread may start after the run is over, so the Control is on the heap. The last one frees it.
 """
 
 import ctypes
@@ -12,25 +12,21 @@ from qdp.backends.native.directory import call, find
 from qdp.backends.native.driver import BUFFERS_OFFSET, CONTROL_RECORD, Control, driver, wait_for
 from qdp.backends.native.jit import CompiledKernel, compile_kernel, routine
 from qdp.backends.native.simd import pointer, record
-from qdp.backends.native.threads import NO_BAD_ROW, UNKNOWN_WORK, take_ticket
+from qdp.backends.native.threads import NO_BAD_ROW, UNKNOWN_WORK, add_to
 from qdp.backends.xla import frame as xla_frame
 from qdp.backends.xla.frame import API, FRAME, attribute, calloc, free, stack
 
 _SCHEDULE = xla_frame.STRUCTS["ThreadPool_Schedule_Args"]
 _COUNT = xla_frame.STRUCTS["ThreadPool_NumThreads_Args"]
-_SCHEDULE_BYTES, _COUNT_BYTES, _CONTROL_BYTES = (
-    _SCHEDULE.itemsize,
-    _COUNT.itemsize,
-    ctypes.sizeof(Control),
-)
-_LEFT = Control.left.offset
+_SCHEDULE_BYTES, _COUNT_BYTES = _SCHEDULE.itemsize, _COUNT.itemsize
+_CONTROL_BYTES, _LEFT = ctypes.sizeof(Control), Control.left.offset
 _DRIVER, _HELPER = directory.key_of("driver"), directory.key_of("XLA's helper")
 
 
 @routine
 def _leave(control: int) -> None:
-    """`left` counts up to 0."""
-    if take_ticket(control + _LEFT) == -1:
+    """`left` is minus the number of threads that still use the Control."""
+    if add_to(control + _LEFT, 1) == -1:
         free(control)
 
 
@@ -40,7 +36,7 @@ def _help(control: int) -> None:
 
 
 @routine
-def _dismiss(api: int, error: int) -> None:
+def _destroy_error(api: int, error: int) -> None:
     address = stack()
     pointer(address, 0)[0], pointer(address, 0)[2] = 24, error
     call(record(api, API).XLA_FFI_Error_Destroy, address)
@@ -54,7 +50,7 @@ def _start_helpers(frame_address: int, control: int, wanted: int) -> None:
     count.struct_size, count.ctx, count.num_threads = _COUNT_BYTES, frame.ctx, answer
     error = call(api.XLA_FFI_ThreadPool_NumThreads, address)
     if error:
-        _dismiss(frame.api, error)
+        _destroy_error(frame.api, error)
         return
     helpers = max(0, min(wanted, pointer(answer, 0)[0]) - 1)
     pointer(control + _LEFT, 0)[0] -= helpers
@@ -63,7 +59,7 @@ def _start_helpers(frame_address: int, control: int, wanted: int) -> None:
     for _ in range(helpers):
         error = call(api.XLA_FFI_ThreadPool_Schedule, address)
         if error:
-            _dismiss(frame.api, error)
+            _destroy_error(frame.api, error)
             _leave(control)
 
 

@@ -30,7 +30,7 @@ _STREAM_BYTES, _ORDINAL_BYTES, _HEADER_BYTES = _STREAM.itemsize, 28, HEADER.item
 
 
 def enter_kernels(kernels: Collection[Any], devices: Iterable[PlainDevice]) -> None:
-    """Each device has its own handle for a kernel."""
+    """Put them in the directory. Each device has its own handle for a kernel."""
     for device in devices:
         for kernel, handle in runtime.load(kernels, device).items():
             directory.enter(kernel.key | ((device.index or 0) + 1) << 32, handle)
@@ -77,11 +77,8 @@ def _handle_on_gpu(address: int) -> int:
     if error:
         return error
     frame, stream_args, ordinal_args = record(address, FRAME), stack(), stack()
-    api, stream, ordinal = (
-        record(frame.api, API),
-        record(stream_args, _STREAM),
-        record(ordinal_args, _ORDINAL),
-    )
+    api = record(frame.api, API)
+    stream, ordinal = record(stream_args, _STREAM), record(ordinal_args, _ORDINAL)
     stream.struct_size, stream.ctx = _STREAM_BYTES, frame.ctx
     ordinal.struct_size, ordinal.ctx = _ORDINAL_BYTES, frame.ctx
     error = call(api.XLA_FFI_Stream_Get, stream_args)

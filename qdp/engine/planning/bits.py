@@ -68,6 +68,14 @@ def null_space(masks: Iterable[int], bits: int) -> list[int]:
     return basis
 
 
+def combinations(vectors: Iterable[int]) -> list[int]:
+    """Item i is the XOR of the vectors whose bits are set in i."""
+    found = [0]
+    for vector in vectors:
+        found += [member ^ vector for member in found]
+    return found
+
+
 def walk(basis: Iterable[int]) -> list[int]:
     """The XOR steps that count through the span of `basis` (see backends/plan.py)."""
     return [*accumulate(basis, xor), 0]

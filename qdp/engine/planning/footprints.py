@@ -5,7 +5,7 @@ from qdp.engine.program import Gate
 
 
 def independent(a: Gate, b: Gate) -> bool:
-    """Neither changes a bit that the other reads, so they commute and can share a trip."""
+    """Neither changes a bit that the other reads, so they commute and can share a step."""
     for flips, reads in ((a.flips, b.reads), (b.flips, a.reads)):
         for flip in flips:
             for mask in reads:

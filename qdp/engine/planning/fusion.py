@@ -7,13 +7,13 @@ from qdp.engine.planning.footprints import Footprint, independent
 from qdp.engine.planning.merging import merged_into_matrices
 from qdp.engine.program import Angle, Dense, Gate, Phase, Program, Rotation, Sparse, Twist
 
-# How many layers a gate may sink through. The bound keeps fusion linear in the circuit's length.
+# How many layers a gate may move back. The bound keeps fusion linear in the circuit's length.
 _REACH = 16
 
 
 @dataclass
 class Layer:
-    """A diagonal, the product of `phases`, then `movers`, which are all independent."""
+    """A diagonal, the product of `phases`, and then `movers`: all other gates, which commute."""
 
     phases: list[Phase] = field(default_factory=list)
     movers: list[Rotation | Dense | Sparse | Twist] = field(default_factory=list)
@@ -38,7 +38,7 @@ def fuse(program: Program) -> list[Layer]:
 
 
 def dropped_angles(program: Program, layers: list[Layer]) -> list[Angle]:
-    """What could be NaN in `program` and go unnoticed in `layers`, once each."""
+    """The angles that fusion dropped, once each. They must still be checked for NaN."""
     gates: list[Gate] = [gate for layer in layers for gate in (*layer.phases, *layer.movers)]
     kept = {(a.slot, a.operand) for gate in gates for a in gate.angles if a.operand}
     dropped = {

@@ -1,15 +1,13 @@
-"""Multiplying streaks of constant gates on a few wires into one matrix, where that is cheaper."""
+"""Multiplying each *streak* of constant gates on a few wires into a matrix, if that is cheaper."""
 
 import math
 from collections.abc import Iterator, Sequence
 from functools import reduce
-from itertools import compress
-from operator import xor
 
 import numpy as np
 
 from qdp.backends.plan import MAX_DENSE_WIRES
-from qdp.engine.planning.bits import dual_basis, parities, parity
+from qdp.engine.planning.bits import combinations, dual_basis, parities, parity
 from qdp.engine.planning.footprints import Footprint
 from qdp.engine.program import Bit, Dense, Gate, Phase, Rotation, constant_entries
 
@@ -63,7 +61,10 @@ def _is_constant(gate: Gate) -> bool:
 
 
 def _merged(gates: list[Gate], wires: int) -> Iterator[Gate]:
-    """Open streaks are independent of each other, and of each gate given out since they began."""
+    """The gates, with streaks on up to `wires` wires merged where that is cheaper.
+
+    An open streak commutes with the others, and with every gate yielded since it began.
+    """
     streaks: list[_Streak] = []
     for gate in gates:
         touched = [streak for streak in streaks if not streak.is_independent_of(gate)]
@@ -92,19 +93,14 @@ def _cheapest(streak: _Streak) -> list[Gate]:
         return gates
     if (flips := dual_basis(streak.flips.basis(), reads)) is None:
         return gates
-    size = 1 << len(flips)
-    places = [_combination(flips, number) for number in range(size)]
+    places, size = combinations(flips), 1 << len(flips)
     matrix = reduce(lambda product, gate: _matrix(gate, places) @ product, gates, np.eye(size))
     wires = tuple(Bit(mask, 0) for mask in reversed(reads))
     return [Dense(tuple(reversed(flips)), wires, constant_entries(matrix), (), True)]
 
 
-def _combination(vectors: Sequence[int], number: int) -> int:
-    return reduce(xor, compress(vectors, (number >> bit & 1 for bit in range(len(vectors)))), 0)
-
-
 def _matrix(gate: Gate, places: list[int]) -> np.ndarray:
-    """On the amplitudes with these indices."""
+    """The gate's matrix on the amplitudes with these indices."""
     matrix, numbers = np.eye(len(places), dtype=complex), {p: n for n, p in enumerate(places)}
     values = np.array([angle.offset for angle in gate.angles])
     assert isinstance(gate, Phase | Rotation | Dense)
@@ -114,8 +110,9 @@ def _matrix(gate: Gate, places: list[int]) -> np.ndarray:
         if isinstance(gate, Dense):
             masks, inverted = zip(*reversed(gate.wires), strict=True)
             own = parities(place, masks) ^ sum(bit << at for at, bit in enumerate(inverted))
+            moves = combinations(gate.flips[::-1])
             for row, entry in enumerate(values.view(complex)[own :: 1 << len(masks)]):
-                matrix[numbers[place ^ _combination(gate.flips[::-1], row ^ own)], column] = entry
+                matrix[numbers[place ^ moves[row ^ own]], column] = entry
             continue
         angle = -values[0] if parity(place & gate.sign) else values[0]
         if isinstance(gate, Phase):

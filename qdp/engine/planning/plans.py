@@ -1,23 +1,19 @@
 """From a Program to its Plans: fused, scheduled, written out, and reversed for the gradients."""
 
-from dataclasses import replace
+from collections.abc import Callable, Hashable
 from functools import partial
+from typing import TypeVar, cast
 
 import numpy as np
 
 from qdp.backends.plan import MIN_QUBITS, Geometry, Pass, Plan
 from qdp.engine.planning.fusion import Layer, dropped_angles, fuse
 from qdp.engine.planning.real_tables import RealPassWriter, has_sinks
-from qdp.engine.planning.schedule import (
-    Blocks,
-    Stretch,
-    schedule,
-    schedule_legs,
-    schedule_real_legs,
-)
+from qdp.engine.planning.schedule import Blocks, Legs, legs_at_matrices, legs_of_reals, schedule
 from qdp.engine.planning.tables import PassWriter, Places, Wanted
-from qdp.engine.program import Angle, Program
+from qdp.engine.program import Program
 
+_Made = TypeVar("_Made")
 # In smaller blocks, setting a step up takes longer than its work.
 _FEWEST_SPREAD_BITS = 7
 
@@ -27,29 +23,17 @@ def plan_for(
 ) -> Plan:
     """The forward plan, or the backward plan for the `wanted` gradients."""
     key = (geometry, sources, wanted, program.order, program.tangents, program.preparation)
+    return _cached(program, key, lambda: _make_plan(program, geometry, sources, wanted))
+
+
+def _cached(program: Program, key: Hashable, make: Callable[[], _Made]) -> _Made:
     if key not in program.cache:
-        program.cache[key] = _make_plan(program, geometry, sources, wanted)
-    plan: Plan = program.cache[key]
-    return plan
-
-
-def _fused(program: Program) -> tuple[list[Layer], list[Angle]]:
-    if "fused" not in program.cache:
-        layers = fuse(program)
-        program.cache["fused"] = layers, dropped_angles(program, layers)
-    fused: tuple[list[Layer], list[Angle]] = program.cache["fused"]
-    return fused
-
-
-def _scheduled(program: Program, layers: list[Layer], blocks: Blocks) -> list[Stretch]:
-    if blocks not in program.cache:
-        program.cache[blocks] = schedule(program, layers, blocks)
-    stretches: list[Stretch] = program.cache[blocks]
-    return stretches
+        program.cache[key] = make()
+    return cast(_Made, program.cache[key])
 
 
 def _blocks(program: Program, layers: list[Layer], geometry: Geometry) -> Blocks:
-    # A real Program needs room for more than its two tiles.
+    # A real Program also needs spare tiles, so its blocks are never the largest.
     whole_bits = min(geometry.whole_bits, geometry.block_bits if program.is_real else 64)
     if program.state_qubits <= whole_bits:
         return Blocks(program.num_qubits, 0, 0)
@@ -64,54 +48,33 @@ def _blocks(program: Program, layers: list[Layer], geometry: Geometry) -> Blocks
 def _make_plan(
     program: Program, geometry: Geometry, sources: Places, wanted: Wanted | None
 ) -> Plan:
-    if program.is_real:
-        return _real_plan(program, geometry, sources, wanted)
-    layers, dropped = _fused(program)
+    layers = _cached(program, "fused", lambda: fuse(program))
     blocks = _blocks(program, layers, geometry)
     plan = partial(Plan, program.state_qubits, blocks.bits + program.order)
-    forward = partial(PassWriter, program, sources, None, geometry.forward_group)
-    backward = partial(PassWriter, program, sources, wanted, geometry.backward_group)
-    if wanted is not None and not wanted.undoes_matrices:
-        before, after = schedule_legs(program, layers, blocks)
-        legs = tuple(
-            plan(None if leg else program.preparation, 0, [forward(s).write() for s in stretches])
-            for leg, stretches in enumerate(before)
-        )
-        passes = [backward(s).write(leg=leg) for leg, each in enumerate(after) for s in each]
-        return plan(program.preparation, program.outputs, _reversed(passes, wanted), legs)
-    first, *rest = _scheduled(program, layers, blocks)
+    writer = partial(RealPassWriter if program.is_real else PassWriter, program, sources)
+    forward = partial(writer, None, geometry.forward_group)
+    uncut = partial(_cached, program, blocks, lambda: schedule(program, layers, blocks))
     if wanted is None:
-        passes = [forward(first).write(dropped), *(forward(stretch).write() for stretch in rest)]
-    else:
-        passes = _reversed([backward(stretch).write() for stretch in (first, *rest)], wanted)
-    return plan(program.preparation, program.outputs, passes)
-
-
-def _real_plan(
-    program: Program, geometry: Geometry, sources: Places, wanted: Wanted | None
-) -> Plan:
-    layers, _ = _fused(program)
-    blocks = _blocks(program, layers, geometry)
-    plan = partial(Plan, program.state_qubits, blocks.bits + program.order)
-    stretches = _scheduled(program, layers, blocks)
-    forward = partial(RealPassWriter, program, sources, None)
-    if wanted is None:
-        passes = [forward(s).write(program.checked * s.has_marginals) for s in stretches]
+        if program.is_real:
+            passes = [forward(s).write(program.checked * s.has_marginals) for s in uncut()]
+        else:
+            first, *rest = map(forward, uncut())
+            dropped = _cached(program, "dropped", lambda: dropped_angles(program, layers))
+            passes = [first.write(dropped), *(each.write() for each in rest)]
         return plan(program.preparation, program.outputs, passes)
-    needs_state = partial(has_sinks, program, wanted)
-    stretches = schedule_real_legs(stretches, needs_state, geometry.spare_tiles)
-    legs, passes = [list[Pass]()], []
-    for stretch in stretches:
-        current = RealPassWriter(program, sources, wanted, stretch).write()
-        if current.reads_state:
-            legs.append([])
-        current.leg = max(len(legs) - 2, 0)
-        passes.append(current)
-        legs[-1].append(forward(replace(stretch, has_marginals=False)).write())
-    # Something must bring the prepared state to its checkpoint.
-    legs[0] = legs[0] or [forward(replace(stretches[0], layers=[], has_marginals=False)).write()]
-    plans = [plan(program.preparation, 0, legs[0]), *(plan(None, 0, leg) for leg in legs[1:-1])]
-    return plan(program.preparation, program.outputs, _reversed(passes, wanted), tuple(plans))
+    if program.is_real:
+        legs = legs_of_reals(uncut(), partial(has_sinks, program, wanted), geometry.spare_tiles)
+    elif wanted.undoes_matrices:
+        legs = Legs([], [uncut()])
+    else:
+        legs = legs_at_matrices(program, layers, blocks)
+    to_checkpoints = tuple(
+        plan(None if leg else program.preparation, 0, [forward(s).write() for s in stretches])
+        for leg, stretches in enumerate(legs.forward)
+    )
+    backward = partial(writer, wanted, geometry.backward_group)
+    passes = [backward(s).write(leg=leg) for leg, each in enumerate(legs.backward) for s in each]
+    return plan(program.preparation, program.outputs, _reversed(passes, wanted), to_checkpoints)
 
 
 def _reversed(passes: list[Pass], wanted: Wanted) -> list[Pass]:

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 from qdp.backends import plan as layout
 from qdp.backends.plan import Pass, Term
-from qdp.engine.planning.schedule import Stretch
-from qdp.engine.planning.tables import PassWriter, Places, Wanted
+from qdp.engine.planning.bits import combinations
+from qdp.engine.planning.tables import PassWriter, Wanted
 from qdp.engine.program import Angle, Gate, Program, Sparse, Twist
 
 
@@ -18,52 +18,46 @@ def has_sinks(program: Program, wanted: Wanted, gate: Gate) -> bool:
 
 
 class RealPassWriter(PassWriter):
-    def __init__(
-        self, program: Program, sources: Places, wanted: Wanted | None, stretch: Stretch
-    ) -> None:
-        super().__init__(program, sources, wanted, 0, stretch)
-
     def write(self, checked: Sequence[Angle] = (), leg: int = 0) -> Pass:
-        """A backward pass is written in reverse, as any is, and so ends with its replays."""
+        """A backward pass is reversed later, so the replays that begin it are written last."""
         gates, wanted = [g for layer in self._stretch.layers for g in layer.movers], self._wanted
-        needy = [n for n, g in enumerate(gates) if wanted and has_sinks(self._program, wanted, g)]
+        needing = [n for n, g in enumerate(gates) if wanted and has_sinks(self._program, wanted, g)]
         # The replays stop before the last gate that needs its state, which is then at hand.
-        kept = {index: number for number, index in enumerate(needy[:-1], start=1)}
+        kept = {index: number for number, index in enumerate(needing[:-1], start=1)}
         for index, gate in enumerate(gates):
             self._add_gate(gate, wanted is not None, kept=kept.get(index, 0))
         # Last, since a gate with an empty row would turn NaN into 0.
         self._add_diagonal(layout.CHECK, [self._term(0, angle) for angle in checked])
         if self._stretch.has_marginals and self._program.picks:
             self._add_picks()
-        self._wanted = None
-        for index in reversed(range(max(needy, default=0))):
+        for index in reversed(range(max(needing, default=0))):
             self._add_gate(gates[index], False, kept=kept.get(index, 0), is_replay=True)
         current = self._pass(bool(gates or checked) and wanted is None, leg)
-        current.reads_state = wanted is None or bool(needy)
+        current.reads_state = wanted is None or bool(needing)
         return current
 
     def _local_real(self, index: int) -> int:
         return self._local_flip(index >> 1) << 1 | index & 1
 
-    def _add_gate(self, gate: Gate, is_transposed: bool, **fields: int) -> None:
+    def _add_gate(self, gate: Gate, is_backward: bool, **fields: int) -> None:
         if isinstance(gate, Twist):
             self._add(layout.TWIST, (), (), (), run_bits=gate.half, **fields)
         elif isinstance(gate, Sparse):
-            self._add_sparse(gate, is_transposed, **fields)
+            self._add_sparse(gate, is_backward, **fields)
         else:
             raise TypeError(f"a real Program cannot have a {type(gate).__name__}.")
 
-    def _add_sparse(self, gate: Sparse, is_transposed: bool, **fields: int) -> None:
+    def _add_sparse(self, gate: Sparse, is_backward: bool, **fields: int) -> None:
         bits, entries = self._with_derivatives(gate)
-        if is_transposed:
+        if is_backward:
             entries = [(column, row, angle) for row, column, angle in entries]
         entries.sort(key=lambda entry: entry[:2])
-        terms = [self._term(0, angle)._replace(local=column) for _, column, angle in entries]
+        terms = [
+            self._term(0, angle, is_backward)._replace(local=column) for _, column, angle in entries
+        ]
         others = [1 << bit for bit in range(len(self._basis) + 1) if 1 << bit not in bits]
         self._add(layout.SPARSE, terms, (), others, run_bits=len(bits), **fields)
-        corners, rows = [0], [row for row, *_ in entries]
-        for bit in bits:
-            corners += [corner | bit for corner in corners]
+        corners, rows = combinations(bits), [row for row, *_ in entries]
         self._walks += corners + [bisect_left(rows, row) for row in range(len(corners) + 1)]
 
     def _with_derivatives(self, gate: Sparse) -> tuple[list[int], list[tuple[int, int, Angle]]]:

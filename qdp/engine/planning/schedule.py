@@ -5,7 +5,7 @@ A phase fits in any block. Any other gate, or a Pauli word, fits if the block sp
 
 from collections import deque
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple, TypeVar
 
 from qdp.engine.planning.bits import Span
@@ -18,31 +18,38 @@ _Gate = TypeVar("_Gate", bound=Gate)
 
 class Blocks(NamedTuple):
     bits: int
-    line_bits: int  # Less than `bits` by the most flips that any gate has, or more.
+    line_bits: int  # As in Geometry, but few enough to leave room for any gate's flips.
     lane_bits: int
 
 
 @dataclass
 class Stretch:
-    """The work of one pass: layers, then the words with these indices, then perhaps marginals."""
+    """A pass before it is written as tables: layers, then these words, then perhaps marginals."""
 
-    span: Span
+    span: Span  # Of the flips that stay within a block.
     layers: list[Layer] = field(default_factory=list)
     words: list[int] = field(default_factory=list)
     has_marginals: bool = False
-    closing: Dense | None = None  # Last of all. The backward pass is given the state before it.
+    closing: Dense | None = None  # A last matrix, which the backward pass need not undo.
+
+
+class Legs(NamedTuple):
+    """For each leg, the stretches that lead from the last checkpoint (or the prepared state) to
+    this leg's, and the stretches whose gradients are found from it."""
+
+    forward: list[list[Stretch]]
+    backward: list[list[Stretch]]
 
 
 def schedule(program: Program, layers: list[Layer], blocks: Blocks) -> list[Stretch]:
     return _filled(program, _measured(program, _stretches(layers, blocks), blocks), blocks)
 
 
-def schedule_legs(
-    program: Program, layers: list[Layer], blocks: Blocks
-) -> tuple[list[list[Stretch]], list[list[Stretch]]]:
-    """Cut at each matrix that may not be unitary. Gives the stretches that lead from the state
-    before one to the state before the next, and those from the state after one to that after the
-    next. The last of either end at the final state."""
+def legs_at_matrices(program: Program, layers: list[Layer], blocks: Blocks) -> Legs:
+    """A checkpoint just before each matrix that may not be unitary, and one at the end.
+
+    Each leg is scheduled on its own. Cutting the passes, as for reals, can leave a fifth more.
+    """
     legs: list[list[Layer]] = [[]]
     matrices: list[Dense] = []
     for layer in layers:
@@ -62,27 +69,36 @@ def schedule_legs(
     after[-1] = _measured(program, after[-1], blocks)
     for stretches in before + after:
         _filled(program, stretches, blocks)
-    return before, after
+    return Legs(before, after)
 
 
-def schedule_real_legs(
+def legs_of_reals(
     stretches: list[Stretch], needs_state: Callable[[Gate], bool], spare_tiles: int
-) -> list[Stretch]:
-    """Cut so that the states which each stretch's gates need fit in the tiles. With no spare tile,
-    only the first gate of a stretch can have one."""
-    pieces = []
+) -> Legs:
+    """A checkpoint before each piece of a stretch in which a gradient needs the state.
+
+    A piece keeps such states in its own tile and the spare ones, so it has room for only so many.
+    With no spare tile, it cannot apply a gate to its checkpoint either.
+    """
+    groups: list[list[Stretch]] = [[]]  # All but the first begin with a piece that needs states.
     for stretch in stretches:
-        pieces.append(Stretch(stretch.span))
-        states = 0
+        piece, states = Stretch(stretch.span), 0
         for gate in (gate for layer in stretch.layers for gate in layer.movers):
             if needs_state(gate):
-                if states > spare_tiles or (pieces[-1].layers and not spare_tiles):
-                    pieces.append(Stretch(stretch.span))
-                    states = 0
+                if states > spare_tiles or (piece.layers and not spare_tiles):
+                    groups[-1].append(piece)
+                    piece, states = Stretch(stretch.span), 0
+                if not states:
+                    groups.append([])
                 states += 1
-            pieces[-1].layers.append(Layer([], [gate]))
-        pieces[-1].has_marginals = stretch.has_marginals
-    return pieces
+            piece.layers.append(Layer([], [gate]))
+        groups[-1].append(replace(piece, has_marginals=stretch.has_marginals))
+    # Even with no gate to apply, a pass must bring the prepared state to the first checkpoint.
+    forward = [groups[0] or [Stretch(stretches[0].span)], *groups[1:-1]]
+    return Legs(
+        [[replace(piece, has_marginals=False) for piece in group] for group in forward],
+        [[piece for group in groups[:2] for piece in group], *groups[2:]],
+    )
 
 
 def _new_stretch(blocks: Blocks) -> Stretch:
@@ -110,6 +126,7 @@ def _measured(program: Program, stretches: list[Stretch], blocks: Blocks) -> lis
 
 
 def _filled(program: Program, stretches: list[Stretch], blocks: Blocks) -> list[Stretch]:
+    """With each span widened to a whole block."""
     for stretch in stretches:
         for bit in range(program.num_qubits):
             stretch.span.add(1 << (bit + blocks.lane_bits) % program.num_qubits, blocks.bits)
@@ -136,7 +153,7 @@ def _take_layers(stretch: Stretch, waiting: deque[Layer], block_bits: int) -> bo
         spanned = stretch.span.by_pivot
         phases, later_phases = split(layer.phases)
         movers, later_movers = split(layer.movers)
-        # Part of a diagonal costs as much as all of it, so it must let enough gates through.
+        # Half a diagonal costs as much as a whole one, so split one only to fit many gates.
         least = min(block_bits, len(layer.movers)) // 2 if phases and later_phases else 0
         if left and len(movers) < max(1, least):
             stretch.span.by_pivot = spanned

@@ -18,7 +18,8 @@ Places = tuple[tuple[int, int], ...]
 
 
 class Wanted(NamedTuple):
-    """Where each operand's gradient goes, and whether that of the prepared state is needed."""
+    """What a backward plan must find: `sinks` says where each operand's gradient goes, and
+    `start` whether the prepared state's is needed."""
 
     sinks: Places
     start: bool
@@ -116,12 +117,12 @@ class PassWriter:
     def _local_flip(self, flip: int) -> int:
         return parities(flip, self._pivots)
 
-    def _term(self, sign: int, angle: Angle) -> Term:
+    def _term(self, sign: int, angle: Angle, has_sink: bool = True) -> Term:
         offset, scale, slot, operand = angle
         source = sink = NO_TABLE, 0
         if operand is not None:
             source = self._sources[operand]
-            sink = self._wanted.sinks[operand] if self._wanted else sink
+            sink = self._wanted.sinks[operand] if self._wanted and has_sink else sink
         places = source[0], source[1] + slot, sink[0], sink[1] + slot
         return Term(
             sign, self._local_sign(sign), *places, 0, 0, scale / math.tau, offset / math.tau

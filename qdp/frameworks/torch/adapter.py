@@ -133,8 +133,6 @@ class Torch(Framework):
         return array.contiguous()
 
     def strided(self, rows: Any) -> tuple[Any, np.dtype, tuple[int, ...]]:
-        if rows.is_conj() or rows.is_neg():
-            rows = rows.resolve_conj().resolve_neg()
         rows = readable(rows)
         return rows, NUMPY_DTYPES[rows.dtype], rows.stride()
 

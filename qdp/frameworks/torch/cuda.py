@@ -1,18 +1,16 @@
 """torch as the `GpuOwner`: the CUDA kernels run on its streams, and in its memory."""
 
-from contextlib import AbstractContextManager
+from collections.abc import Sequence
 from typing import Any
 
-import numpy as np
 import torch
 
-from qdp.frameworks.torch.rows import TORCH_DTYPES
+from qdp.backends.cuda import runtime
+from qdp.backends.executable import TABLES, Array, Executable
 
 
 def require_device(device: torch.device) -> None:
     """Raise a RuntimeError, with the remedy, unless kernels can run on `device`."""
-    from qdp.backends.cuda.runtime import require_cupy
-
     if torch.version.cuda is None:
         raise RuntimeError(
             f"{device} needs a CUDA build of torch, but torch {torch.__version__} is not one. "
@@ -40,7 +38,7 @@ def require_device(device: torch.device) -> None:
         f"torch is built for CUDA {torch.version.cuda}, so remove any other CuPy and install "
         f"qdp's cuda{major} extra: pip install '.[cuda{major}]' in its checkout."
     )
-    require_cupy(device, remedy)
+    runtime.require_cupy(device, remedy)
 
 
 def available_bytes(device: torch.device) -> int:
@@ -54,18 +52,35 @@ def current_stream(device: torch.device) -> int:
     return torch._C._cuda_getCurrentRawStream(device.index)
 
 
-def made_current(device: torch.device) -> AbstractContextManager[Any]:
-    return torch.cuda.device(device)
+made_current = torch.cuda.device
 
 
-def new_array(length: int, dtype: np.dtype, device: torch.device) -> torch.Tensor:
-    return torch.empty(length, dtype=TORCH_DTYPES[dtype], device=device)
-
-
-def new_flag(device: torch.device) -> torch.Tensor:
-    """For the number of a bad row, or -1."""
-    return torch.full((1,), -1, dtype=torch.int64, device=device)
-
-
-def copied(array: np.ndarray, device: torch.device) -> torch.Tensor:
-    return torch.from_numpy(array).to(device)
+def run(
+    executable: Executable,
+    device: torch.device,
+    inputs: Sequence[int],
+    results: Sequence[int],
+    validate: bool,
+) -> int:
+    if device not in executable.prepared:
+        places = [
+            [(index, item) for index, item in enumerate(launch.arguments) if type(item) is Array]
+            for launch in executable.launches
+        ]
+        # A copy waits for the device, so it is made once, and only if a kernel reads it.
+        is_read = any(array.buffer == TABLES for arrays in places for _, array in arrays)
+        tables = torch.from_numpy(executable.tables).to(device) if is_read else None
+        executable.prepared[device] = tables, 0 if tables is None else tables.data_ptr(), places
+    _, address, places = executable.prepared[device]
+    workspace = torch.empty(executable.workspace_bytes, dtype=torch.uint8, device=device)
+    flag = torch.full((1,), -1, dtype=torch.int64, device=device) if validate else None
+    control = 0 if flag is None else flag.data_ptr()
+    buffers = (0, control, address, *inputs, workspace.data_ptr(), *results)
+    for launch, arrays in zip(executable.launches, places, strict=True):
+        arguments: list[Any] = list(launch.arguments)
+        for index, array in arrays:
+            base = buffers[array.buffer]
+            arguments[index] = runtime.Pointer(base + array.offset, array) if base else None
+        shape = launch.blocks, launch.threads
+        runtime.launch(launch.kernel, device, *shape, arguments, launch.shared_bytes)
+    return -1 if flag is None else int(flag.item())

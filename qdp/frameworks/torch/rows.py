@@ -16,9 +16,13 @@ ANY_DTYPES = {
 }
 
 
-def readable(rows: torch.Tensor) -> torch.Tensor:
-    """`rows`, or a copy that loses nothing. A complex row must be contiguous."""
+def readable(rows: torch.Tensor, any_dtype: bool = False) -> torch.Tensor:
+    """`rows` if a kernel can read them where they lie, or else a copy that loses nothing."""
+    if rows.is_conj() or rows.is_neg():
+        rows = rows.resolve_conj().resolve_neg()
     dtype = rows.dtype
+    if any_dtype and dtype in ANY_DTYPES:
+        return rows
     if dtype in NUMPY_DTYPES and not (dtype.is_complex and rows.stride(-1) != 1):
         return rows
     if dtype.is_complex:
