@@ -7,6 +7,7 @@ import pennylane as qml
 import pytest
 import torch
 from pennylane import X, Z
+from scipy.sparse import csr_matrix
 
 import qdp
 
@@ -140,3 +141,28 @@ def test_shadows_under_vmap(jax, name):
     np.testing.assert_allclose(one, np.cos(angles), atol=5 * (3 / 4000) ** 0.5)
     np.testing.assert_allclose(two.T, [np.cos(angles), [0, 0]], atol=5 * (3 / 4000) ** 0.5)
     assert shadows.shape == (2, 2, 4000, 1)
+
+
+def _turned_then_flipped(shared, own):
+    """⟨Z⟩ = −cos(shared + own). The sparse matrix is no array to JAX."""
+    qml.RY(shared, 0)
+    qml.RY(own, 0)
+    qml.QubitUnitary(csr_matrix(np.kron([[0.0, 1], [1, 0]], np.eye(2))), [0, 1])
+    return qml.expval(qml.Z(0))
+
+
+@pytest.mark.filterwarnings("ignore:There is a performance drop")
+@pytest.mark.parametrize("library", ["torch", "jax", "jax.jit"])
+@pytest.mark.parametrize("mode", ["jacrev", "jacfwd"])
+def test_derivatives_around_two_vmaps(library, mode, request):
+    xp = torch if library == "torch" else request.getfixturevalue("jax").numpy
+    transforms = torch.func if library == "torch" else request.getfixturevalue("jax")
+    circuit = qml.QNode(_turned_then_flipped, qml.device("qdp.qubit", seed=0), shots=10**9)
+    table = transforms.vmap(transforms.vmap(circuit, (None, 0)), (0, None))
+    slopes = getattr(transforms, mode)(lambda a, b: table(a, b).sum(), (0, 1))
+    slopes = transforms.jit(slopes) if library == "jax.jit" else slopes
+    rows, columns = np.array([0.1, 0.7]), np.array([0.2, 0.5, 0.9])
+    expected = np.sin(rows[:, None] + columns)
+    by_rows, by_columns = slopes(xp.asarray(rows), xp.asarray(columns))
+    np.testing.assert_allclose(by_rows, expected.sum(1), atol=5e-4)
+    np.testing.assert_allclose(by_columns, expected.sum(0), atol=5e-4)

@@ -1,25 +1,32 @@
 """Results whose values are right, and whose gradient is an error once it is asked for."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
+from qdp.backends.executable import Result
 from qdp.circuits.readings import Reading
 from qdp.circuits.sources import Arguments, Sources
 from qdp.engine.framework import Arrays, Framework
+from qdp.engine.identity import Identity
 
 
-class _Refusal(NamedTuple):
+@dataclass(frozen=True)
+class _Refusal(Identity):
     error: type[Exception]
     message: str
+    dtype: np.dtype
 
-    def vjp(self, arrays: Arrays, cotangent: Any, needs: Sequence[bool]) -> Arrays:
-        if any(needs):
-            raise self.error(self.message)
-        return [None] * len(arrays)
+    @property
+    def results(self) -> tuple[Result]:
+        return (Result((), self.dtype),)
 
-    def jvp(self, arrays: Arrays, tangents: Arrays) -> Any:
+    def pull(self, arrays: Arrays, cotangent: Any, needs: Sequence[bool]) -> Arrays:
+        raise self.error(self.message)
+
+    def push(self, arrays: Arrays, tangents: Arrays) -> Any:
         raise self.error(self.message)
 
 
@@ -29,8 +36,8 @@ def without_gradient(
     """The same result. Its derivative by any of the arrays raises the message."""
     if not hasattr(result, "dtype") or xp.dtype_of(result).kind not in "fc":
         return result
-    zero = xp.zeros((), np.finfo(xp.dtype_of(result)).dtype)
-    return result + xp.with_slopes(zero, _Refusal(error, message), arrays)
+    real = np.finfo(xp.dtype_of(result)).dtype
+    return result + xp.apply(_Refusal(error, message, real), (xp.zeros((), real), *arrays))[0]
 
 
 def refusing(reading: Reading, sources: Sources) -> Reading:

@@ -52,20 +52,13 @@ class Operation(Protocol):
         """Over a new first axis, which some arrays have and every result gets."""
 
 
-class Slopes(Protocol):
-    """The derivatives of one array. They may use no traced array but those that they are given."""
-
-    def vjp(self, arrays: Arrays, cotangent: Any, needs: Sequence[bool]) -> Arrays: ...
-
-    def jvp(self, arrays: Arrays, tangents: Arrays) -> Any: ...
-
-
 HostFunction = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
 
 
 class Framework(ABC):
     library: Any
     device: Any  # A Device, which under torch is torch's own.
+    vmap: Callable[..., Any]  # The framework's own, if it has one.
     waits_to_read = False  # Whether `either` makes the host wait for a device.
 
     def __init__(self, device: Device, backend: Backend) -> None:
@@ -170,10 +163,6 @@ class Framework(ABC):
     def unseeded_key(self) -> Any:
         """The key for a call that has none of its own, and must draw afresh each time it runs."""
         return None
-
-    def with_slopes(self, values: Any, slopes: Slopes, arrays: Arrays) -> Any:
-        """The same values, whose derivatives by the arrays are those that `slopes` gives."""
-        return values
 
     def pick(self, array: Any, indices: Any) -> Any:
         """array[..., indices], with a gradient that repeats bit for bit."""

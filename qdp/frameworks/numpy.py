@@ -14,7 +14,7 @@ from qdp.backends import backend_for
 from qdp.backends.devices import CPU
 from qdp.backends.executable import Executable
 from qdp.backends.memory import require_room
-from qdp.engine.framework import Arrays, Framework, Operation, Slopes, readable_dtype
+from qdp.engine.framework import Arrays, Framework, Operation, readable_dtype
 
 
 class NumPy(Framework):
@@ -83,9 +83,6 @@ class Autograd(NumPy):
     def when_differentiated(self, arrays: list[Any], callback: Callable[..., None]) -> list[Any]:
         return list(_watched(callback, make_sequence(tuple, *arrays)))
 
-    def with_slopes(self, values: Any, slopes: Slopes, arrays: Arrays) -> Any:
-        return _with_slopes(values, slopes, *arrays)
-
     def sparse_product(self, matrix: Any, columns: Any) -> Any:
         return _sparse_product(matrix, columns)
 
@@ -106,21 +103,12 @@ def _call(operation: Operation, residual: list[Any], *arrays: Any) -> tuple[Any,
     return tuple(_public(operation, results))
 
 
-def _copies(arrays: Arrays) -> list[Any]:
-    """The caller may refill its own before the backward pass."""
-    return [None if array is None else array * 1 for array in arrays]
-
-
-def _tangents(positions: Sequence[int], given: Any, args: Sequence[Any]) -> list[Any]:
-    """One, or None, for each argument after the first two."""
-    return list(map(dict(zip(positions, given, strict=True)).get, range(2, len(args))))
-
-
 def _kept(answer: Any, args: Sequence[Any]) -> tuple[Operation, Any, list[Any]]:
     operation, (residual,), *arrays = args
     if residual is not None and not operation.results[-1].is_private:
         residual = answer[-1] * 1
-    return operation, residual, _copies(arrays)
+    # Copies, since the caller may refill its own before the backward pass.
+    return operation, residual, [None if array is None else array * 1 for array in arrays]
 
 
 def _make_vjp(positions: Sequence[int], answer: Any, args: Sequence[Any], _: Any) -> Any:
@@ -139,28 +127,11 @@ def _make_vjp(positions: Sequence[int], answer: Any, args: Sequence[Any], _: Any
 
 def _jvp(positions: Sequence[int], given: Any, answer: Any, args: Sequence[Any], _: Any) -> Any:
     operation, residual, arrays = _kept(answer, args)
-    found = operation.jvp(autograd(), arrays, residual, _tangents(positions, given, args))
+    tangents = list(map(dict(zip(positions, given, strict=True)).get, range(2, len(args))))
+    found = operation.jvp(autograd(), arrays, residual, tangents)
     return make_sequence(tuple, *_public(operation, found))
 
 
-def _make_slopes_vjp(positions: Sequence[int], _: Any, args: Sequence[Any], __: Any) -> Any:
-    slopes, arrays = args[1], _copies(args[2:])
-    needs = [index in positions for index in range(2, len(args))]
-
-    def vjp(cotangent: Any) -> list[Any]:
-        gradients = slopes.vjp(arrays, cotangent, needs)
-        return [gradients[position - 2] for position in positions]
-
-    return vjp
-
-
-def _slopes_jvp(positions: Sequence[int], given: Any, _: Any, args: Sequence[Any], __: Any) -> Any:
-    return args[1].jvp(args[2:], _tangents(positions, given, args))
-
-
-_with_slopes = primitive(lambda values, *_: values)
-defvjp_argnums(_with_slopes, _make_slopes_vjp)
-defjvp_argnums(_with_slopes, _slopes_jvp)
 defvjp_argnums(_call, _make_vjp)
 defjvp_argnums(_call, _jvp)
 _sparse_product = primitive(lambda matrix, columns: matrix @ columns)

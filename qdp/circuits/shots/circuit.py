@@ -133,7 +133,7 @@ class SampledCircuit(Circuit):
         values = plain.drawn(joint / chance[:, None], arrays[-1], draws)
         chance = xp.cast(chance, xp.dtype_of(values))[:, None]
         slopes = estimator(draws._replace(gives_sum=True))
-        parts = xp.with_slopes(xp.concatenate([values * chance, chance], -1), slopes, arrays)
+        (parts,) = xp.apply(slopes, (xp.concatenate([values * chance, chance], -1), *arrays))
         ratios = parts[:, :-1] / parts[:, -1:]
         # The values stay as they were drawn, to the bit.
         return values + (ratios - xp.detach(ratios)), draws

@@ -14,12 +14,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from qdp.backends.executable import Result, real_of
 from qdp.circuits.circuit import Circuit
 from qdp.circuits.settings import Settings
 from qdp.circuits.shots.draws import Draws
 from qdp.circuits.shots.shift_rules import MATRIX, Uses
 from qdp.circuits.sources import Arguments
 from qdp.engine.framework import Arrays
+from qdp.engine.identity import Identity
 
 # What the shifted copies of a batch that run at once may hold.
 _CHUNK_BYTES = 1 << 25
@@ -44,7 +46,7 @@ class Model(NamedTuple):
     circuit: Callable[..., Circuit]
 
 
-class Estimator:
+class Estimator(Identity):
     def __init__(
         self, model: Model, size: int, is_per_sample: tuple[bool, ...], validate: bool = False
     ) -> None:
@@ -83,9 +85,13 @@ class Estimator:
     def __call__(self, arrays: Arrays) -> Any:
         """(batch, the draws' columns)."""
         values = self.drawn(self.probabilities(arrays), arrays[-1], self._model.draws)
-        return self.xp.with_slopes(values, self, arrays)
+        return self.xp.apply(self, (values, *arrays))[0]
 
-    def vjp(self, arrays: Arrays, cotangent: Any, needs: Sequence[bool]) -> Arrays:
+    @property
+    def results(self) -> tuple[Result]:
+        return (Result((self._size, self._width), real_of(self.xp.widest_dtype())),)
+
+    def pull(self, arrays: Arrays, cotangent: Any, needs: Sequence[bool]) -> Arrays:
         xp, gradients = self.xp, list[Any]([None] * len(arrays))
         for members, jacobian in self._jacobians(arrays, needs):
             table = xp.swapaxes((jacobian * cotangent).sum(-1), 0, 1)
@@ -96,7 +102,7 @@ class Estimator:
                 gradients[member] = part
         return gradients
 
-    def jvp(self, arrays: Arrays, tangents: Arrays) -> Any:
+    def push(self, arrays: Arrays, tangents: Arrays) -> Any:
         xp, parts = self.xp, []
         for members, jacobian in self._jacobians(arrays, [t is not None for t in tangents]):
             table = xp.concatenate([tangents[member] for member in members], -1)

@@ -24,10 +24,10 @@ from qdp.engine.framework import (
     Framework,
     HostFunction,
     Operation,
-    Slopes,
     readable_dtype,
     with_gaps,
 )
+from qdp.engine.operations import Pull, Run
 from qdp.frameworks.jax import shots as jax_shots
 from qdp.frameworks.jax import xla
 from qdp.frameworks.jax.stablehlo import unnormalised
@@ -42,12 +42,12 @@ class Jax(Framework):
 
     def __init__(self, platform: str) -> None:
         super().__init__(device := PlainDevice(platform), backend_for(device))
+        self.vmap = jax.vmap
 
     def apply(self, operation: Operation, arrays: Arrays) -> Arrays:
-        present = tuple(array is not None for array in arrays)
-        results = _apply.bind(
-            *xla.varying_alike(_given(arrays)), operation=operation, present=present
-        )
+        # None has no leaf, and a sparse matrix has two.
+        leaves, tree = jax.tree.flatten(list(arrays))
+        results = _apply.bind(*xla.varying_alike(leaves), operation=operation, tree=tree)
         return with_gaps(results, operation.results)
 
     def execute(self, executable: Executable, inputs: Arrays, message: str) -> tuple[Arrays, int]:
@@ -106,9 +106,6 @@ class Jax(Framework):
     def unseeded_key(self) -> Any:
         return jax_shots.unseeded_key()
 
-    def with_slopes(self, values: Any, slopes: Slopes, arrays: Arrays) -> Any:
-        return jax_shots.with_slopes(values, slopes, arrays)
-
     def unstack(self, array: Any) -> Any:
         return jnp.unstack(array, axis=-1)
 
@@ -156,81 +153,83 @@ def _in_front(arrays: Sequence[Any], axes: Sequence[int | None]) -> tuple[list[A
 
 _apply = Primitive("qdp")
 _apply.multiple_results = True
-_apply.def_abstract_eval(
-    lambda *args, operation, present: _placed(_shapes(operation.results), args)
-)
+_apply.def_abstract_eval(lambda *args, operation, tree: _placed(_shapes(operation.results), args))
+
+
+def _compute(xp: Framework, operation: Operation, tree: Any, *leaves: Any) -> list[Any]:
+    return _given(operation.compute(xp, tree.unflatten(leaves)))
 
 
 @lru_cache(maxsize=256)
-def _compiled(operation: Operation, present: tuple[bool, ...]) -> Any:
-    return jax.jit(partial(_apply.bind, operation=operation, present=present))
+def _compiled(operation: Operation, tree: Any) -> Any:
+    return jax.jit(partial(_apply.bind, operation=operation, tree=tree))
 
 
 @_apply.def_impl
-def _eagerly(*arrays: Any, operation: Operation, present: tuple[bool, ...]) -> Any:
+def _eagerly(*leaves: Any, operation: Operation, tree: Any) -> Any:
+    if not isinstance(operation, Run | Pull):
+        return _compute(adapter(), operation, tree, *leaves)
     with jax.disable_jit(False):
-        return _compiled(operation, present)(*arrays)
+        return _compiled(operation, tree)(*leaves)
 
 
-def _lowered(platform: Any, context: Any, *values: Any, operation: Any, present: Any) -> Any:
+def _lowered(platform: Any, context: Any, *values: Any, operation: Any, tree: Any) -> Any:
+    if not isinstance(operation, Run | Pull):
+        return mlir.lower_fun(partial(_compute, adapter(), operation, tree), True)(context, *values)
     try:
         xla.require_platform(platform)
     except RuntimeError as error:
         warnings.warn(f"{error} Until then it runs on the CPU, which is slower.", stacklevel=1)
-        return mlir.lower_fun(partial(_on_host, operation, present), True)(context, *values)
-    run = getattr(operation, "run", operation)
+        return mlir.lower_fun(partial(_on_host, operation, tree), True)(context, *values)
+    run: Any = getattr(operation, "run", operation)
     rows, preparation = run.operands[0], run.program.preparation
     if rows and preparation.normalize and not preparation.pad_with and rows.shape[-1] == rows.width:
         values = (unnormalised(values[0], context.module_context.symbol_table), *values[1:])
-
-    def compute(*arrays: Any) -> list[Any]:
-        return _given(operation.compute(_on(platform), with_gaps(arrays, present)))
-
-    return mlir.lower_fun(compute, True)(context, *values)
+    return mlir.lower_fun(partial(_compute, _on(platform), operation, tree), True)(context, *values)
 
 
-def _on_host(operation: Operation, present: Any, *arrays: Any) -> Any:
+def _on_host(operation: Operation, tree: Any, *leaves: Any) -> Any:
     def compute(*values: Any) -> list[Any]:
-        return _given(operation.compute(numpy(), with_gaps(list(map(np.asarray, values)), present)))
+        return _compute(numpy(), operation, tree, *map(np.asarray, values))
 
-    return jax.pure_callback(compute, _shapes(operation.results), *arrays)
+    return jax.pure_callback(compute, _shapes(operation.results), *leaves)
 
 
-def _mapped(arrays: Any, axes: Any, *, operation: Operation, present: Any) -> tuple[Any, Any]:
-    arrays, size = _in_front(arrays, axes)
-    is_mapped = tuple(axis is not None for axis in with_gaps(axes, present))
-    xp = adapter()
-    results = _given(xp.apply(*operation.mapped(xp, size, with_gaps(arrays, present), is_mapped)))
+def _for_each_array(tree: Any, flags: Sequence[bool]) -> tuple[bool, ...]:
+    """Whether any of its leaves has the flag."""
+    return tuple(any(jax.tree.leaves(array)) for array in tree.unflatten(flags))
+
+
+def _mapped(leaves: Any, axes: Any, *, operation: Operation, tree: Any) -> tuple[Any, Any]:
+    xp, (leaves, size) = adapter(), _in_front(leaves, axes)
+    is_mapped = _for_each_array(tree, [axis is not None for axis in axes])
+    results = _given(xp.apply(*operation.mapped(xp, size, tree.unflatten(leaves), is_mapped)))
     return results, [0] * len(results)
 
 
-def _with_tangents(primals: Any, tangents: Any, *, operation: Operation, present: Any) -> Any:
-    xp, arrays = adapter(), with_gaps(primals, present)
-    tangents = [None if _is_zero(tangent) else tangent for tangent in with_gaps(tangents, present)]
-    needs, keeping = tuple(t is not None for t in tangents), operation.for_derivatives(xp)
+def _with_tangents(primals: Any, tangents: Any, *, operation: Operation, tree: Any) -> Any:
+    xp, arrays = adapter(), tree.unflatten(primals)
+    needs = _for_each_array(tree, [not _is_zero(tangent) for tangent in tangents])
+    keeping = operation.for_derivatives(xp)
     results = xp.apply(keeping, arrays)
-    point = [*arrays, keeping.residual(results)]
-    known = [item is not None for item in point]
+    point, point_tree = jax.tree.flatten([*arrays, keeping.residual(results)])
+    fixed, tangents = len(point), [tangent for tangent in tangents if not _is_zero(tangent)]
     is_public = [bool(result and not result.is_private) for result in operation.results]
 
     def forward(*args: Any) -> list[Any]:
-        *arrays, residual = with_gaps(args, known)
-        found = keeping.jvp(xp, arrays, residual, with_gaps(args[sum(known) :], needs))
+        *arrays, residual = jax.tree.unflatten(point_tree, args[:fixed])
+        found = keeping.jvp(xp, arrays, residual, with_gaps(args[fixed:], needs))
         return [item for item, flag in zip(found, is_public, strict=True) if flag]
 
     def transposed(*args: Any) -> list[Any]:
-        *arrays, residual = with_gaps(args, known)
+        *arrays, residual = jax.tree.unflatten(point_tree, args[:fixed])
         # JAX's complex gradients are the conjugates of the engine's.
-        cotangents = [
-            c if c is None else c.conj() for c in with_gaps(args[sum(known) :], is_public)
-        ]
+        cotangents = [c if c is None else c.conj() for c in with_gaps(args[fixed:], is_public)]
         found = keeping.vjp(xp, arrays, residual, cotangents, needs)
         return [g if g is None else g.conj() for g, need in zip(found, needs, strict=True) if need]
 
     shapes = _shapes([r for r, flag in zip(operation.results, is_public, strict=True) if flag])
-    found = with_gaps(
-        _linear_map(forward, transposed, _given(point), _given(tangents), shapes), is_public
-    )
+    found = with_gaps(_linear_map(forward, transposed, point, tangents, shapes), is_public)
     pairs = [(r, t) for r, t, kind in zip(results, found, operation.results, strict=True) if kind]
     return [r for r, _ in pairs], [_zero(r) if t is None else t for r, t in pairs]
 

@@ -1,4 +1,4 @@
-"""Draws on the host, and derivatives by parameter shift, under JAX's transforms."""
+"""Drawing shots on the host, under JAX's transforms."""
 
 import math
 import sys
@@ -6,11 +6,10 @@ from typing import Any
 
 import jax
 import numpy as np
-from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Primitive
 from jax.interpreters import mlir, partial_eval
 
-from qdp.engine.framework import Arrays, HostFunction, Slopes
+from qdp.engine.framework import HostFunction
 
 
 def on_host(function: HostFunction, matrix: Any, key: Any, width: int) -> Any:
@@ -66,21 +65,3 @@ _unseeded.def_abstract_eval(lambda _: jax.core.ShapedArray((1,), np.int32))
 _unseeded.def_impl(_number_below)
 mlir.register_lowering(_unseeded, mlir.lower_fun(_number_below, False))
 partial_eval.custom_partial_eval_rules[_unseeded] = _kept_in_its_loop
-
-
-def with_slopes(values: Any, slopes: Slopes, arrays: Arrays) -> Any:
-    function: Any = jax.custom_jvp(lambda values, *_: values)
-
-    def rule(primals: Any, tangents: Any) -> Any:
-        given = [None if _is_zero(tangent) else tangent for tangent in tangents[1:]]
-        if all(tangent is None for tangent in given):
-            return function(*primals), jax.numpy.zeros_like(primals[0])
-        return function(*primals), slopes.jvp(primals[1:], given)
-
-    function.defjvp(rule, symbolic_zeros=True)
-    return function(values, *arrays)
-
-
-def _is_zero(tangent: Any) -> bool:
-    leaves = jax.tree.leaves(tangent)
-    return all(type(leaf) is SymbolicZero or leaf.dtype == jax.dtypes.float0 for leaf in leaves)

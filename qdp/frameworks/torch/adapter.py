@@ -14,8 +14,8 @@ from qdp.backends.executable import Executable, Result
 from qdp.backends.memory import ALWAYS_FITS, require_room
 from qdp.backends.native import cores, openmp
 from qdp.backends.native.workspace import SMALLEST_BYTES, work_bytes
-from qdp.engine.framework import Arrays, Framework, HostFunction, Operation, Slopes
-from qdp.engine.operations import Run
+from qdp.engine.framework import Arrays, Framework, HostFunction, Operation
+from qdp.engine.operations import Pull, Run
 from qdp.frameworks.torch import cuda
 from qdp.frameworks.torch import operator as torch_op
 from qdp.frameworks.torch import shots as torch_shots
@@ -35,7 +35,7 @@ class Torch(Framework):
     def __init__(self, device: torch.device) -> None:
         super().__init__(device, backend_for(device))
         self.concatenate = torch.cat  # The alias has no rule for the older vmap.
-        self.waits_to_read = device.type != "cpu"
+        self.vmap, self.waits_to_read = torch.vmap, device.type != "cpu"
 
     def apply(self, operation: Operation, arrays: Arrays) -> Arrays:
         if type(operation) is not Run or operation.program.order or is_watched():
@@ -66,7 +66,8 @@ class Torch(Framework):
                 return through_level(self, operation, tensors, level)
             if any(map(_has_tangent, given)):
                 return differentiated(self, operation, tensors)
-            if level is not None or torch._C._len_torch_dispatch_stack():
+            is_followed = level is not None or torch._C._len_torch_dispatch_stack()
+            if is_followed and isinstance(operation, Run | Pull):
                 return torch_op.apply(self, operation, tensors)
         if torch.is_grad_enabled() and torch._C._any_requires_grad(*given):
             return differentiated(self, operation, tensors)
@@ -172,9 +173,6 @@ class Torch(Framework):
         usual = partial(super().on_host, function, key=key, width=width)
         return torch_shots.on_host(usual, matrix) if is_watched() else usual(matrix)
 
-    def with_slopes(self, values: Any, slopes: Slopes, arrays: Arrays) -> Any:
-        return torch_shots.with_slopes(values, slopes, arrays)
-
     def pick(self, array: Any, indices: Any) -> Any:
         # Backward, index_select adds atomically on a GPU, and indexing does on a CPU.
         return array[..., indices] if array.is_cuda else array.index_select(-1, indices)
@@ -196,7 +194,7 @@ class Torch(Framework):
 
 
 def _has_tangent(tensor: Any) -> bool:
-    if forward_ad._current_level < 0 or not torch._C._is_fwd_grad_enabled():
+    if forward_ad._current_level < 0 or tensor.is_sparse or not torch._C._is_fwd_grad_enabled():
         return False
     return forward_ad.unpack_dual(tensor).tangent is not None
 

@@ -14,7 +14,7 @@ from torch._functorch.utils import enable_single_level_autograd_function
 from torch.autograd import forward_ad
 
 from qdp.engine.framework import Arrays, Framework, Operation
-from qdp.engine.operations import Run
+from qdp.engine.operations import Pull
 
 _VMAP, _GRAD = _functorch.TransformType.Vmap, _functorch.TransformType.Grad
 # Within it, new tensors are plain ones, whatever `torch.func` transform is at work around it.
@@ -32,7 +32,7 @@ def is_watched() -> bool:
 
 
 def differentiated(xp: Framework, operation: Operation, tensors: Arrays, level: Any = None) -> Any:
-    if type(operation) is Run:
+    if type(operation) is not Pull:
         # The backward pass reads these. The caller may refill its buffers before then, and through
         # NumPy or `.data` torch would not notice.
         tensors = [None if tensor is None else tensor.clone() for tensor in tensors]
@@ -73,8 +73,8 @@ class _OperationFunction(torch.autograd.function._SingleLevelFunction):
         # torch turns forward mode off here, for the outer levels too. Only this one must be.
         with forward_ad._set_fwd_grad_enabled(True):
             *tensors, residual = (
-                None if tensor is None else forward_ad.unpack_dual(tensor).primal
-                for tensor in ctx.saved_tensors
+                t if t is None or t.is_sparse else forward_ad.unpack_dual(t).primal
+                for t in ctx.saved_tensors
             )
             return tuple(operation.jvp(xp, tensors, residual, tangents))
 
