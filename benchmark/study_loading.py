@@ -13,9 +13,9 @@ from time import perf_counter
 import pennylane as qml
 import torch
 from matplotlib.figure import Figure
-from mlxtend.data import mnist_data
 
 import qdp
+from harness import mnist
 
 QUBITS, MODEL_LAYERS, BATCH, SHOTS = 10, 2, 128, 1000
 WIRES, MEASURED = range(QUBITS), range(3, 8)
@@ -137,7 +137,7 @@ def main(argv: Sequence[str] | None = None) -> dict[float, dict[int, float]]:
         parser.error("--levels must be from 0 to 1, and the folder of --plot must exist")
 
     began = perf_counter()
-    pixels, labels = map(torch.from_numpy, mnist_data())
+    pixels, labels = mnist.bundled()
     images = torch.nn.functional.pad(pixels.float().view(-1, 28, 28), (2, 2, 2, 2))
     states, is_test = qdp.encode(images.flatten(1)).real, torch.arange(len(images)) % 5 == 4
     weights = train(states[~is_test], labels[~is_test], args.steps).state_dict()

@@ -1,18 +1,39 @@
 """Fixtures for the whole suite. It imports with only torch and pytest, as on a bare GPU box."""
 
+import gc
 import importlib.util
 import os
+import runpy
 import shutil
 import sys
 import zlib
+from pathlib import Path
 
 import pytest
-import torch
 
-from qdp.backends import Backend, backend_for
+# Libraries read these as they load, so this file imports torch and qdp only inside functions.
+SETTINGS = {
+    # JAX would otherwise take most of a GPU's memory from the other tests.
+    "XLA_PYTHON_CLIENT_PREALLOCATE": "false",
+    # Idle threads would spin on the core that another worker needs.
+    "OMP_WAIT_POLICY": "passive",
+    "OPENBLAS_NUM_THREADS": "1",
+    # Quicker ways to make machine code. The passes that rearrange a program all still run.
+    "XLA_FLAGS": "--xla_cpu_use_fusion_emitters=false --xla_cpu_parallel_codegen_split_count=1"
+    " --xla_backend_optimization_level=0",
+    # Inductor's pool of compilers would import torch again.
+    "TORCHINDUCTOR_COMPILE_THREADS": "1",
+}
+for name, value in SETTINGS.items():
+    os.environ.setdefault(name, value)
 
-# JAX would otherwise take most of a GPU's memory from the other tests.
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+STARTUP = Path(__file__).parent / "startup"
+runpy.run_path(str(STARTUP / "sitecustomize.py"))
+if str(STARTUP) not in (_path := os.environ.get("PYTHONPATH", "")):
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [_path, str(STARTUP)]))
+# Or each new process would compile qdp's source again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
 
 if importlib.util.find_spec("hypothesis"):
     from hypothesis import HealthCheck, settings
@@ -44,12 +65,26 @@ def pytest_collection_modifyitems(items):
             item.extra_keyword_matches.add("cuda-host")
 
 
+def pytest_collection_finish():
+    gc.freeze()  # What has been imported is never garbage, and takes a second to search.
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("gpu"):
+        import torch
+
+        from qdp.backends import backend_for
+
         try:
             backend_for(torch.device("cuda"))
         except RuntimeError as error:
             pytest.skip(str(error))
+
+
+@pytest.fixture
+def default_xla(monkeypatch):
+    """Processes that the test starts compile with XLA's own settings, as a user's do."""
+    monkeypatch.delenv("XLA_FLAGS")
 
 
 @pytest.fixture(scope="session")
@@ -68,7 +103,7 @@ def cuda_host(_host_worker, monkeypatch, request):
     """Sends CPU tensors to the CUDA launchers, and their launches to the host shim."""
     from cuda_host import HostGpu
 
-    from qdp.backends import cpu, cuda
+    from qdp.backends import Backend, cpu, cuda
     from qdp.backends.cuda import runtime
 
     # Each test has a thread order of its own, the same on every run.
@@ -85,6 +120,8 @@ def cuda_host(_host_worker, monkeypatch, request):
 @pytest.fixture(params=["cpu", "cuda-host", pytest.param("cuda", marks=pytest.mark.gpu)])
 def device(request):
     """Where to put tensors, once for each backend."""
+    import torch
+
     if request.param == "cuda":
         return torch.device("cuda", torch.cuda.current_device())
     if request.param == "cuda-host":
@@ -95,6 +132,8 @@ def device(request):
 @pytest.fixture
 def small_blocks(device, monkeypatch):
     """Blocks of 32 amplitudes, so that small states take many passes."""
+    from qdp.backends import backend_for
+
     writer = backend_for(device).Writer
     usual = writer.geometry
 

@@ -1,11 +1,10 @@
 """The CPU kernels compile for 64-bit ARM, whatever this machine is."""
 
 import re
-import subprocess
-import sys
 from pathlib import Path
 
 from llvmlite import binding
+from processes import output_of
 
 # In a new process with no cache, since a kernel from the disk has no LLVM code to show. Numba is
 # told of a CPU with no extensions, so that the kernels take the portable way.
@@ -32,7 +31,7 @@ for number, kernel in enumerate(jit._compiled):
 
 
 def test_every_kind_of_kernel_becomes_neon_code(tmp_path):
-    subprocess.run([sys.executable, "-c", WRITE_CODE, tmp_path], check=True)
+    output_of("-c", WRITE_CODE, tmp_path)
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     machine = binding.Target.from_triple("aarch64-unknown-linux-gnu").create_target_machine()

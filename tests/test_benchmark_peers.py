@@ -1,8 +1,10 @@
 import json
+import multiprocessing
 import sys
 from pathlib import Path
 
 import numpy as np
+import processes
 import pytest
 
 pytest.importorskip("pennylane")
@@ -43,6 +45,15 @@ QUICK = ["--rounds", "1", "--device", "cpu", "--timeout", "600"]
 LIMITS = race.Limits(rounds=2, budget_seconds=10, timeout_seconds=10, memory_gib=1)
 
 
+@pytest.fixture
+def forked_workers(monkeypatch):
+    """Workers start with torch and PennyLane imported. Tests without this spawn them."""
+    if processes.CAN_FORK:
+        context = multiprocessing.get_context("forkserver")
+        context.set_forkserver_preload(processes.LIBRARIES)
+        monkeypatch.setattr(multiprocessing, "get_context", lambda _: context)
+
+
 def answer(name, problem):
     return _Server(name).answer(problem)
 
@@ -58,7 +69,7 @@ def test_the_contenders_for_one_sample_agree_however_the_circuit_is_written(task
         assert max(map(relative_gap, found, expected)) < TOLERANCE / 10
 
 
-def test_the_sections_beyond_plain_torch_run(capsys):
+def test_the_sections_beyond_plain_torch_run(forked_workers, capsys):
     pytest.importorskip("jax")
     sections = ["--sections", "jax", "second-order", "--shapes", "2,1,3"]
     benchmark_peers.main([*QUICK, *sections, "--peers", "default-jax", "default-torch"])
@@ -82,7 +93,7 @@ def test_each_contender_computes_the_same_step(name):
     assert max(map(relative_gap, answer(name, problem), expected)) < TOLERANCE / 10
 
 
-def test_noise_and_shots_are_timed(capsys):
+def test_noise_and_shots_are_timed(forked_workers, capsys):
     sections = ["--sections", "noise", "shots", "--shapes", "2,1,2"]
     benchmark_peers.main([*QUICK, *sections, "--peers", "default-torch", "lightning"])
     output = capsys.readouterr().out
@@ -102,7 +113,7 @@ def test_qsim_computes_the_same_values():
         assert relative_gap(answer(name, problem)[1], answer(DEFAULT, problem)[1]) < TOLERANCE / 10
 
 
-def test_matrices_and_scaling_are_timed(capsys):
+def test_matrices_and_scaling_are_timed(forked_workers, capsys):
     sections = ["--sections", "matrices", "scaling", "--shapes", "3,1,2"]
     benchmark_peers.main([*QUICK, *sections, "--peers", "default-torch"])
     output = capsys.readouterr().out
@@ -123,7 +134,7 @@ def test_part_of_a_batch_is_its_first_rows():
         np.testing.assert_array_equal(whole, part)
 
 
-def test_sections_merge_into_one_file_that_can_be_drawn(tmp_path, capsys):
+def test_sections_merge_into_one_file_that_can_be_drawn(forked_workers, tmp_path, capsys):
     file, plot = tmp_path / "peers.json", tmp_path / "peers.png"
     common = [*QUICK, "--json", str(file), "--peers", "lightning"]
     benchmark_peers.main([*common, "--sections", "qubits", "--shapes", "2,1,65", "3,1,2"])

@@ -1,7 +1,5 @@
 import gzip
 import json
-import subprocess
-import sys
 from functools import cache
 from pathlib import Path
 
@@ -11,6 +9,7 @@ import torch
 pytest.importorskip("pennylane")
 
 import pennylane as qml
+from processes import run_python
 
 import benchmark_training
 import qdp
@@ -202,9 +201,9 @@ def test_bad_flags_are_named(flags, capsys, monkeypatch, tmp_path):
     assert flags.split()[0] in capsys.readouterr().err.splitlines()[-1]
 
 
-def test_an_error_ends_the_script_with_a_message():
-    command = [sys.executable, "benchmark_training.py", "--download"]
-    child = subprocess.run(command, cwd=ROOT / "benchmark", capture_output=True, text=True)
+def test_an_error_ends_the_script_with_a_message(monkeypatch):
+    monkeypatch.chdir(ROOT / "benchmark")
+    child = run_python("-m", "benchmark_training", "--download")
     assert child.returncode == 1
     assert "error: --download needs --data-dir" in child.stderr
     assert "Traceback" not in child.stderr

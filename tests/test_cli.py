@@ -13,6 +13,7 @@ import pytest
 import torch
 from data_files import sample, unit, use_small_blocks, write
 from numpy.testing import assert_allclose, assert_array_equal
+from processes import run_python
 
 from qdp import doctor
 from qdp.cli import main
@@ -136,7 +137,7 @@ def run_interrupted(arrangement):
     for name in ("out.npy", "out.labels.npy"):
         Path(name).write_text("earlier")
     script = _INTERRUPTED.format(arrangement)
-    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    result = run_python("-c", script)
     assert Path("out.npy").read_text() == Path("out.labels.npy").read_text() == "earlier"
     return result
 
@@ -162,7 +163,7 @@ class TestInterrupted:
             "sent = signal.SIGHUP, signal.SIGWINCH\n"
             "tqdm.tqdm.update = lambda *_: [os.kill(os.getpid(), number) for number in sent]"
         )
-        assert subprocess.run([sys.executable, "-c", script]).returncode == 0
+        assert run_python("-c", script).returncode == 0
         assert np.load("out.npy").shape[1] == 1 << 14
 
     def test_full_disk(self):

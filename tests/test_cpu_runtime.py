@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from processes import output_of
 from programs import assert_matches_twin, random_batch, random_program
 
 import qdp
@@ -18,13 +19,12 @@ from qdp.backends.native import openmp, workspace
 
 
 def python(code, **environment):
-    result = subprocess.run(
-        [sys.executable, "-c", f"if True:\n{code}"],
-        env=os.environ | environment,
-        capture_output=True,
-        text=True,
-        timeout=300,
-    )
+    return output_of("-c", f"if True:\n{code}", **environment)
+
+
+def unforked_python(code):
+    command = [sys.executable, "-c", f"if True:\n{code}"]
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
     assert result.returncode == 0, result.stderr
     return result.stdout.strip()
 
@@ -46,7 +46,7 @@ def test_forked_children_encode_on_several_threads(warm_up):
         )
         print([batch[-1, 0].item() for batch in loader], torch.get_num_threads())
     """
-    assert python(code) == "(0.03125+0j)\n[(0.03125+0j), (0.03125+0j)] 2"
+    assert unforked_python(code) == "(0.03125+0j)\n[(0.03125+0j), (0.03125+0j)] 2"
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs GNU OpenMP")
@@ -98,7 +98,7 @@ def test_a_forked_child_traces_a_new_shape_while_the_parent_is_in_pennylane():
         has_forked.set()
         os.wait()
     """
-    assert python(code) == "[True, True]"
+    assert unforked_python(code) == "[True, True]"
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs POSIX signals")

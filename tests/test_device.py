@@ -1,10 +1,6 @@
 """qdp.qubit and qdp.AmplitudeEmbedding, as a PennyLane user meets them."""
 
-import os
 import re
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pennylane as qml
@@ -12,6 +8,8 @@ import pytest
 import torch
 from circuits import assert_device_matches, rand
 from pennylane import numpy as pnp
+from pennylane.devices.tests import get_device_tests
+from processes import run_python
 
 import qdp
 
@@ -222,17 +220,13 @@ def test_nan_input_gradients_on_another_device_point_to_qdp_qubit():
 
 @pytest.mark.parametrize("shots", ["None", "20000"])
 @pytest.mark.parametrize("name", ["qdp.qubit", "qdp.mixed"])
-def test_pennylanes_own_device_suite(name, shots, tmp_path):
-    # It starts whichever pytest is first on the path.
-    path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
-    command = ["pl-device-test", "--device", name, "--shots", shots]
-    output = subprocess.run(
-        [*command, "-q", "-p", "no:cacheprovider"],
-        capture_output=True,
-        text=True,
-        cwd=tmp_path,
-        env={**os.environ, "PATH": path},
-    ).stdout
+def test_pennylanes_own_device_suite(name, shots, tmp_path, monkeypatch, request):
+    """As `pl-device-test` runs it."""
+    if (name, shots) == ("qdp.qubit", "None"):
+        request.getfixturevalue("default_xla")
+    monkeypatch.chdir(tmp_path)
+    suite = [get_device_tests(), f"--device={name}", f"--shots={shots}", "--no-flaky-report"]
+    output = run_python("-m", "pytest", *suite, "-q", "-p", "no:cacheprovider").stdout
     summary = output.strip().splitlines()[-1]
     assert not re.search(r"\d (failed|error)", summary), output[-5000:]
     assert int(re.search(r"(\d+) passed", summary)[1]) > (400 if shots == "None" else 370)

@@ -9,6 +9,7 @@ from importlib.util import module_from_spec, spec_from_loader
 from pathlib import Path
 
 import pytest
+from processes import output_of
 
 if sys.platform != "linux":
     pytest.skip("gpu-check is for Linux", allow_module_level=True)
@@ -137,12 +138,12 @@ def test_results_are_in_the_file_while_a_step_still_runs(
     assert step["tests"]["failed"][0].endswith("test_1.py::test_it")
 
 
-def test_a_few_tests_of_every_kernel_come_before_anything_long():
+def test_a_few_tests_of_every_kernel_come_before_anything_long(monkeypatch):
     names = [step.name for step in gpu_check.STEPS]
     assert names[:4] == ["compile", "first-tests", "first-memcheck", "first-racecheck"]
     arguments = [a for a in gpu_check.STEPS[1].arguments if "junit" not in a]
-    command = [sys.executable, *arguments, "--collect-only", "-qq"]
-    listed = subprocess.check_output(command, cwd=gpu_check.ROOT, text=True)
+    monkeypatch.chdir(gpu_check.ROOT)
+    listed = output_of(*arguments, "--collect-only", "-qq")
     assert "test_every_kernel.py::" in listed and "test_xla.py::" in listed
     assert listed.count("::") < 40
 

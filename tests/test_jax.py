@@ -11,6 +11,7 @@ import pennylane as qml
 import pytest
 import torch
 from frameworks import CIRCUITS, assert_trees_close, enable_x64, normal
+from processes import run_python
 
 import qdp
 
@@ -323,6 +324,7 @@ def test_a_jax_that_is_too_old_is_named(monkeypatch):
         runpy.run_path(qdp.__path__[0] + "/frameworks/jax/versions.py")
 
 
+@pytest.mark.usefixtures("default_xla")
 def test_jax_stays_optional_and_its_persistent_cache_serves_another_process(tmp_path):
     code = f"""if True:
         import sys, numpy as np, pennylane as qml, torch
@@ -375,6 +377,7 @@ def test_the_stock_embedding_is_fused_so_huge_rows_do_not_overflow(transform):
     assert_trees_close(circuit(jnp.array([[3e20, 4e20]], jnp.float32)), np.array([-0.28]), 1e-6)
 
 
+@pytest.mark.usefixtures("default_xla")
 def test_gradients_are_summed_over_the_devices_of_a_shard_map():
     code = """if True:
         import jax, jax.numpy as jnp, pennylane as qml
@@ -393,5 +396,5 @@ def test_gradients_are_summed_over_the_devices_of_a_shard_map():
         assert jnp.allclose(jax.jit(first)(1.0), -jnp.sin(x + 1).sum(), atol=1e-5)
         assert jnp.allclose(jax.jit(jax.grad(first))(1.0), -jnp.cos(x + 1).sum(), atol=1e-5)
     """
-    result = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
+    result = run_python("-c", code)
     assert result.returncode == 0, result.stderr

@@ -1,10 +1,9 @@
 """Runs the tests in pretend/, which need a process of their own."""
 
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+from processes import run_python
 from torch.utils import backend_registration
 
 
@@ -14,6 +13,5 @@ from torch.utils import backend_registration
 )
 def test_host_logic():
     folder = Path(__file__).parent / "pretend"
-    command = [sys.executable, "-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", folder]
-    child = subprocess.run(command, capture_output=True, text=True)
+    child = run_python("-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider", folder)
     assert child.returncode == 0, child.stdout + child.stderr
