@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from qdp.backends import Writer
 from qdp.backends.executable import Array, Chunk, real_of
 from qdp.backends.formulas import NODE, PLAIN, PRODUCT, READ, FormulaTable
 from qdp.backends.plan import NO_TABLE, PER_SAMPLE, SHARED
+from qdp.backends.writer import BaseWriter as Writer
 from qdp.engine.formulas import (
     ONE,
     ZERO,

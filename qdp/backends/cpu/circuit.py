@@ -287,10 +287,10 @@ class Writer(BaseWriter):
         kernel, tickets = formula_kernel(out.dtype.name), -(-rows // rows_per_ticket)
         self.launches.append(Launch(kernel, tickets, tickets, _arguments(FormulaJob, job)))
 
-    def add_up(self, sums: Array, results: Array | None, adds: bool) -> None:
-        parts, count = sums.shape
+    def add_up(self, parts: Array, results: Array | None, adds: bool) -> None:
+        rows, count = parts.shape
         if results is not None and count:
-            job = {"sums": sums, "parts": parts, "count": count, "results": results, "adds": adds}
+            job = {"sums": parts, "parts": rows, "count": count, "results": results, "adds": adds}
             job["is_double"] = results.dtype.itemsize == 8
             tickets = -(-count // SUMS_PER_TICKET)
             self.launches.append(Launch(sum_kernel(), tickets, 1, _arguments(SumJob, job)))

@@ -28,4 +28,5 @@ def evaluation(
     tables = *map(writer.table, formulas), levels, rows
     given = *sources, width(sources[1]), width(sources[3])
     results = out, width(out), parts, width(parts), writer.work("registers", float, (blocks, count))
-    return Launch(_EVALUATE[np.promote_types(out.dtype, np.complex64).name], blocks, threads, (*tables, *given, *results))
+    kernel = _EVALUATE[np.promote_types(out.dtype, np.complex64).name]
+    return Launch(kernel, blocks, threads, (*tables, *given, *results))
