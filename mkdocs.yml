@@ -48,6 +48,7 @@ nav:
       - contributing/engine.md
       - contributing/glossary.md
       - contributing/adding-a-gate.md
+      - contributing/front-ends.md
       - contributing/tests.md
       - contributing/cuda.md
       - contributing/private-apis.md

@@ -12,7 +12,7 @@ from qdp.engine.errors import Wording
 from qdp.engine.operands import Operand
 from qdp.engine.operations import run_of
 from qdp.engine.program import Angle, constant_entries
-from qdp.engine.results import in_wire_order
+from qdp.engine.results import wire_ordering
 from qdp.frameworks.torch.adapter import torch_on
 from qdp.frameworks.torch.rows import NUMPY_DTYPES
 from qdp.frameworks.torch.twin import run_twin
@@ -51,7 +51,7 @@ def run(program, batch, validate=True, is_twin=False, xp=None):
         values, states = run_twin(operation, batch[3:], batch.device)
     else:
         values, states = xp.apply(operation, batch[3:])
-    return values, program.readout and in_wire_order(xp, program.readout, states)
+    return values, program.readout and wire_ordering(xp, program.readout)(states)
 
 
 def random_unitary(rng, wires):

@@ -99,10 +99,8 @@ class BaseWriter(ABC):
         """Its place among the Executable's tables, where it is put only once."""
         if id(contents) not in self._placed:
             self._tables.append(contents)
-            shape = (1, contents.size)
-            self._placed[id(contents)] = Array.dense(
-                TABLES, contents.dtype, shape, self._table_bytes
-            )
+            array = Array.dense(TABLES, contents.dtype, (1, contents.size), self._table_bytes)
+            self._placed[id(contents)] = array
             self._table_bytes += -(-contents.nbytes // 8) * 8
         return self._placed[id(contents)]
 

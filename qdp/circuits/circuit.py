@@ -113,9 +113,8 @@ class Circuit(ABC):
         def run(rows: Any, arguments: Arguments) -> Any:
             if not runs:
                 first = None if rows is None else Operand.of(rows.shape, batch, rows.ndim == 2)
-                runs.append(
-                    run_of(program, dtype, batch, (first, *operands), values_shape, wording)
-                )
+                every = first, *operands
+                runs.append(run_of(program, dtype, batch, every, values_shape, wording))
             angles = arguments.angles
             if given is not None:
                 angles = [

@@ -27,7 +27,7 @@ AnyNode = Node | Matrix | GivenMatrix
 
 
 class Draft:
-    """Of a circuit on state vectors. Make one with `new_draft`."""
+    """A circuit on state vectors, while it is being written. Make one with `new_draft`."""
 
     _circuit: type[Circuit] = PureCircuit
 
@@ -36,7 +36,7 @@ class Draft:
         self._nodes, self._noisy_nodes = list[Node | Matrix](), list[Node | Matrix]()
 
     def prepare(self, wires: Wires, features: Any, embedding: Embedding) -> None:
-        """Nothing may have acted on these wires."""
+        """Starts these wires in the features' state. Nothing may have acted on them yet."""
         self._starts.append(Start(wires, self.sources.array(features, 1), embedding))
 
     def add(self, *nodes: AnyNode) -> None:
@@ -48,7 +48,7 @@ class Draft:
             self._nodes.append(node)
 
     def readings(self) -> Readings:
-        """Once every node has been added."""
+        """Where to ask for measurements. Call it once every node has been added."""
         self.sources.finish()
         self._exact = self._exact_readings()
         self._asked = SampledReadings(self.sources) if self.sources.shots else self._exact

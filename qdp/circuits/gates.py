@@ -142,7 +142,7 @@ def pauli_rotation(
 
 
 def z_words(wires: Wires) -> list[PauliWord]:
-    """In the order of a Walsh transform's terms."""
+    """Every word of Zs on these wires, in the order of a Walsh transform's terms."""
     return [word_of(wires, letters) for letters in product("IZ", repeat=len(wires))]
 
 

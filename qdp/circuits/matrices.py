@@ -36,7 +36,7 @@ class GivenMatrix(NamedTuple):
 
 
 def matrix_node(given: GivenMatrix, sources: Sources) -> Node | Matrix:
-    """On state vectors. It is a Node where the kernels can apply it."""
+    """The matrix on state vectors: a Node if the kernels can apply it, and else a Matrix."""
     xp, values, wires = sources.xp, given.values, given.wires
     if not 1 <= len(wires) <= MAX_DENSE_WIRES:
         matrix = values if given.unitaries is None else given.unitaries(xp, xp.array(values))
@@ -64,7 +64,7 @@ def is_surely_unitary(matrix: np.ndarray) -> bool:
 
 
 def by_angles(given: GivenMatrix, sources: Sources) -> Node:
-    """For a constant unitary on one wire."""
+    """A constant unitary on one wire, as a phase and three rotations."""
     angles = sources.numbers(_euler_angles(np.array(given.values, complex)), given.is_fixed)
     return Node(_euler, given.wires, given.controls, (angles,), (), given.is_adjoint)
 

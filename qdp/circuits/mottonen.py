@@ -21,12 +21,12 @@ def factors_of(xp: Framework, vectors: Any) -> Any:
     states = xp.cast(vectors, np.dtype(complex))
     dtype = xp.dtype_of(states)
     real = np.finfo(dtype).dtype
-    states = states / xp.sqrt(_squares(xp, states).sum(-1))[..., None]
+    states = states / xp.sqrt(xp.squares(states).sum(-1))[..., None]
     # The slopes divide by the square of a square.
-    is_zero = xp.detach(_squares(xp, states)) < float(np.finfo(real).tiny) ** 0.5
+    is_zero = xp.detach(xp.squares(states)) < float(np.finfo(real).tiny) ** 0.5
     held = xp.where(is_zero, xp.cast(library.angle(xp.detach(vectors)), real), 0)
     phases = library.exp(1j * (library.angle(xp.where(is_zero, 1, states)) + held))
-    squares = xp.where(is_zero, 0, _squares(xp, states))
+    squares = xp.where(is_zero, 0, xp.squares(states))
     squares = squares / squares.sum(-1)[..., None]
 
     near, turns = phases * _root(xp, squares), list[Any]()
@@ -58,12 +58,8 @@ def apply_factors(xp: Framework, rows: Any, factors: Any, is_adjoint: bool) -> A
     for cosines, sines in tree:
         count = int(cosines.shape[-1])
         halves = rows.reshape((*rows.shape[:-1], count, 2, size // (2 * count)))
-        low, high, cos, sin = (
-            halves[..., 0, :],
-            halves[..., 1, :],
-            cosines[..., None],
-            sines[..., None],
-        )
+        low, high = halves[..., 0, :], halves[..., 1, :]
+        cos, sin = cosines[..., None], sines[..., None]
         rows = xp.stack([cos * low - sin * high, sin * low + cos * high], -2).reshape(rows.shape)
     if is_adjoint:
         return rows
@@ -73,10 +69,6 @@ def apply_factors(xp: Framework, rows: Any, factors: Any, is_adjoint: bool) -> A
 
 def _outer(xp: Framework, ket: Any, bra: Any, rows: Any) -> Any:
     return ket * (xp.conj(bra) * rows).sum(-1)[..., None]
-
-
-def _squares(xp: Framework, states: Any) -> Any:
-    return xp.real(states) ** 2 + xp.imag(states) ** 2
 
 
 def _root(xp: Framework, squares: Any) -> Any:

@@ -101,7 +101,7 @@ class Readings(ABC):
         return selection
 
     def _sum(self, terms: list[PauliTerm]) -> Reading:
-        """In the framework, from each word's own value. The factors are real."""
+        """Adds up the words' own values in the framework. The factors are real."""
         columns = [self._column(term.word) for term in terms]
         if len(terms) == 1 and terms[0].factor == 1 and terms[0].array is None:
             return Selection(columns[0])
@@ -138,11 +138,11 @@ class ExactReadings(Readings):
 
     @abstractmethod
     def chance(self, wires: Wires, outcome: int) -> Reading:
-        """On no more than MAX_MARGINAL_WIRES."""
+        """The chance of one outcome, on no more than MAX_MARGINAL_WIRES."""
 
     @abstractmethod
     def probabilities_in(self, basis: PauliWord, by_squares: bool = False) -> Reading:
-        """Of the outcomes on the word's wires, each measured along its letter."""
+        """The chances of the outcomes on the word's wires, each measured along its letter."""
 
     @abstractmethod
     def density_matrices(self, wires: Wires) -> Reading: ...
@@ -178,18 +178,15 @@ class ExactReadings(Readings):
         columns = xp.array(np.array([self._column(product) for product in products]))
         weights = np.array(list(map(self._contrast, products))) / len(products)
         sizes = [1 << min(_WALSH_BITS, len(words) - n) for n in range(0, len(words), _WALSH_BITS)]
-        factors, signs = (
-            xp.array(weights.astype(real)),
-            [xp.array(hadamard(n, real)) for n in sizes],
-        )
+        factors = xp.array(weights.astype(real))
+        signs = [xp.array(hadamard(n, real)) for n in sizes]
 
         def probabilities(values: Any, *_: Any) -> Any:
             found, shape = xp.pick(values, columns) * factors, (len(values), len(products))
             for matrix in signs:
                 found = xp.matmul(found.reshape((-1, len(matrix))), matrix)
-                found = xp.swapaxes(
-                    found.reshape((shape[0], shape[1] // len(matrix), len(matrix))), 1, 2
-                )
+                found = found.reshape((shape[0], shape[1] // len(matrix), len(matrix)))
+                found = xp.swapaxes(found, 1, 2)
             found = found.reshape(shape)
             # Rounding may leave a zero below 0, where a logarithm would fail.
             return found - xp.detach(xp.where(found < 0, found, 0))
@@ -201,7 +198,7 @@ class ExactReadings(Readings):
         return 1.0
 
     def _sum(self, terms: list[PauliTerm]) -> Reading:
-        """With constant factors, it is one value of the circuit."""
+        """Where the factors are constants, the kernels add up the words into one value."""
         terms = [term._replace(factor=term.factor * self._contrast(term.word)) for term in terms]
         if any(term.array is not None for term in terms):
             return super()._sum(terms)

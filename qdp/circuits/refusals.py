@@ -41,7 +41,7 @@ def without_gradient(
 
 
 def refusing(reading: Reading, sources: Sources) -> Reading:
-    """With each gradient that the Sources have refused."""
+    """The same reading, but each gradient that the Sources have refused is an error."""
     xp, error, refusals = sources.xp, sources.error, sources.refusals
 
     def refused(values: Any, states: Any, arguments: Arguments) -> Any:

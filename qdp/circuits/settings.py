@@ -14,3 +14,6 @@ class Settings(NamedTuple):
     key: Any = None
     fills_shots: bool = False  # Whether postselection leaves the number of shots as it is.
     error: type[Exception] = ValueError  # The front end's own, for what cannot be run.
+
+    def generator_for(self, key: np.ndarray | None) -> np.random.Generator:
+        return self.generator() if key is None else np.random.default_rng(key)

@@ -85,7 +85,7 @@ class Sources:
         self._places: dict[tuple[int, int | None], int] = {}
 
     def wires(self, labels: Iterable[Hashable]) -> Wires:
-        """A decomposition may bring in work wires; they get the next numbers."""
+        """The labels' numbers. Work wires that a decomposition brings in get the next ones."""
         numbers = self.axes.wires
         return tuple([numbers.setdefault(label, len(numbers)) for label in labels])
 

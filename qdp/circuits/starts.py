@@ -60,7 +60,7 @@ class Embedding(NamedTuple):
         return unless_bad(xp, features, ~(xp.abs(norms - 1) <= _NORM_TOLERANCE), problem)
 
     def states(self, xp: Framework, features: Any, dtype: np.dtype, validate: bool) -> Any:
-        """With a batch axis if `features` has one."""
+        """The encoded states, with a batch axis if `features` has one."""
         if self.preparation.normalize:
             return encoded(xp, features, self.preparation, dtype, Wording() if validate else None)
         return xp.cast(self.checked(xp, features) if validate else features, dtype)

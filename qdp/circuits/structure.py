@@ -74,7 +74,7 @@ class Node(NamedTuple):
         return self._replace(angles=(Angles(None, tuple(map(change, self.flat_angles()))),))
 
     def instructions(self) -> list[Any]:
-        """In the order in which they act. Those of an adjoint have still to be inverted."""
+        """Its instructions, in the order in which they act. An adjoint's are not yet inverted."""
         steps = self.rule(*self.settings, self.wires, self.controls, *self.flat_angles())
         return steps[::-1] if self.is_adjoint else steps
 
@@ -100,7 +100,7 @@ class Matrix(NamedTuple):
 
 
 def wires_of(step: Any) -> set[int]:
-    """Of a node or an instruction, with its controls."""
+    """The wires of a node or an instruction, and of its controls."""
     pairs = (*getattr(step, "paulis", ()), *getattr(step, "controls", ()))
     return {*getattr(step, "wires", ()), *(wire for wire, _ in pairs)}
 
@@ -125,5 +125,5 @@ class Structure(NamedTuple):
     noisy_nodes: int = 0  # This many at the end are channels, or come after one.
 
     def with_nodes(self, kind: type, change: Callable[[Any], Any]) -> "Structure":
-        """With each node of that kind changed."""
+        """A copy in which each node of that kind is changed."""
         return self._replace(nodes=tuple(change(n) if type(n) is kind else n for n in self.nodes))

@@ -1,10 +1,11 @@
 """Taking any array in, with no copy wherever torch can describe its memory."""
 
-import sys
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+
+from qdp.frameworks.placement import is_tensor, loaded_torch
 
 if TYPE_CHECKING:
     import torch
@@ -20,14 +21,10 @@ def as_tensor(data: Any, name: str = "data") -> "torch.Tensor":
     return torch.from_numpy(found) if found.flags.writeable else torch.from_dlpack(found)
 
 
-def _is_tensor(item: Any) -> bool:
-    return isinstance(item, getattr(sys.modules.get("torch"), "Tensor", ()))
-
-
 def as_array(data: Any, name: str) -> Any:
     """A NumPy array of numbers; or a tensor, for what only torch can take."""
-    if _is_tensor(data):
-        if data.layout is not sys.modules["torch"].strided:
+    if is_tensor(data):
+        if data.layout is not loaded_torch().strided:
             raise TypeError(f"{name} is a sparse tensor. Pass {name}.to_dense().")
         return data
     if isinstance(data, np.ndarray):
@@ -113,7 +110,7 @@ def _from_lists(rows: list[Any] | tuple[Any, ...], name: str) -> Any:
 def _holds_tensors(item: Any) -> bool:
     while isinstance(item, list | tuple) and item:
         item = item[0]
-    return _is_tensor(item)
+    return is_tensor(item)
 
 
 def _from_frame(frame: Any) -> np.ndarray:

@@ -16,7 +16,7 @@ from qdp.engine.errors import BadRowError, Wording
 from qdp.engine.operands import Operand
 from qdp.engine.operations import run_of
 from qdp.engine.program import Angle, Program
-from qdp.engine.results import in_wire_order
+from qdp.engine.results import wire_ordering
 from qdp.frameworks.torch.adapter import torch_on
 from qdp.frameworks.torch.levels import is_watched
 from qdp.frameworks.torch.rows import NUMPY_DTYPES
@@ -56,7 +56,7 @@ def states_of(
     operands = None, Operand.of(angles.shape, batch, True)
     run = run_of(program, NUMPY_DTYPES[dtype], batch, operands, (*batch, 0), wording)
     assert program.readout is not None
-    return in_wire_order(xp, program.readout, xp.apply(run, (None, angles))[1])
+    return wire_ordering(xp, program.readout)(xp.apply(run, (None, angles))[1])
 
 
 def angle(

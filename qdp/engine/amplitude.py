@@ -17,9 +17,8 @@ from qdp.engine.program import Program, Readout
 def checked_padding(pad_with: Any) -> complex:
     if type(pad_with) is float and pad_with == 0:
         return 0j
-    if isinstance(pad_with, str) or not (
-        hasattr(pad_with, "__float__") or hasattr(pad_with, "__complex__")
-    ):
+    is_number = hasattr(pad_with, "__float__") or hasattr(pad_with, "__complex__")
+    if isinstance(pad_with, str) or not is_number:
         raise TypeError(f"pad_with must be a number, not {pad_with!r}.")
     value = complex(pad_with)
     if not cmath.isfinite(value):
@@ -63,10 +62,8 @@ class Start(NamedTuple):
     def _along(self, xp: Framework, rows: Any, vector: Any, states: Any, is_cut: bool) -> Any:
         if not self.preparation.normalize:
             return vector
-        states, pad_with = (
-            self.states(xp, rows) if states is None else states,
-            self.preparation.pad_with,
-        )
+        states = self.states(xp, rows) if states is None else states
+        pad_with = self.preparation.pad_with
         return _along_states(xp, self._spread(xp, rows), states, vector, pad_with, is_cut)
 
     def jvp(self, xp: Framework, rows: Any, tangent: Any, states: Any = None) -> Any:

@@ -62,10 +62,7 @@ class Builder:
         """`prepared_wires`, most significant first, are those that the input rows describe."""
         require_wires(num_wires)
         self.num_wires = num_wires
-        order = [
-            *(wire for wire in range(num_wires) if wire not in prepared_wires),
-            *prepared_wires,
-        ]
+        order = [*(w for w in range(num_wires) if w not in prepared_wires), *prepared_wires]
         self._reads = [1 << (num_wires - 1 - order.index(wire)) for wire in range(num_wires)]
         self._flips = list(self._reads)
         self._inverted = [0] * num_wires

@@ -107,9 +107,8 @@ def _states(buffer: int, batch: Chunk, qubits: int) -> Array:
 def _chunks(batch: Chunk, length: int) -> Iterator[Chunk]:
     for start in range(0, batch.size, length):
         chunk = batch._replace(first_row=start, size=min(length, batch.size - start))
-        yield chunk._replace(
-            rows=_part(batch.rows, chunk), per_sample=_part(batch.per_sample, chunk)
-        )
+        rows, per_sample = _part(batch.rows, chunk), _part(batch.per_sample, chunk)
+        yield chunk._replace(rows=rows, per_sample=per_sample)
 
 
 def _part(array: Array | None, chunk: Chunk) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
+from scipy.special import expit
 
 from qdp.backends.formulas import ASIN, ATAN, COS, EXP, LOG, PLAIN, POWER, SIGMOID, SIGN, SIN, TANH
 from qdp.engine.program import Angle, Formula, Product
@@ -18,12 +19,7 @@ ZERO, ONE = Angle(), Angle(1.0)
 # A larger offset is added within a Formula. Scaled apart, the two parts of x − 1e9 would cancel.
 _LARGEST_OFFSET = 8
 _ON_NUMBERS: dict[int, Any] = {SIN: np.sin, COS: np.cos, EXP: np.exp, LOG: np.log, SIGN: np.sign}
-_ON_NUMBERS |= {
-    ASIN: np.arcsin,
-    ATAN: np.arctan,
-    TANH: np.tanh,
-    SIGMOID: lambda x: 1 / (1 + np.exp(-x)),
-}
+_ON_NUMBERS |= {ASIN: np.arcsin, ATAN: np.arctan, TANH: np.tanh, SIGMOID: expit}
 # From the argument x, the value y and the exponent p.
 _SLOPES: dict[int, Callable[[Angle, Angle, float], Angle]] = {
     SIN: lambda x, y, p: apply(COS, x),

@@ -30,7 +30,7 @@ class Operation(Protocol):
 
     @property
     def results(self) -> Sequence[Result | None]:
-        """A private one has no derivative."""
+        """The shape and dtype of each result. One that `is_private` has no derivative."""
 
     def compute(self, xp: "Framework", arrays: Arrays) -> Arrays: ...
 
@@ -49,7 +49,7 @@ class Operation(Protocol):
     def mapped(
         self, xp: "Framework", size: int, arrays: Arrays, is_mapped: tuple[bool, ...]
     ) -> tuple["Operation", Arrays]:
-        """Over a new first axis, which some arrays have and every result gets."""
+        """The same over a new first axis, which some arrays have and every result gets."""
 
 
 HostFunction = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
@@ -95,7 +95,7 @@ class Framework(ABC):
 
     @abstractmethod
     def dtype_of(self, array: Any) -> np.dtype:
-        """Or the narrowest that holds it, where NumPy has no such dtype."""
+        """Its NumPy dtype. Where NumPy has none, the narrowest that holds its values."""
 
     @abstractmethod
     def cast(self, array: Any, dtype: np.dtype, copy: bool = False) -> Any: ...
@@ -104,7 +104,7 @@ class Framework(ABC):
     def detach(self, array: Any) -> Any: ...
 
     def widest_dtype(self) -> np.dtype:
-        """That a state can have."""
+        """The widest dtype that a state can have."""
         return np.dtype(complex)
 
     def when_differentiated(self, arrays: list[Any], callback: Callable[..., None]) -> list[Any]:
@@ -122,7 +122,7 @@ class Framework(ABC):
         return self.backend.saved_bytes(self.device, state_bytes)
 
     def dense(self, array: Any, dtype: np.dtype) -> Any:
-        """Contiguous, for a kernel to read."""
+        """A contiguous array of this dtype, for a kernel to read."""
         return self.cast(array, dtype)
 
     def strided(self, rows: Any) -> tuple[Any, np.dtype, tuple[int, ...]]:
@@ -139,8 +139,12 @@ class Framework(ABC):
         return self.array(array)
 
     def matmul(self, left: Any, right: Any) -> Any:
-        """In the arrays' own precision."""
+        """The product in the arrays' own precision, though the framework may be set to less."""
         return self.library.matmul(left, right)
+
+    def squares(self, array: Any) -> Any:
+        """|array|², with a slope at zero too."""
+        return self.real(array) ** 2 + self.imag(array) ** 2
 
     def as_complex(self, reals: Any) -> Any:
         """Each pair of neighbours along the last axis as one number."""
@@ -169,15 +173,15 @@ class Framework(ABC):
         return array[..., indices]
 
     def unstack(self, array: Any) -> Arrays:
-        """Along the last axis."""
+        """The items along the last axis."""
         return list(self.moveaxis(array, -1, 0))
 
     def split(self, array: Any, widths: Sequence[int]) -> Arrays:
-        """Along the last axis."""
+        """Pieces of these widths along the last axis."""
         return self.library.split(array, np.cumsum(widths[:-1]).tolist(), axis=-1)
 
     def exponential(self, matrices: Any) -> Any:
-        """Of each matrix in a stack, with its derivatives: a Taylor series, scaled and squared."""
+        """exp of each matrix in a stack, by a Taylor series that is scaled and squared."""
         norm = np.abs(self.to_numpy(matrices)).sum(-1).max(initial=0)
         squarings = max(0, math.frexp(norm)[1] + 1)
         scaled, one = matrices / 2.0**squarings, np.eye(matrices.shape[-1])
@@ -202,7 +206,7 @@ def with_gaps(items: Iterable[Any], is_present: Iterable[Any]) -> list[Any]:
 
 
 def readable_dtype(dtype: np.dtype) -> np.dtype:
-    """The narrowest that the kernels read and that holds this one."""
+    """The narrowest dtype that the kernels read and that holds this one's values."""
     if dtype in ROW_DTYPES:
         return dtype
     return np.dtype(complex if dtype.kind == "c" else "f" if dtype.itemsize <= 2 else float)

@@ -1,4 +1,4 @@
-"""The binder: any number of arrays into the kernels' two tables of angles, and gradients back out.
+"""Packing any number of arrays into the kernels' two tables of angles, and gradients back out.
 
 A batch may have several axes, one for each `vmap` and one of the circuit's own. An operand has all,
 some or none of them, and is the same along the rest.

@@ -121,10 +121,9 @@ class Run:
             # Before compiling, which takes long for a batch that could never fit.
             require_results(self.results, xp.device, self._title)
             writer, batch = xp.backend.Writer(key[0]), self._chunk(rows)
-            executable = compiler.forward(
-                writer, self.program, batch, self._tables[2], self.results
-            )
-            self._memo[key] = self._named(executable)
+            places = self._tables[2]
+            executable = compiler.forward(writer, self.program, batch, places, self.results)
+            executable.title, self._memo[key] = self._title, executable
         results, row = xp.execute(executable, [*inputs, None, None, None], self._message)
         if row >= 0 and self._message:
             raise BadRowError(row, self._problem(xp, inputs, row)).within(self.batch)
@@ -135,10 +134,6 @@ class Run:
         qubits, size = self.program.num_qubits, math.prod(self.batch)
         qubits = (qubits + 1) // 2 if self.program.is_real else qubits
         return f"A circuit of {qubits} qubits on {size} sample(s)"
-
-    def _named(self, executable: Executable) -> Executable:
-        executable.title = self._title
-        return executable
 
     def _problem(self, xp: Framework, inputs: Arrays, row: int) -> str:
         assert self.wording is not None
@@ -196,7 +191,8 @@ class Run:
         return pull
 
     def undone(self, xp: Framework, inputs: Arrays, states: Any) -> tuple["Run", list[Any]]:
-        """A Run and arrays that end in `states`, from a plain Run's inputs, with rows or not."""
+        """A Run and its arrays, rebuilt from the kernels' inputs. If the rows were not kept, the
+        prepared states are found by undoing the circuit from the final `states`."""
         arrays, preparation = [inputs[0], *self.operands[1:]], self.program.preparation
         for table, packed in zip(self._tables[:2], inputs[1:], strict=True):
             table.unpack(xp, packed, arrays)
@@ -307,8 +303,8 @@ class Pull:
 
     def _launch(self, xp: Framework, inputs: Arrays, key: Any, undoes_matrices: bool) -> Arrays:
         if (executable := self._memo.get((key, undoes_matrices))) is None:
-            executable = self.run._named(self._compile(xp, undoes_matrices, *key))
-            self._memo[key, undoes_matrices] = executable
+            executable = self._compile(xp, undoes_matrices, *key)
+            executable.title, self._memo[key, undoes_matrices] = self.run._title, executable
         return xp.execute(executable, inputs, "")[0]
 
     def _compile(
@@ -368,9 +364,8 @@ class Pull:
         if any(tangent is not None for tangent in tangents[-2:]):
             parts.append(xp.apply(self, (*arrays[:-2], *tangents[-2:])))
         if any(tangent is not None for tangent in tangents[:-3]):
-            parts.append(
-                self.run._along(xp, arrays[:-3], tangents[:-3]).pull(arrays[-2:], self.wanted)
-            )
+            derivative = self.run._along(xp, arrays[:-3], tangents[:-3])
+            parts.append(derivative.pull(arrays[-2:], self.wanted))
         if len(parts) < 2:
             return parts[0] if parts else [r and xp.zeros(*r[:2]) for r in self.results]
         return [None if a is None else a + b for a, b in zip(*parts, strict=True)]
@@ -390,9 +385,8 @@ class _Derivative:
         if (layout := given[0]) and (rows := self._run.operands[0]):
             start = padded(xp, run.start.states(xp, arrays[0]), self._size)
             start = xp.broadcast_to(start, (*rows.axes, self._size))
-            self._arrays[0] = xp.concatenate(
-                [start, layout.spread(xp, directions[0], rows.axes)], -1
-            )
+            direction = layout.spread(xp, directions[0], rows.axes)
+            self._arrays[0] = xp.concatenate([start, direction], -1)
 
     def push(self, will_pull: bool) -> Arrays:
         xp, run = self._xp, self._run
@@ -427,9 +421,8 @@ def _derivative_of(run: Run, directions: Operands) -> Run:
     if (start := directions[0]) and (rows := operands[0]):
         axes = tuple(b if a == 1 else a for a, b in zip(rows.axes, start.axes, strict=True))
         width = (1 << program.state_qubits) + start.width
-        operands[0] = Operand(
-            (*axes, width), axes, width, rows.is_per_sample or start.is_per_sample
-        )
+        is_per_sample = rows.is_per_sample or start.is_per_sample
+        operands[0] = Operand((*axes, width), axes, width, is_per_sample)
         preparation = Preparation(program.state_qubits + 1, 0j, False)
     program = program.derivative(numbers, preparation)
     return run.but(program=program, operands=tuple(operands), wording=None, keeps_states=False)

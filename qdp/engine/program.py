@@ -64,15 +64,11 @@ class Bit(NamedTuple):
     inverted: int
 
 
-@dataclass(frozen=True)
-class Phase:
-    """ψ[i] *= exp(i · angle · (−1)^⟨sign, i⟩), for each i whose `controls` are all 0."""
-
+class _OneAngle:
     sign: int
     angle: Angle
-    controls: tuple[Bit, ...] = ()
+    controls: tuple[Bit, ...]
 
-    flips: ClassVar[tuple[int, ...]] = ()
     is_unitary: ClassVar[bool] = True
 
     @property
@@ -85,7 +81,18 @@ class Phase:
 
 
 @dataclass(frozen=True)
-class Rotation:
+class Phase(_OneAngle):
+    """ψ[i] *= exp(i · angle · (−1)^⟨sign, i⟩), for each i whose `controls` are all 0."""
+
+    sign: int
+    angle: Angle
+    controls: tuple[Bit, ...] = ()
+
+    flips: ClassVar[tuple[int, ...]] = ()
+
+
+@dataclass(frozen=True)
+class Rotation(_OneAngle):
     """For each i with ⟨sign, i⟩ = 0 whose `controls` are all 0, (ψ[i], ψ[i ^ flip]) is turned
     anticlockwise by `angle`. ⟨sign, flip⟩ is 1, and ⟨mask, flip⟩ is 0 for every control."""
 
@@ -94,19 +101,9 @@ class Rotation:
     angle: Angle
     controls: tuple[Bit, ...] = ()
 
-    is_unitary: ClassVar[bool] = True
-
-    @property
-    def angles(self) -> tuple[Angle, ...]:
-        return (self.angle,)
-
     @cached_property
     def flips(self) -> tuple[int, ...]:
         return (self.flip,)
-
-    @cached_property
-    def reads(self) -> tuple[int, ...]:
-        return self.sign, *(bit.mask for bit in self.controls)
 
 
 @dataclass(frozen=True)
@@ -245,11 +242,8 @@ class Program:
     def is_bare(self) -> bool:
         """Whether the encoder is all there is to it."""
         is_whole = self.preparation is not None and self.preparation.qubits == self.state_qubits
-        return (
-            is_whole
-            and self.readout is not None
-            and not (self.gates or self.outputs or self.checked)
-        )
+        has_work = bool(self.gates or self.outputs or self.checked)
+        return is_whole and self.readout is not None and not has_work
 
     @cached_property
     def angles(self) -> tuple[Angle, ...]:
@@ -257,7 +251,7 @@ class Program:
 
     @cached_property
     def operands(self) -> frozenset[int]:
-        """Those that it reads."""
+        """The numbers of the operands that it reads."""
         return operands_in(self.angles)
 
     @cached_property
@@ -284,7 +278,7 @@ class Program:
 
     @property
     def directions(self) -> list[dict[int, int]]:
-        """Those that `derivative` was given, in turn."""
+        """The `directions` of each call of `derivative` that led to this Program."""
         numbers = {(of, raised): operand for operand, of, raised in self.tangents}
         found: list[dict[int, int]] = [{} for _ in range(self.order)]
         for operand, of, raised in self.tangents:

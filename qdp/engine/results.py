@@ -1,7 +1,7 @@
 """What is done with a Run's results in the framework: ordering states, and refusing rows."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -10,35 +10,23 @@ from qdp.engine.errors import BadRowError, Wording
 from qdp.engine.framework import Framework
 from qdp.engine.operands import Operand
 from qdp.engine.operations import run_of
+from qdp.engine.planning.bits import combinations
 from qdp.engine.program import Angle, Program, Readout, Word
 
 # Its value is 1, and its one parameter must be finite.
 _CHECK = Program(3, None, (), (Word(0, 0, 1),), checked=(Angle(0.0, 1.0, 0, 1),))
 
 
-def in_wire_order(xp: Framework, readout: Readout, states: Any) -> Any:
-    return wire_ordering(xp, readout)(states)
-
-
 def wire_ordering(xp: Framework, readout: Readout) -> Callable[[Any], Any]:
-    """Its tables go to the device here, so that a call copies nothing from the host."""
+    """A function that puts states in wire order. Its tables go to the device here, once."""
     origin, flips = readout
     size, half = 1 << len(flips), len(flips) // 2
     if not origin and all(flip == 1 << bit for bit, flip in enumerate(reversed(flips))):
-        return lambda states: (
-            states
-            if size == states.shape[-1]
-            else xp.cast(states[..., :size], xp.dtype_of(states), True)
-        )
-    high, low = xp.array(_span(origin, flips[:half])), xp.array(_span(0, flips[half:]))
+        # Only a state of fewer than MIN_QUBITS has spare amplitudes.
+        return lambda s: s if size == s.shape[-1] else xp.cast(s[..., :size], xp.dtype_of(s), True)
+    high = xp.array(np.array(combinations(flips[:half][::-1])) ^ origin)
+    low = xp.array(np.array(combinations(flips[half:][::-1])))
     return lambda states: xp.pick(states, (high[:, None] ^ low).reshape(-1))
-
-
-def _span(origin: int, flips: Sequence[int]) -> np.ndarray:
-    indices = np.array([origin])
-    for flip in reversed(flips):
-        indices = np.concatenate([indices, indices ^ flip])
-    return indices
 
 
 def unless_bad(xp: Framework, array: Any, is_bad: Any, problem: Callable[[int | None], str]) -> Any:

@@ -29,9 +29,8 @@ class NumPy(Framework):
     def execute(self, executable: Executable, inputs: Arrays, message: str) -> tuple[Arrays, int]:
         require_room(executable, self.device)
         results = [result and np.empty(*result[:2]) for result in executable.results]
-        sources, targets = (
-            [0 if a is None else a.ctypes.data for a in g] for g in (inputs, results)
-        )
+        sources = [0 if array is None else array.ctypes.data for array in inputs]
+        targets = [0 if array is None else array.ctypes.data for array in results]
         return results, self.backend.run(executable, self.device, sources, targets, bool(message))
 
     def owns(self, value: Any) -> bool:
@@ -91,9 +90,8 @@ numpy, autograd = cache(NumPy), cache(Autograd)
 
 
 def _public(operation: Operation, items: Sequence[Any]) -> list[Any]:
-    return [
-        item for item, r in zip(items, operation.results, strict=True) if r and not r.is_private
-    ]
+    pairs = zip(items, operation.results, strict=True)
+    return [item for item, result in pairs if result and not result.is_private]
 
 
 @primitive

@@ -64,7 +64,7 @@ def placement(
 
 
 def _device_of(tensors: Iterable[Any]) -> Any:
-    """Those on the CPU that need no gradient go with any."""
+    """Their one device, or None. A CPU tensor that needs no gradient can go with any device."""
     devices = {t.device for t in tensors if t.requires_grad or t.device.type != "cpu"}
     if len(devices) > 1:
         names = " and ".join(sorted(map(str, devices)))

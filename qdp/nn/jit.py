@@ -94,7 +94,7 @@ class _Static:
 
 
 def _key_of(value: Any) -> Any:
-    """All that there is to the value, if that can be had."""
+    """A hashable copy of the value's contents, or None if it has none."""
     if isbox(value) or type(value).__module__.partition(".")[0] in ("jax", "jaxlib"):
         raise TypeError(
             f"qdp.jit takes torch tensors, not {type(value).__name__}. For JAX, use "
@@ -102,11 +102,8 @@ def _key_of(value: Any) -> Any:
         )
     if isinstance(value, np.ndarray | np.generic | float | complex):
         array = np.asarray(value)
-        return (
-            None
-            if array.dtype.hasobject or isinstance(value, np.ma.MaskedArray)
-            else (type(value), array.dtype, array.shape, array.tobytes())
-        )
+        is_opaque = array.dtype.hasobject or isinstance(value, np.ma.MaskedArray)
+        return None if is_opaque else (type(value), array.dtype, array.shape, array.tobytes())
     if isinstance(value, qml.wires.Wires):
         return type(value), value.labels
     if isinstance(value, qml.operation.Operator):

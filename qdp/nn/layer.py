@@ -51,9 +51,8 @@ class QuantumLayer(qml.qnn.TorchLayer):
         dtype, device, batch_shape = inputs.dtype, inputs.device, inputs.shape[:-1]
         if not (dtype.is_floating_point or dtype.is_complex):
             weight = next(self.parameters(), None)
-            return self.forward(
-                inputs.to(torch.get_default_dtype() if weight is None else weight.dtype)
-            )
+            dtype = torch.get_default_dtype() if weight is None else weight.dtype
+            return self.forward(inputs.to(dtype))
         tensors = [inputs.flatten(0, -2) if len(batch_shape) > 1 else inputs]
         for name in self.qnode_weights:
             # Not qnode_weights' own values, which go stale when torch swaps a parameter.
@@ -73,9 +72,8 @@ class QuantumLayer(qml.qnn.TorchLayer):
             from qdp.tracing.compiling import compiled
 
             is_current = self._is_tracing and self._tracer.qnode is self.qnode
-            return compiled(
-                self._tracer if is_current else None, tensors, layout, _form, self._call
-            )
+            tracer = self._tracer if is_current else None
+            return compiled(tracer, tensors, layout, _form, self._call)
         return self._call(tensors, layout)
 
     def _call(self, tensors: list[torch.Tensor], layout: tuple[Any, ...]) -> Any:
@@ -92,12 +90,8 @@ class QuantumLayer(qml.qnn.TorchLayer):
         single = self.forward(sample.expand(*[1] * (inputs.ndim - 1), -1))
         # Several measurements may stack in front of the batch axes.
         front = int(single.shape[0] != 1)
-        shape = [
-            *single.shape[:front],
-            *inputs.shape[:-1],
-            *single.shape[front + inputs.ndim - 1 :],
-        ]
-        return single.expand(shape).clone()
+        before, after = single.shape[:front], single.shape[front + inputs.ndim - 1 :]
+        return single.expand(*before, *inputs.shape[:-1], *after).clone()
 
     @property
     def func(self) -> Callable[..., Any]:

@@ -46,14 +46,14 @@ _REMEDIES = {
 
 
 def _off_the_graph(tape: Any) -> Any:
-    """With NumPy parameters, unless its tensors are on a GPU: there they stay."""
+    """The tape with NumPy parameters, unless its tensors are on a GPU: there they stay."""
     if all(p.device.type == "cpu" for p in parameters_of(tape) if is_tensor(p)):
         (tape,), _ = qml.transforms.convert_to_numpy_parameters(tape)
     return tape
 
 
 def _refuse_options(name: str, options: dict[str, Any]) -> None:
-    """Those that leave another simulator as it is by default ask for nothing."""
+    """Another simulator's option is accepted only if it is off, and so asks for nothing."""
     for option, value in options.items():
         if option not in _REMEDIES:
             raise TypeError(f"{name} has no option {option}. See help(qml.device({name!r})).")
@@ -123,9 +123,8 @@ class _QdpDevice(Device):
             )
         mcm_config = replace(config.mcm_config, mcm_method="deferred")
         config = replace(config, mcm_config=mcm_config, device_options=options)
-        if not (
-            obstacle or method in _OWN_METHODS or (has_shots and self._shifts(config, circuit))
-        ):
+        is_own = method in _OWN_METHODS or (has_shots and self._shifts(config, circuit))
+        if not (obstacle or is_own):
             # PennyLane would bring the tensors to the host, and with them the whole simulation.
             keeps_arrays = config.interface is Interface.TORCH
             if config.interface in _JAX and config.derivative_order == 1:
@@ -169,10 +168,8 @@ class _QdpDevice(Device):
         return settings_of(self, isinstance(self, QdpMixed))._replace(fills_shots=fills_shots)
 
     def _result(self, tape: Any, config: ExecutionConfig, settings: Settings) -> Any:
-        is_torch, is_own = (
-            config.interface is Interface.TORCH,
-            config.gradient_method in _OWN_METHODS,
-        )
+        is_torch = config.interface is Interface.TORCH
+        is_own = config.gradient_method in _OWN_METHODS
         if config.gradient_method in SHIFTS and any(map(is_postselection, tape.operations)):
             raise DeviceError(
                 "PennyLane's shifts are wrong with postselection, and the first tape of this batch "

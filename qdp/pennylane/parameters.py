@@ -17,8 +17,8 @@ LABELLED = (LabelledOp, MarkedOp)
 
 
 def parameters_in(op: Any) -> Sequence[Any]:
-    """Some may come twice. `data` lacks an evolution's generator, the exponent of a power, and the
-    arrays among the hyperparameters, such as IQP's weights."""
+    """All its parameters, some perhaps twice. `data` lacks an evolution's generator, the exponent
+    of a power, and the arrays among the hyperparameters, such as IQP's weights."""
     if _is_flat(op.__class__):
         return op.data  # type: ignore[no-any-return]
     found = [*op.data, op.z] if isinstance(op, Pow) else list(op.data)

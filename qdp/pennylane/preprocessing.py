@@ -104,9 +104,8 @@ def _defer_measurements(tape: Any, is_mixed: bool) -> Any:
         remedy = 'Measure less often, or use default.qubit with mcm_method="tree-traversal".'
         xp, dtype = placement(tape.get_parameters(trainable_only=False))
         if is_mixed:
-            require_mixed_wires(
-                count, dtype, f", with {added} for measurements that are read later"
-            )
+            cause = f", with {added} for measurements that are read later"
+            require_mixed_wires(count, dtype, cause)
         if count > MAX_QUBITS:
             raise TooManyWiresError(f"{problem} are over the limit of {MAX_QUBITS}. {remedy}")
         require_memory(dtype.itemsize << count, xp.device, problem, remedy)
@@ -154,7 +153,7 @@ def is_shadow(process: Any) -> bool:
 
 @qml.transform
 def _split_shadows(tape: Any) -> Any:
-    """Each gets a tape of its own for each sample, and the other measurements share one."""
+    """Each shadow gets a tape of its own for each sample, and the other measurements share one."""
     if not any(map(is_shadow, tape.measurements)):
         return [tape], preprocess.null_postprocessing
     parts = [[n] for n, process in enumerate(tape.measurements) if is_shadow(process)]

@@ -14,7 +14,7 @@ PURE, MIXED = "qdp.qubit", "qdp.mixed"
 
 
 def for_tape(settings: Settings, number: int) -> Settings:
-    """With a JAX key as a vector of small integers, which differs from the other tapes'."""
+    """The settings with their JAX key, if any, made a vector of small integers for this tape."""
     if settings.key is None:
         return settings
     jax = import_module("jax")
@@ -37,7 +37,7 @@ def is_under_jax() -> bool:
 
 
 def settings_of(device: Any, is_mixed: bool) -> Settings:
-    """Those of one of our devices, or of the PennyLane simulator that the engine stands in for."""
+    """For one of our devices, or for the PennyLane simulator that the engine stands in for."""
     # Each attribute is spelled out, so that a tracer's guard watches it.
     key = device._prng_key if hasattr(device, "_prng_key") else None
     key = device._key if hasattr(device, "_key") else key

@@ -29,9 +29,7 @@ class ShallowEmbedding(Operation):
         if isinstance(angles, list | tuple):
             angles = qml.math.stack(angles) if angles else np.empty(0)
         wires = qml.wires.Wires(wires)
-        _check_shape(
-            tuple(map(int, qml.math.shape(angles)[-1:])), qml.math.ndim(angles), len(wires)
-        )
+        _check_shape(qml.math.shape(angles), len(wires))
         super().__init__(angles, wires=wires)
 
     def label(self, decimals: Any = None, base_label: Any = None, cache: Any = None) -> str:
@@ -53,15 +51,15 @@ ShallowEmbedding.__module__ = "qdp"  # For pickles.
 qml.templates.ShallowEmbedding = ShallowEmbedding
 
 
-def _check_shape(last_axis: tuple[int, ...], ndim: int, qubits: int) -> None:
-    if ndim not in (1, 2):
+def _check_shape(shape: tuple[int, ...], qubits: int) -> None:
+    if len(shape) not in (1, 2):
         raise ValueError(
-            f"angles must have shape (P,) or (batch, P), but they have {ndim} axes. "
+            f"angles must have shape (P,) or (batch, P), but they have {len(shape)} axes. "
             "Reshape them to (-1, P)."
         )
     if not qubits:
         raise ValueError("ShallowEmbedding needs at least one wire.")
-    (count,) = last_axis
+    count = int(shape[-1])
     if count != angle_count(qubits, max(1, (count - qubits) // max(1, 4 * (qubits - 1)))):
         sizes = ", ".join(str(angle_count(qubits, layers)) for layers in (1, 2, 3))
         raise ValueError(

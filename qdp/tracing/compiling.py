@@ -31,9 +31,7 @@ def compiled(
 ) -> Any:
     """What `call(tensors, layout)` gives. That is also what runs where there is no `tracer`."""
     if not torch.compiler.is_dynamo_compiling():
-        return (
-            call(tensors, layout) if tracer is None else tracer.exported(tensors, form_of(layout))
-        )
+        return tracer.exported(tensors, form_of(layout)) if tracer else call(tensors, layout)
     if tracer is not None and wants_whole_graph():
         # The kernels' launches are written for one size, so no size may stay symbolic.
         kinds = tuple(
@@ -79,21 +77,21 @@ def _freeze(tracer_name: str, kinds: Any, layout: Any, form_of: FormOf) -> int:
     if (trace := tracer.replayable(key)) is None or trace.is_random:
         return 0
 
-    def is_current() -> bool:
+    def is_current(_: Any) -> bool:
         return not (tracer.qnode.device.tracker.active or trace.guard.change())
 
     def add_guard(builder: Any, _: Any) -> None:
         root, text = builder.guard_manager.root, ["qdp's trace of the circuit is current"]
-        root.add_lambda_guard(lambda _: is_current(), text, *[None] * _TAKES_STACK)
+        try:
+            root.add_lambda_guard(is_current, text, None)
+        except TypeError:  # An older torch takes no third argument, the user's stack.
+            root.add_lambda_guard(is_current, text)
 
     install_guard(GlobalStateSource().make_guard(add_guard))
     number = len(vars(tracer.frozen)) + 1
     outside = [trace.start[slot] for slot in trace.outside_slots]
     setattr(tracer.frozen, f"trace_{number}", SimpleNamespace(trace=trace, outside=outside))
     return number
-
-
-_TAKES_STACK = "arg2" in str(torch._C._dynamo.guards.GuardManager.add_lambda_guard.__doc__)
 
 
 def _replay(tracer_name: str, name: str, tensors: list[Any], outside: list[Any]) -> Any:

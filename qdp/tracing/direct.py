@@ -28,15 +28,22 @@ def bound_tapes(
     return bindings, postprocess
 
 
+def run_tapes(tapes: Sequence[Any], run: Callable[[Any], Any], first: torch.Tensor) -> list[Any]:
+    """run(tape) for each. Where a transform has made a tape of each row of the `first` argument, an
+    error names that row."""
+    results = []
+    for index, tape in enumerate(tapes):
+        try:
+            results.append(run(tape))
+        except BadRowError as error:
+            is_a_row = tape.batch_size is None and first.shape[:1] == (len(tapes),)
+            raise (error.at(index) if is_a_row else error) from None
+    return results
+
+
 def call_directly(qnode: Any, tensors: Sequence[torch.Tensor], form: Form, validate: bool) -> Any:
     validate = validate and getattr(qnode.device, "validate", True)
     with not_recording():
         bindings, postprocess = bound_tapes(qnode, *form.arguments(tensors))
-    results = []
-    for index, part in enumerate(bindings):
-        try:
-            results.append(nested(part, part.run(validate)))
-        except BadRowError as error:
-            is_a_row = part.batch_size is None and tensors[0].shape[:1] == (len(bindings),)
-            raise (error.at(index) if is_a_row else error) from None
+    results = run_tapes(bindings, lambda part: nested(part, part.run(validate)), tensors[0])
     return form.output(postprocess(tuple(results)), tensors[0].dtype)

@@ -120,9 +120,7 @@ def _config(qnode: Any, tapes: Sequence[Any]) -> Any:
 
 def _in_measured_order(tape: Any) -> Any:
     """PennyLane sorts the measurements in `m0 & m1` by random ids, so no two tapes would agree."""
-    places = {
-        op: place for place, op in enumerate(tape.operations) if isinstance(op, qml.ops.MidMeasure)
-    }
+    places = {op: n for n, op in enumerate(tape.operations) if isinstance(op, qml.ops.MidMeasure)}
 
     def ordered(value: Any) -> Any:
         if isinstance(value, list):
@@ -131,9 +129,7 @@ def _in_measured_order(tape: Any) -> Any:
             return value
         in_order = sorted(value.measurements, key=places.__getitem__)
         picks = list(map(in_order.index, value.measurements))
-        return MeasurementValue(
-            in_order, lambda *bits: value.processing_fn(*(bits[p] for p in picks))
-        )
+        return MeasurementValue(in_order, lambda *b: value.processing_fn(*(b[p] for p in picks)))
 
     if len(places) < 2:
         return tape

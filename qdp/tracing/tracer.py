@@ -176,7 +176,7 @@ class Tracer:
         self._warn_once("refusal", _SLOWER.format(self._owner.peer, refusal, self._owner.remedy))
 
     def _warn_once(self, topic: str, message: str) -> None:
-        """At the user's own line, however many modules and wrappers lie between."""
+        """Warns at the user's own line, however many modules and wrappers lie between."""
         if topic in self._warned:
             return
         self._warned.add(topic)

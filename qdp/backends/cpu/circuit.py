@@ -135,11 +135,10 @@ class Writer(BaseWriter):
         return self._threads * max(1, _CHUNK_BYTES // 2 // state_bytes)
 
     def states(self, plan: Plan, chunk: Chunk, name: str = "states") -> Array:
-        """With room for the spare lanes of a last tile."""
+        """Room for the chunk's states, and for the spare lanes of a last tile."""
         spare = -chunk.size % self._lanes(chunk.dtype) if plan.num_qubits == plan.block_bits else 0
-        return (
-            super().states(plan, chunk._replace(size=chunk.size + spare), name).rows(0, chunk.size)
-        )
+        whole = super().states(plan, chunk._replace(size=chunk.size + spare), name)
+        return whole.rows(0, chunk.size)
 
     def encode(self, rows: Array, out: Array, preparation: Preparation, first_row: int) -> None:
         kernel, count, fields = encoding(rows, out, preparation, self._machine)
@@ -147,9 +146,8 @@ class Writer(BaseWriter):
         phases = [amplitude_kernel.FUSED]
         if fields["segments"] > 1:
             phases = [amplitude_kernel.SUM, amplitude_kernel.WRITE]
-            fields["partials"] = self.work(
-                "partials", float, (out.shape[0], 2 * fields["segments"])
-            )
+            shape = out.shape[0], 2 * fields["segments"]
+            fields["partials"] = self.work("partials", float, shape)
         for phase in phases:
             arguments = _arguments(EncodeJob, fields | {"phase": phase})
             tickets = fields["last_ticket"] + 1
@@ -280,9 +278,7 @@ class Writer(BaseWriter):
         job |= {"out": out, "width": width(out), "parts": parts, "part_width": width(parts)}
         job |= {"width1": width(sources[1]), "width3": width(sources[3])}
         job |= {f"source{number}": source for number, source in enumerate(sources)}
-        job |= {
-            name: self.table(getattr(formulas, name)) for name in ("nodes", "products", "results")
-        }
+        job |= {key: self.table(getattr(formulas, key)) for key in ("nodes", "products", "results")}
         self._scratch_bytes = max(self._scratch_bytes, 8 * (nodes + 1))
         kernel, tickets = formula_kernel(out.dtype.name), -(-rows // rows_per_ticket)
         self.launches.append(Launch(kernel, tickets, tickets, _arguments(FormulaJob, job)))

@@ -41,9 +41,8 @@ def _seed_words(tile: Any, step: Any) -> None:
     for index in range(step.length):
         term, seed = term_at(job, step.first + index), splat(0, psi[0])
         for lane in range(simd.width_of(seed)):
-            seed = simd.with_lane(
-                seed, lane, gradients[tile.rows[lane] * job.outputs + term.output]
-            )
+            gradient = gradients[tile.rows[lane] * job.outputs + term.output]
+            seed = simd.with_lane(seed, lane, gradient)
         tile.term_sums[index] = signed(tile, term, seed * (2 * term.scale))
     bits, flip, is_odd = run_bits(job.block_bits), step.flip0, step.is_imaginary
     for run in range(1 << (job.block_bits - bits)):

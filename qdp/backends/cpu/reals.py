@@ -148,10 +148,8 @@ def _gather_items(buffer: Any, values: Any, corners: Any, size: int, spread: Any
 def apply_sparse(tile: Any, step: Any, backward: bool) -> None:
     job, lanes, size = tile.job, tile.lanes, 1 << step.run_bits
     is_back, item_bits = backward and not step.is_replay, job.block_bits + 1 - step.run_bits
-    values, walk = (
-        tile.cotangent if is_back else tile.psi,
-        shifted(pointer(job.walks, 0), step.walk),
-    )
+    values = tile.cotangent if is_back else tile.psi
+    walk = shifted(pointer(job.walks, 0), step.walk)
     corners, buffer = shifted(walk, item_bits + 1), tile.staging
     states = shifted(buffer, _LARGEST_BUNDLE * size)
     entries = shifted(states, _LARGEST_BUNDLE * size)

@@ -5,20 +5,7 @@ from qdp.backends.cuda.circuit import Writer, machine, saved_bytes
 from qdp.backends.cuda.runtime import available_bytes, run
 from qdp.backends.cuda.staircases import fit_staircases
 
-KERNELS = [
-    *circuit.KERNELS,
-    *sums.KERNELS,
-    *formulas.KERNELS,
-    *staircases.KERNELS,
-    *amplitude.KERNELS,
-]
+_LAUNCHERS = circuit, sums, formulas, staircases, amplitude
+KERNELS = [kernel for launcher in _LAUNCHERS for kernel in launcher.KERNELS]
 
-__all__ = [
-    "KERNELS",
-    "Writer",
-    "available_bytes",
-    "fit_staircases",
-    "machine",
-    "run",
-    "saved_bytes",
-]
+__all__ = ["Writer", "available_bytes", "fit_staircases", "machine", "run", "saved_bytes"]

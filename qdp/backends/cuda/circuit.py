@@ -10,15 +10,7 @@ from qdp.backends.cuda import banks, formulas, runtime, sums
 from qdp.backends.cuda.amplitude import encoding
 from qdp.backends.cuda.elements import for_each_real
 from qdp.backends.devices import Device
-from qdp.backends.executable import (
-    CONTROL,
-    Array,
-    Chunk,
-    Gradients,
-    Launch,
-    real_of,
-    width,
-)
+from qdp.backends.executable import CONTROL, Array, Chunk, Gradients, Launch, real_of, width
 from qdp.backends.formulas import FormulaTable
 from qdp.backends.plan import DENSE, MAX_TERMS, PICK, SPARSE, Geometry, Pass, Plan, Preparation
 from qdp.backends.writer import BaseWriter
@@ -46,7 +38,7 @@ _FLAG = Array.dense(CONTROL, np.int64, (1, 1))
 
 
 def _tile_bytes(bits: int, lanes: int, dtype: np.dtype, capacity: int, tiles: int) -> int:
-    """As circuit.cu lays it out. A staged term is the size of four reals."""
+    """One group's shared memory, as circuit.cu lays it out. A staged term takes four reals."""
     reals = (2 << bits) * tiles + capacity * (4 + -(-lanes // 32))
     return -(-reals * dtype.itemsize // 32) * 16
 
@@ -133,9 +125,8 @@ class Writer(BaseWriter):
     def chunk_length(self, plan: Plan, dtype: np.dtype) -> int:
         terms = sum(len(current.terms) for current in plan.passes)
         states = min(max(len(plan.legs), 1), _CHECKPOINTS)
-        return max(
-            1, self._chunk_bytes // ((states * dtype.itemsize << plan.num_qubits) + 8 * terms)
-        )
+        row_bytes = (states * dtype.itemsize << plan.num_qubits) + 8 * terms
+        return max(1, self._chunk_bytes // row_bytes)
 
     def encode(self, rows: Array, out: Array, preparation: Preparation, first_row: int) -> None:
         room = self._limits.multiprocessors, partial(self.work, "parts", float)
@@ -155,9 +146,9 @@ class Writer(BaseWriter):
             if plan.outputs:
                 shape = self._slices(plan, chunk), chunk.size * plan.outputs
                 self.launches.append(sums.clear(by_slice := self.work("sums", float, shape)))
-        first, reading = (
-            (start, _from_states(start)) if start else self._first_source(plan, chunk, states)
-        )
+        first, reading = start, _from_states(start)
+        if start is None:
+            first, reading = self._first_source(plan, chunk, states)
         for current, source, target in self.forward_route(plan, first, states, is_kept):
             results = target, values, by_slice, _FLAG, chunk.first_row
             self._add_pass(plan, chunk, current, False, source, *reading, *results)

@@ -13,14 +13,14 @@ _DIGEST_BYTES = hashlib.sha256().digest_size
 
 @cache
 def source_digest() -> str:
-    """Of all of qdp/backends. Numba checks only a kernel's own file, not what it calls."""
+    """A digest of all of qdp/backends. Numba checks only a kernel's own file, not what it calls."""
     sources = sorted(Path(__file__).parent.parent.rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:10]
 
 
 @cache
 def announce(notice: str) -> None:
-    """Once in a process."""
+    """Prints the notice, once in a process."""
     if notice:
         print(notice, file=sys.stderr, flush=True)
 

@@ -32,7 +32,7 @@ _VERSIONS = {
 
 
 def room() -> float:
-    """In bytes, or infinity where there is no limit."""
+    """The bytes that are left, or infinity where there is no limit."""
     least = math.inf
     with suppress(OSError):  # Only Linux has these files.
         for folder, version in _groups():

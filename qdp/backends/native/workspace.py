@@ -38,7 +38,7 @@ def _take(size: int) -> np.ndarray:
 
 
 def _new(size: int) -> np.ndarray:
-    """Aligned to a cache line."""
+    """New memory, aligned to a cache line."""
     block = np.empty(size + 64, np.uint8)
     return block[-block.ctypes.data % 64 :][:size]
 

@@ -30,7 +30,7 @@ _STREAM_BYTES, _ORDINAL_BYTES, _HEADER_BYTES = _STREAM.itemsize, 28, HEADER.item
 
 
 def enter_kernels(kernels: Collection[Any], devices: Iterable[PlainDevice]) -> None:
-    """Put them in the directory. Each device has its own handle for a kernel."""
+    """Put the kernels in the directory. Each device has its own handle for a kernel."""
     for device in devices:
         for kernel, handle in runtime.load(kernels, device).items():
             directory.enter(kernel.key | ((device.index or 0) + 1) << 32, handle)
@@ -54,11 +54,10 @@ def _queue(frame: int, words: int, stream: int, device: int) -> int:
             return xla_frame.unknown_work(frame)
         write_arguments(address, buffers, flag, pointer(values, 0))
         blocks, threads, shared = launch.blocks, launch.threads, launch.shared_bytes
-        status = status or np.int32(
-            call(
-                find(_LAUNCH_KERNEL), kernel, blocks, 1, 1, threads, 1, 1, shared, stream, places, 0
-            )
-        )
+        if not status:
+            start = find(_LAUNCH_KERNEL)
+            found = call(start, kernel, blocks, 1, 1, threads, 1, 1, shared, stream, places, 0)
+            status = np.int32(found)
         address = next_launch(address)
     pointer(answer, 0)[0] = -1
     if buffers[CONTROL]:

@@ -28,9 +28,8 @@ class PauliNoise(NamedTuple):
 
 def _relaxation(wires: Wires, across: Angle, along: Angle, drift: Angle = ZERO) -> Map:
     """The Bloch vector (x, y, z) becomes (across · x, across · y, along · z + drift)."""
-    return Map.of(
-        wires, {(0, 0): ONE, (1, 1): across, (2, 2): across, (3, 3): along, (3, 0): drift}
-    )
+    entries = {(0, 0): ONE, (1, 1): across, (2, 2): across, (3, 3): along, (3, 0): drift}
+    return Map.of(wires, entries)
 
 
 def _chance(subject: str, value: Angle) -> Bound:

@@ -39,12 +39,12 @@ def to_real_form(xp: Framework, matrices: Any) -> Any:
 
 
 def flattened(matrices: Any) -> Any:
-    """As states of twice the wires, of which the first half number the rows."""
+    """The matrices as states of twice the wires, of which the first half number the rows."""
     return matrices.reshape((len(matrices), matrices.shape[-1] ** 2))
 
 
 def diagonals(matrices: Any) -> Any:
-    """Of `flattened` matrices, along the last axis."""
+    """The diagonals of `flattened` matrices."""
     return matrices[..., :: math.isqrt(matrices.shape[-1]) + 1]
 
 
@@ -53,7 +53,7 @@ def _both_sides(matrices: Any, wires: Sequence[int]) -> list[int]:
 
 
 def reduced(xp: Framework, matrices: Any, wires: Sequence[int]) -> Any:
-    """On these wires, in this order."""
+    """The density matrices of these wires alone, in this order."""
     side = 1 << len(wires)
     if list(wires) == list(range(len(wires))) and side == matrices.shape[-1]:
         return matrices
@@ -62,7 +62,7 @@ def reduced(xp: Framework, matrices: Any, wires: Sequence[int]) -> Any:
 
 
 def replaced(xp: Framework, matrices: Any, new: Any, wires: Sequence[int]) -> Any:
-    """With these wires traced out, and put in the state `new`."""
+    """The matrices with these wires traced out, and put in the state `new`."""
     new = xp.cast(new, xp.dtype_of(matrices))
     new = ((new + dagger(xp, new)) / 2).reshape((-1, 1, 4 ** len(wires)))
 

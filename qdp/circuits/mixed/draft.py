@@ -49,7 +49,7 @@ class MixedDraft(Draft):
 
 
 def _noisy_node(given: GivenMatrix, sources: Sources) -> Node | Matrix:
-    """One that gives a map, where there can be such."""
+    """The node for a matrix that comes after noise. Where it can, that node gives a map."""
     xp, values, count = sources.xp, given.values, 16 ** len(given.wires)
     is_constant = given.unitaries is None and not xp.owns(values) and np.ndim(values) == 2
     is_unitary = is_constant and is_surely_unitary(np.array(values, complex))
@@ -62,9 +62,8 @@ def _noisy_node(given: GivenMatrix, sources: Sources) -> Node | Matrix:
     if is_constant:
         return _of_constants([np.array(values, complex)], given, sources, is_unitary)
     if given.unitaries is not None:
-        return _of_entries(
-            sources.entries(values, 1, count, _maps_of(given.unitaries)), given, True
-        )
+        entries = sources.entries(values, 1, count, _maps_of(given.unitaries))
+        return _of_entries(entries, given, True)
     return _of_entries(sources.entries(xp.array(values), 2, count, _maps_of(None)), given, False)
 
 
@@ -86,7 +85,7 @@ def _of_constants(matrices: Any, given: GivenMatrix, sources: Sources, keeps_tra
 
 
 def _of_entries(parts: Angles, given: GivenMatrix, keeps_trace: bool) -> Node:
-    """`parts` are those of complex numbers that are all real."""
+    """`parts` has a real and an imaginary part for each entry, and the second is always 0."""
     places = tuple(np.ndindex((4 ** len(given.wires),) * 2))
     settings = places, keeps_trace, given.name if given.is_channel else ""
     entries = Angles(parts.operand, parts.items[::2])

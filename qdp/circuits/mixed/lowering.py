@@ -113,7 +113,7 @@ def _programs(mixed: Mixed, pulls_back: bool, gives_state: bool) -> Programs:
 
 
 def _on_rows(step: Node | Matrix, wires: tuple[int, ...]) -> Program | Matrix:
-    """On density matrices that are taken for states of twice these wires."""
+    """The step on the rows of density matrices, which are taken for states of twice the wires."""
     controls = tuple((wires.index(wire), value) for wire, value in step.controls)
     step = step._replace(wires=tuple(map(wires.index, step.wires)), controls=controls)
     if isinstance(step, Matrix):
@@ -145,7 +145,7 @@ def _is_worth_an_opening(
 
 
 def _steps(nodes: Sequence[Any]) -> tuple[list[Any], list[Bound]]:
-    """With the bounds that only a run can check."""
+    """The nodes as maps where they can be, and the bounds that only a run can check."""
     builder, steps, bounds = MapBuilder(), list[_Step](), dict[Any, Bound]()
     for node in nodes:
         if not _has_maps(node):

@@ -50,11 +50,11 @@ class Map:
         return _SWEEP + (1 + _SETUP) * len(self.entries) * 16 / 4 ** len(self.wires)
 
     def transposed(self) -> "Map":
-        """That of a unitary's map is its inverse."""
+        """For a unitary's map, this is its inverse."""
         return replace(self, entries={(c, r): entry for (r, c), entry in self.entries.items()})
 
     def on(self, wires: tuple[int, ...]) -> Entries:
-        """Its entries as a map on these, which include its own."""
+        """Its entries as a map on these wires, which include its own."""
         if wires == self.wires:
             return self.entries
         items = self.entries.items()
@@ -83,8 +83,10 @@ def product(first: Map, second: Map) -> Map:
 
 
 def fused(maps: Iterable[Map], per_sample: frozenset[int]) -> list[Map]:
-    """`per_sample` holds the operands that differ by sample. Each wire's runs come first, or the
-    maps on two wires would take a part of each."""
+    """Fewer maps with the same product. `per_sample` holds the operands that differ by sample.
+
+    Neighbours on the same wires are merged first, or maps on two wires would split their runs.
+    """
     return _paired(_merged(_merged(maps, per_sample, False), per_sample, True), per_sample)
 
 

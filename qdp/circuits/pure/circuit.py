@@ -38,7 +38,7 @@ class PureCircuit(Circuit):
         return stages
 
     def _opening(self) -> list[Stage]:
-        """It gives the first Program its rows."""
+        """The stage, if any is needed, that gives the first Program its rows."""
         xp, starts, dtype, validate = self.xp, self._starts, self.dtype, self._validate
         if len(starts) > 1:
             return [lambda _, given: prepared_states(xp, starts, given.arrays, dtype, validate)]

@@ -21,7 +21,7 @@ from qdp.engine.program import Angle, Program
 
 @lru_cache(maxsize=128)
 def lower(structure: Structure) -> list[Any]:
-    """It is usually one Program. Each Matrix cuts it in two, and lies between those."""
+    """The steps to run: one Program, unless a Matrix must be applied between two."""
     count, preparation = structure.num_wires, structure.preparation
     builder, steps = Builder(count, structure.prepared_wires), list[Any]()
     for node in structure.nodes:

@@ -6,7 +6,6 @@ from typing import Any
 from qdp.circuits.dense import apply_matrix, group_wires
 from qdp.circuits.readings import MAX_MARGINAL_WIRES, TURNS, ExactReadings, Reading, Turn
 from qdp.circuits.structure import PauliWord, Wires
-from qdp.engine.framework import Framework
 
 _MAX_WIRES_FROM_WORDS = 4
 
@@ -42,7 +41,7 @@ class PureReadings(ExactReadings):
         def probabilities(_: Any, states: Any, __: Any) -> Any:
             for matrix, targets in turns:
                 states = apply_matrix(xp, states, matrix, targets)
-            return group_wires(xp, _squares(xp, states), wires).sum(1)
+            return group_wires(xp, xp.squares(states), wires).sum(1)
 
         return probabilities
 
@@ -57,10 +56,6 @@ class PureReadings(ExactReadings):
 
         def moments(states: Any, apply: Callable[[Any], Any]) -> tuple[Any, Any]:
             image = apply(states)
-            return (xp.conj(states) * image).sum(1), lambda: _squares(xp, image).sum(1)
+            return (xp.conj(states) * image).sum(1), lambda: xp.squares(image).sum(1)
 
         return moments
-
-
-def _squares(xp: Framework, states: Any) -> Any:
-    return xp.real(states) ** 2 + xp.imag(states) ** 2

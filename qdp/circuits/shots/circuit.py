@@ -37,11 +37,8 @@ class SampledCircuit(Circuit):
     def __init__(self, binding: Binding, validate: bool) -> None:
         super().__init__(binding, validate)
         self._sampling: Sampling = binding.sampling
-        self._starts, self._postselects, sources = (
-            binding.starts,
-            postselects(binding),
-            binding.sources,
-        )
+        self._starts, self._postselects = binding.starts, postselects(binding)
+        sources = binding.sources
         structure, self._uses = untied(binding.structure)
         steps, self._settings = _matrix_steps(structure), sources.settings
         self._batched_arrays = sources.batched_arrays
@@ -75,7 +72,7 @@ class SampledCircuit(Circuit):
 
     def stages(self, arguments: Arguments) -> list[Stage]:
         layouts = self._layouts(arguments, (self._size,))
-        angles = [Evaluation(self.xp, self.dtype, tuple(u.slots), layouts) for u in self._uses]
+        angles = [Evaluation(self.xp, self.dtype, u.angles, layouts) for u in self._uses]
         return [lambda _, given: [each(given.angles) for each in angles], self._drawn]
 
     def _drawn(self, angles: list[Any], arguments: Arguments) -> tuple[Any, Any]:
@@ -89,7 +86,7 @@ class SampledCircuit(Circuit):
 
         def estimator(draws: Draws) -> Estimator:
             widths = [int(table.shape[-1]) for table in tables[len(self._uses) :]]
-            uses = self._uses + [Uses(range(width), (ENTRY,) * width) for width in widths]
+            uses = self._uses + [Uses((), (ENTRY,) * width) for width in widths]
             states = bool(self._starts), self._starts_complex(arguments.arrays)
             model = Model(uses, self._matrices, *states, draws, settings, self._circuit)
             return Estimator(model, self._size, tuple(flags), self._validate)
@@ -103,9 +100,7 @@ class SampledCircuit(Circuit):
     def _tables(self, angles: list[Any], arrays: Sequence[Any]) -> tuple[list[Any], list[bool]]:
         """All that can be shifted, as the estimator takes it, and which of it differs by sample."""
         xp, tables = self.xp, list(angles)
-        flags = [
-            any(self._is_per_sample[n - 1] for n in uses.slots[0].operands) for uses in self._uses
-        ]
+        flags = [any(self._is_per_sample[n - 1] for n in u.angles[0].operands) for u in self._uses]
         for place, shape in self._matrices.items():
             # The product leaves no lazy conjugate, whose parts torch cannot view.
             matrices = xp.cast(arrays[place], self.dtype) * 1
@@ -139,7 +134,7 @@ class SampledCircuit(Circuit):
         return values + (ratios - xp.detach(ratios)), draws
 
     def _amplitudes(self, arrays: Sequence[Any]) -> int | None:
-        """How many of the prepared state's can be other than zero."""
+        """How many of the prepared amplitudes can be other than zero, or None for all."""
         (_, place, embedding), *others = self._starts
         return None if others or embedding.preparation.pad_with else arrays[place].shape[-1]
 
@@ -154,9 +149,8 @@ class SampledCircuit(Circuit):
                 "postselection would leave each sample of the batch its own number of shots. "
                 'Pass postselect_mode="fill-shots", or use qml.transforms.broadcast_expand.'
             )
-        generator = settings.generator()
-        if settings.key is not None:
-            generator = np.random.default_rng([*np.asarray(settings.key), 0, 1])
+        key = None if settings.key is None else np.append(settings.key, [0, 1])
+        generator = settings.generator_for(key)
         counts = generator.binomial(draws.shots, min(1.0, float(survival[0]))).tolist()
         if 0 in counts:
             raise settings.error(
@@ -169,9 +163,8 @@ class SampledCircuit(Circuit):
         for shots in draws.shots:
             widths, parts = [tally.width(shots) for tally in draws.tallies], []
             for width in (sum(widths[:estimates]), *widths[estimates:]):
-                parts.append(
-                    values if width == values.shape[1] else values[:, start : start + width]
-                )
+                is_all = width == values.shape[1]
+                parts.append(values if is_all else values[:, start : start + width])
                 start += width
             results += super().read(parts[0], parts[1:], arguments)
         return results

@@ -70,7 +70,7 @@ class Draws(NamedTuple):
         return result
 
     def _normalised(self, probabilities: np.ndarray, is_bad: np.ndarray) -> tuple[Any, Any]:
-        """With the sums that they had."""
+        """Chances that sum to 1, and the sums that the probabilities had."""
         chances, outcomes = probabilities.astype(float), probabilities.shape[1]
         chances[is_bad] = 1 / outcomes
         sums = chances @ np.ones(outcomes)
@@ -97,9 +97,8 @@ def _tallied(
         yield from zip(block, (counts.astype(float) @ signs / shots).T[:, :, None], strict=True)
     for number, (kind, _, places, numbers) in tallies.items():
         if kind == FREQUENCIES:
-            moved = np.moveaxis(
-                counts.reshape(rows, *[2] * bits), np.add(places, 1), range(1, 1 + len(places))
-            )
+            by_bit = counts.reshape(rows, *[2] * bits)
+            moved = np.moveaxis(by_bit, np.add(places, 1), range(1, 1 + len(places)))
             yield number, moved.reshape(rows, 1 << len(places), size >> len(places)).sum(2) / shots
         elif kind != MEAN:
             if outcomes is None:

@@ -30,16 +30,18 @@ _LEAST_SHARED_BYTES = 1 << 18
 
 
 class Model(NamedTuple):
-    """Its arrays are a table (1 or batch, uses) for each of `uses`; the extras; and the key.
+    """What an Estimator runs. Its arrays are, in order:
 
-    The tables are those of the angles, and then the parts of the `matrices`. If `prepares`, a last
-    one holds the prepared states, or if `is_complex` their parts.
+    - a table of shape (1 or batch, uses) for each of `uses`. First come the angles; then the real
+      and imaginary parts of the `matrices`; and last, if it `prepares`, the prepared states.
+    - the circuit's own arrays, with None for each that a table holds.
+    - the key for the draws.
     """
 
     uses: list[Uses]
-    matrices: dict[int, tuple[int, ...]]  # Each one's place among the extras, and its shape.
+    matrices: dict[int, tuple[int, ...]]  # Each one's shape, by its place among the arrays.
     prepares: bool
-    is_complex: bool
+    is_complex: bool  # Whether the prepared states have imaginary parts.
     draws: Draws
     settings: Settings
     # From a batch size, which tables differ by sample, and whether to check them.
@@ -57,33 +59,30 @@ class Estimator(Identity):
         self._shifts: dict[tuple[int, ...], _Shifts] = {}
 
     def probabilities(self, arrays: Arrays) -> Any:
-        """They have no derivative."""
+        """The exact probabilities, cut off from any derivative."""
         xp, model, count = self.xp, self._model, len(self._model.uses)
         arrays = [xp.detach(array) if xp.owns(array) else array for array in arrays[:-1]]
-        tables, extras = arrays[:count], arrays[count:]
+        tables, whole = arrays[:count], arrays[count:]
         if model.prepares:
             rows = xp.as_complex(tables.pop()) if model.is_complex else tables.pop()
-            extras.append(rows if self._is_per_sample[count - 1] else rows[0])
+            whole.append(rows if self._is_per_sample[count - 1] else rows[0])
         for place, shape in reversed(model.matrices.items()):
             rows = xp.as_complex(tables.pop())
             batch = (len(rows),) if self._is_per_sample[len(tables)] else ()
-            extras[place] = rows.reshape((*batch, *shape))
-        arguments = Arguments(tables, None, extras)
+            whole[place] = rows.reshape((*batch, *shape))
+        arguments = Arguments(tables, None, whole)
         values, states = self._circuit.evolve(arguments)
         parts = [reading(values, states, arguments) for reading in self._circuit.readings]
         return parts[0] if len(parts) == 1 else xp.concatenate(parts, -1)
 
     def drawn(self, probabilities: Any, key: Any, draws: Draws) -> Any:
         def draw(chances: np.ndarray, words: np.ndarray | None) -> np.ndarray:
-            own = (
-                self._model.settings.generator() if words is None else np.random.default_rng(words)
-            )
-            return draws(chances, own)
+            return draws(chances, self._model.settings.generator_for(words))
 
         return self.xp.on_host(draw, probabilities, key, sum(draws.widths))
 
     def __call__(self, arrays: Arrays) -> Any:
-        """(batch, the draws' columns)."""
+        """The estimates (batch, the draws' columns), with their derivatives."""
         values = self.drawn(self.probabilities(arrays), arrays[-1], self._model.draws)
         return self.xp.apply(self, (values, *arrays))[0]
 
@@ -109,10 +108,8 @@ class Estimator(Identity):
             parts.append((jacobian * xp.swapaxes(table, 0, 1)[:, :, None]).sum(0))
         return sum(parts[1:], parts[0])
 
-    def _jacobians(
-        self, arrays: Arrays, needs: Sequence[bool]
-    ) -> list[tuple[tuple[int, ...], Any]]:
-        """For each set of tables that is shifted together, (their uses, batch, columns)."""
+    def _jacobians(self, arrays: Arrays, needs: Sequence[bool]) -> list[tuple[Any, Any]]:
+        """Each set of tables that is shifted together, and its Jacobian (uses, batch, columns)."""
         uses, sets = self._model.uses, dict[Any, list[int]]()
         for index in np.flatnonzero(needs).tolist():
             if obstacle := uses[index].obstacle if index < len(uses) else MATRIX:
@@ -133,12 +130,10 @@ class Estimator(Identity):
         rules: list[Any] = [rule for member in members for rule in model.uses[member].rules]
         terms = [(use, *term) for use, rule in enumerate(rules) for term in rule] or [(0, 0, 1, 0)]
         real = np.finfo(self._circuit.dtype).dtype
-        numbers = sum(len(uses.slots) for uses in model.uses) + self._width
+        numbers = sum(len(uses.rules) for uses in model.uses) + self._width
         numbers += 4 * sum(1 << bits for bits in model.draws.group_bits)
         most = _CHUNK_BYTES // (max(size, 1) * (self._circuit.row_bytes + numbers * real.itemsize))
-        stays_shared = self._circuit.shares_work and not any(
-            self._is_per_sample[m] for m in members
-        )
+        stays_shared = self._circuit.shares_work and not self._is_per_sample[members[0]]
         if stays_shared and (size - 1) * self._circuit.row_bytes >= _LEAST_SHARED_BYTES:
             most = 1
         chunks = math.ceil(len(terms) / max(most, 1))
@@ -149,41 +144,23 @@ class Estimator(Identity):
         for use, start in zip(range(len(rules)), accumulate([0, *map(len, rules)]), strict=False):
             for number, (weight, _, _) in enumerate(rules[use]):
                 picks[number, use], weights[number, use] = start + number, weight
-        flags = [
-            flag or (copies > 1 and n in members) for n, flag in enumerate(self._is_per_sample)
-        ]
-        items = [
-            np.arange(chunks),
-            columns[..., 0].astype(int),
-            *columns[..., 2:].astype(real).transpose(2, 0, 1),
-        ]
-        return _Shifts(
-            Estimator(
-                model._replace(draws=model.draws._replace(tolerance=None)),
-                copies * size,
-                tuple(flags),
-            ),
-            copies,
-            list(map(xp.array, items)),
-            xp.array(np.arange(len(rules))),
-            xp.array(picks),
-            xp.array(weights),
-        )
+        flags = (f or (copies > 1 and n in members) for n, f in enumerate(self._is_per_sample))
+        unnormalised = model._replace(draws=model.draws._replace(tolerance=None))
+        estimator = Estimator(unnormalised, copies * size, tuple(flags))
+        uses, _, factors, shifts = columns.transpose(2, 0, 1)
+        items = np.arange(chunks), uses.astype(int), factors.astype(real), shifts.astype(real)
+        tables = map(xp.array, (np.arange(len(rules)), picks, weights))
+        return _Shifts(estimator, copies, list(map(xp.array, items)), *tables)
 
     def _jacobian(self, members: tuple[int, ...], arrays: Arrays) -> Any:
         xp, size, shifts = self.xp, self._size, self._shifts[members]
         copies, widths = shifts.copies, [arrays[member].shape[-1] for member in members]
         table = xp.concatenate([arrays[member] for member in members], -1)
-        tiled = [
-            xp.broadcast_to(array, (copies, *array.shape)).reshape(
-                (copies * size, *array.shape[1:])
-            )
-            if flag and copies > 1 and index not in members
-            else array
-            for index, (array, flag) in enumerate(
-                zip(arrays, (*self._is_per_sample, False), strict=True)
-            )
-        ]
+        tiled = list(arrays)
+        for index, is_per_sample in enumerate(self._is_per_sample):
+            if is_per_sample and copies > 1 and index not in members:
+                repeated = xp.broadcast_to(arrays[index], (copies, *arrays[index].shape))
+                tiled[index] = repeated.reshape((copies * size, *repeated.shape[2:]))
 
         def chunk(number: Any, uses: Any, factors: Any, offsets: Any) -> Any:
             is_shifted = (uses[:, None] == shifts.uses)[:, None]

@@ -76,7 +76,7 @@ class SampledReadings(Readings):
         return bits
 
     def sampling(self, exact: ExactReadings) -> Sampling:
-        """Once every reading has been asked for."""
+        """What to draw. Call it once every reading has been asked for."""
         sources = self.sources
         epsilon, by_squares = float(np.finfo(sources.dtype).eps), False
         negligible = 8 * epsilon

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import cache, lru_cache, reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -20,9 +20,10 @@ ENTRY: Rule = ((1.0, 1.0, 0.5), (-1.0, 1.0, -0.5))
 
 
 class Uses(NamedTuple):
-    """Those that read the same operands: each one's angle, and its rule or else who has none."""
+    """The uses of parameters that read the same operands. Each has its angle, unless it is an entry
+    of a state or a matrix; and its shift rule, or else the name of the operation that has none."""
 
-    slots: Sequence[Any]
+    angles: tuple[Angle, ...]
     rules: tuple[Rule | str, ...]
 
     @property

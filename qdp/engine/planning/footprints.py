@@ -27,6 +27,5 @@ class Footprint:
             self.reads.add(mask)
 
     def is_independent_of(self, gate: Gate) -> bool:
-        return all(map(self.reads.is_orthogonal_to, gate.flips)) and all(
-            map(self.flips.is_orthogonal_to, gate.reads)
-        )
+        changes_nothing_read = all(map(self.reads.is_orthogonal_to, gate.flips))
+        return changes_nothing_read and all(map(self.flips.is_orthogonal_to, gate.reads))

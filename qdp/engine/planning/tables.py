@@ -124,9 +124,8 @@ class PassWriter:
             source = self._sources[operand]
             sink = self._wanted.sinks[operand] if self._wanted and has_sink else sink
         places = source[0], source[1] + slot, sink[0], sink[1] + slot
-        return Term(
-            sign, self._local_sign(sign), *places, 0, 0, scale / math.tau, offset / math.tau
-        )
+        in_turns = scale / math.tau, offset / math.tau
+        return Term(sign, self._local_sign(sign), *places, 0, 0, *in_turns)
 
     def _selectors(self, bits: Iterable[Bit]) -> list[Term]:
         return [Term(bit.mask, self._local_sign(bit.mask), inverted=bit.inverted) for bit in bits]
@@ -191,9 +190,8 @@ class PassWriter:
             groups.setdefault((self._local_flip(flip), parity(flip & sign)), []).append(term)
         # By the product rule, the derivative of ⟨ψ|O|ψ⟩ pairs each part of ψ with its complement.
         for (flip, is_odd), terms in groups.items():
-            self._add_diagonal(
-                layout.WORDS, terms, flip0=flip | self._all_raised, is_imaginary=is_odd
-            )
+            flip |= self._all_raised
+            self._add_diagonal(layout.WORDS, terms, flip0=flip, is_imaginary=is_odd)
 
     def _add_marginals(self) -> None:
         output = len(set(self._program.word_outputs))

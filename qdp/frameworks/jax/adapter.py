@@ -120,7 +120,7 @@ _on = cache(Jax)
 
 
 def adapter() -> Jax:
-    """For tracing. Where the circuit runs is settled only when XLA compiles it."""
+    """The adapter to trace with. Where the circuit runs is settled only when XLA compiles it."""
     return _on("cuda" if jax.default_backend() == "gpu" else "cpu")
 
 
@@ -196,7 +196,7 @@ def _on_host(operation: Operation, tree: Any, *leaves: Any) -> Any:
 
 
 def _for_each_array(tree: Any, flags: Sequence[bool]) -> tuple[bool, ...]:
-    """Whether any of its leaves has the flag."""
+    """For each array, whether any of its leaves has the flag."""
     return tuple(any(jax.tree.leaves(array)) for array in tree.unflatten(flags))
 
 
@@ -245,10 +245,8 @@ def _linear_map(
     forward: Function, transposed: Function, point: Any, vectors: Any, shapes: Any
 ) -> Any:
     """forward(*point, *vectors), whose transpose is transposed(*point, *cotangents)."""
-    maps = {"forward": forward, "transposed": transposed}
-    return _linear.bind(
-        *xla.varying_alike([*point, *vectors]), **maps, fixed=len(point), shapes=tuple(shapes)
-    )
+    maps, arrays = {"forward": forward, "transposed": transposed}, [*point, *vectors]
+    return _linear.bind(*xla.varying_alike(arrays), **maps, fixed=len(point), shapes=tuple(shapes))
 
 
 def _forward(*args: Any, forward: Function, shapes: Any, **_: Any) -> list[Any]:
@@ -269,9 +267,8 @@ def _linear_with_tangents(primals: Any, tangents: Any, **params: Any) -> Any:
     moving = [index for index, tangent in enumerate(tangents) if not _is_zero(tangent)]
 
     def function(*moved: Any) -> list[Any]:
-        return _forward(
-            *(dict(enumerate(primals)) | dict(zip(moving, moved, strict=True))).values(), **params
-        )
+        changed = dict(zip(moving, moved, strict=True))
+        return _forward(*(changed.get(n, primal) for n, primal in enumerate(primals)), **params)
 
     _, found = jax.jvp(function, [primals[i] for i in moving], [tangents[i] for i in moving])
     return _linear.bind(*primals, **params), found

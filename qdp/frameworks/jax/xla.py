@@ -48,7 +48,7 @@ def _gpus() -> list[PlainDevice]:
 
 @cache
 def _target(kind: str) -> str:
-    """Once only: a name cannot be registered again at another address."""
+    """Registers the handler, once: its name cannot be registered again at another address."""
     handler = (xla_cpu if kind == "cpu" else xla_cuda).handler()
     platform = "cpu" if kind == "cpu" else "CUDA"
     jax.ffi.register_ffi_target(f"qdp_{kind}", jax.ffi.pycapsule(handler.call), platform=platform)
@@ -75,15 +75,9 @@ def call(executable: Executable, device: Device, inputs: Arrays, message: str) -
     # JAX may have no 64-bit integers.
     tables = executable.tables.view(np.uint32)
     workspace = -(-executable.workspace_bytes // _WORKSPACE_ROW), _WORKSPACE_ROW
-    shapes = [
-        (workspace, np.uint8),
-        *(r[:2] if r else ((0,), np.uint8) for r in executable.results),
-    ]
+    kinds, missing = executable.results, ((0,), np.uint8)
+    shapes = [(workspace, np.uint8), *(kind[:2] if kind else missing for kind in kinds)]
     target = jax.ffi.ffi_call(_target(device.type), [jax.ShapeDtypeStruct(*s) for s in shapes])
     arguments = [tables, *(tables[:1] if array is None else array for array in inputs)]
-    _, *results = target(
-        *varying_alike(arguments), message=message, words=executable.words.tobytes()
-    )
-    return [
-        array if kind else None for array, kind in zip(results, executable.results, strict=True)
-    ]
+    results = target(*varying_alike(arguments), message=message, words=executable.words.tobytes())
+    return [array if kind else None for array, kind in zip(results[1:], kinds, strict=True)]

@@ -49,9 +49,7 @@ class Torch(Framework):
         return operation.compute(self, arrays)
 
     def _apply_to_anything(self, operation: Operation, arrays: Arrays) -> Arrays:
-        tensors = [
-            None if tensor is None else _functorch.unwrap_if_dead(tensor) for tensor in arrays
-        ]
+        tensors = [None if t is None else _functorch.unwrap_if_dead(t) for t in arrays]
         given = [tensor for tensor in tensors if tensor is not None]
         if any(map(_functorch.is_legacy_batchedtensor, given)):
             return through_legacy_vmap(self, operation, tensors)
@@ -117,12 +115,9 @@ class Torch(Framework):
         return array.to(wanted, copy=copy) if copy or array.dtype is not wanted else array
 
     def detach(self, array: Any) -> Any:
-        is_followed = array.requires_grad or is_watched()
-        return (
-            array.detach()
-            if is_followed and not _functorch.is_legacy_batchedtensor(array)
-            else array
-        )
+        if not (array.requires_grad or is_watched()):
+            return array
+        return array if _functorch.is_legacy_batchedtensor(array) else array.detach()
 
     def when_differentiated(self, arrays: list[Any], callback: Callable[..., None]) -> list[Any]:
         torch.autograd.graph.register_multi_grad_hook(arrays, callback, mode="any")
@@ -154,17 +149,13 @@ class Torch(Framework):
         """Whether the user has let torch multiply single-precision matrices in less."""
         settings = torch.backends.mkldnn if self.device.type == "cpu" else torch.backends.cuda
         precision = getattr(getattr(settings, "matmul", None), "fp32_precision", None)
-        is_exact = (precision or torch.get_float32_matmul_precision()) in (
-            "none",
-            "ieee",
-            "highest",
-        )
+        precision = precision or torch.get_float32_matmul_precision()
+        is_exact = precision in ("none", "ieee", "highest")
         return not is_exact or torch.is_autocast_enabled(self.device.type)
 
     def as_complex(self, reals: Any) -> Any:
-        return torch.view_as_complex(
-            reals.reshape(*reals.shape[:-1], reals.shape[-1] // 2, 2).contiguous()
-        )
+        pairs = reals.reshape(*reals.shape[:-1], reals.shape[-1] // 2, 2)
+        return torch.view_as_complex(pairs.contiguous())
 
     def as_real(self, array: Any) -> Any:
         return torch.view_as_real(array).reshape(*array.shape[:-1], 2 * array.shape[-1])

@@ -20,10 +20,8 @@ def wants_whole_graph() -> bool:
     keeps second derivatives, which a compiled graph lacks.
     """
     compiler = InstructionTranslator.current_tx()
-    # A graph would lose the tangents of forward mode.
-    return (
-        bool(compiler.one_graph or compiler.error_on_graph_break) and forward_ad._current_level < 0
-    )
+    has_tangents = forward_ad._current_level >= 0  # A graph would lose them.
+    return bool(compiler.one_graph or compiler.error_on_graph_break) and not has_tangents
 
 
 class _LiftingConstants(TorchFunctionMode):
@@ -39,13 +37,9 @@ def _lifted(tensor: torch.Tensor) -> Any:
     return torch.ops.aten.lift_fresh_copy.default(tensor) if is_constant else tensor
 
 
-def on_fakes(function: Any, *args: Any, **kwargs: Any) -> Any:
-    has_fakes = any(torch.is_tensor(leaf) and is_fake(leaf) for leaf in tree_leaves(args))
-    with _LiftingConstants() if has_fakes else nullcontext():
-        return function(*args, **kwargs)
-
-
 @torch.compiler.allow_in_graph
 def followed(module: str, name: str, *args: Any, **kwargs: Any) -> Any:
     """The compiler runs the function on tensors with no values, and keeps its torch calls."""
-    return on_fakes(getattr(import_module(module), name), *args, **kwargs)
+    has_fakes = any(torch.is_tensor(leaf) and is_fake(leaf) for leaf in tree_leaves(args))
+    with _LiftingConstants() if has_fakes else nullcontext():
+        return getattr(import_module(module), name)(*args, **kwargs)

@@ -43,12 +43,12 @@ class _OperationFunction(torch.autograd.function._SingleLevelFunction):
     @staticmethod
     def forward(ctx: Any, call: tuple[Framework, Operation, Any], *tensors: Any) -> Any:
         xp, operation, level = ctx.call = call
-        if level is None:
-            results = (
-                xp.apply(operation, tensors) if _is_compiling() else operation.compute(xp, tensors)
-            )
-        else:
+        if level is not None:
             results = _below_derivative(xp, operation, tensors, level)
+        elif torch._C._len_torch_dispatch_stack():  # A compiler is following.
+            results = xp.apply(operation, tensors)
+        else:
+            results = operation.compute(xp, tensors)
         residual = operation.residual(results)
         ctx.set_materialize_grads(False)
         ctx.save_for_backward(*tensors, residual)
@@ -84,9 +84,6 @@ def _will_run(node: Any) -> bool:
     return node is not None and (
         hasattr(node, "variable") or torch._C._will_engine_execute_node(node)
     )
-
-
-_is_compiling = torch._C._len_torch_dispatch_stack
 
 
 def _below(xp: Framework, operation: Operation, tensors: Arrays, mapping: Any = None) -> Arrays:
@@ -127,9 +124,8 @@ def through_level(xp: Framework, operation: Operation, tensors: Arrays, level: A
     ]
     inner = [tensor.movedim(axis, 0) if axis else tensor for tensor, axis in pairs]
     size = _functorch.CVmapInterpreterPtr(level).batchSize()
-    results = _below(
-        xp, operation, inner, (int(size), tuple(axis is not None for _, axis in pairs))
-    )
+    is_mapped = tuple(axis is not None for _, axis in pairs)
+    results = _below(xp, operation, inner, (int(size), is_mapped))
     return [None if t is None else _functorch._add_batch_dim(t, 0, number) for t in results]
 
 

@@ -47,13 +47,8 @@ def _compute(adapter: Any, text: str, present: list[bool], place: Any, tensors: 
             )
     results = [t for t in operation.compute(adapter(place.device), arrays) if t is not None]
     # An operator's results may share no memory, and compilers take them to be aligned.
-    is_own = [
-        t.is_contiguous() and (isinstance(operation, Run) or t._base is None) for t in results
-    ]
-    return [
-        t if own else t.clone(memory_format=torch.contiguous_format)
-        for t, own in zip(results, is_own, strict=True)
-    ]
+    is_run = isinstance(operation, Run)
+    return [t if t.is_contiguous() and (is_run or t._base is None) else _copy(t) for t in results]
 
 
 def _shapes(text: str, present: list[bool], place: Any, tensors: list[Any]) -> Any:

@@ -50,14 +50,14 @@ def is_smooth(op: Any) -> bool:
 
 
 def _gates_of(op: Any, nudge: float) -> list[Any] | None:
-    """With each angle moved by another amount. The factor of `qml.exp` is imaginary."""
+    """The decomposition's gates, once each angle is moved by a different multiple of `nudge`."""
     leaves, structure = qml.pytrees.flatten(op)
     for place, leaf in enumerate(leaves):
         if is_array(leaf):
-            unit = 1j if "complex" in str(leaf.dtype) else 1
+            unit = 1j if "complex" in str(leaf.dtype) else 1  # As for the factor of qml.exp.
             leaves[place] = leaf + unit * nudge * (2 + place) ** 0.5
     with not_recording():
         moved = qml.pytrees.unflatten(leaves, structure)
-        return (
-            [(o.name, o.wires) for o in moved.decomposition()] if moved.has_decomposition else None
-        )
+        if not moved.has_decomposition:
+            return None
+        return [(part.name, part.wires) for part in moved.decomposition()]

@@ -38,5 +38,5 @@ def is_pennylanes(op: Any) -> bool:
 
 
 def is_trusted(op: Any) -> bool:
-    """Anyone else's operation means what its decomposition says."""
+    """An operation from outside PennyLane is trusted, since its decomposition defines it."""
     return type(op) in TRUSTED or not is_pennylanes(op) or not arrays_in(op)

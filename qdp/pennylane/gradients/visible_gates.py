@@ -20,7 +20,7 @@ from qdp.pennylane.settings import MIXED, PURE
 
 @qml.transform
 def decompose_as_pennylane(tape: Any, is_mixed: bool) -> Any:
-    """Into the gates that `default.qubit` or `default.mixed` would have."""
+    """Decomposes into the gates that `default.qubit` or `default.mixed` would have."""
     is_gate: Callable[[Any], bool] = default_qubit.no_mcms_stopping_condition
     gates, rough = default_qubit.ALL_DQ_GATES, []
     if is_mixed:

@@ -44,9 +44,8 @@ def of_states(process: Any, wires: Wires, readings: Any) -> Reading:
         for gate in mapped.diagonalizing_gates():
             turn = xp.cast(xp.array(gate.matrix(wire_order=order)), xp.dtype_of(states))
             states = xp.matmul(xp.matmul(turn, states), dagger(xp, turn))
-        return mapped.process_density_matrix(
-            states[0] if axes.batch_size is None else states, order
-        )
+        given = states[0] if axes.batch_size is None else states
+        return mapped.process_density_matrix(given, order)
 
     return _by_pennylane(process, matrices, of_matrices, sources)
 

@@ -82,7 +82,7 @@ def measured_apart(obs: Any, sources: Sources) -> list[tuple[list[PauliTerm], An
 
 
 def is_surely_hermitian(obs: Any) -> bool:
-    """From its form alone, with no look at any value."""
+    """Whether its form alone shows that it is Hermitian, with no look at any value."""
     if isinstance(obs, Sum | SProd):
         parts = _summands(obs) if isinstance(obs, Sum) else [(obs.scalar, obs.base)]
         return all(_is_real(scalar) and is_surely_hermitian(op) for scalar, op in parts)

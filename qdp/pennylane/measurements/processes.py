@@ -61,7 +61,7 @@ def _single_shots(process: Any, wires: Wires, readings: SampledReadings) -> Read
 
 
 def _turns(obs: Any, sources: Sources) -> list[Turn]:
-    """Those that take the observable's eigenvectors to the basis states."""
+    """The matrices that take the observable's eigenvectors to the basis states."""
     if obs is None:
         return []
     arrays = list(filter(sources.xp.owns, obs.data))
@@ -127,7 +127,7 @@ def _moment_in_eigenbases(obs: Any, readings: Readings, is_variance: bool) -> Re
 
 
 def _eigenvalues(source: Any) -> np.ndarray:
-    """Of an observable or a measurement, in the order of its eigenbasis."""
+    """The eigenvalues of an observable or a measurement, in the order of its eigenbasis."""
     numbers = np.asarray(qml.math.unwrap([source.eigvals()])[0])
     if numbers.ndim != 1:
         raise DeviceError(

@@ -35,7 +35,7 @@ def shadow_of(tape: Any, settings: Settings, validate: bool) -> Any:
     widths = list(map(math.prod, shapes))
 
     def measured(amplitudes: np.ndarray, words: np.ndarray | None) -> list[Any]:
-        generator = settings.generator() if words is None else np.random.default_rng(words)
+        generator = settings.generator_for(words)
         tensor = amplitudes.astype(complex).reshape([2] * (amplitudes.size.bit_length() - 1))
         return [measure(tensor, wires, shots, rng=generator) for shots in tape.shots]
 

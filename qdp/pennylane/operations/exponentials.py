@@ -24,7 +24,7 @@ _ROUNDING = 1e-14
 
 
 def evolution(op: Any, sources: Sources, controls: Controls) -> list[Any] | None:
-    """Nodes and operations, or None if only its matrix will do."""
+    """The evolution as nodes and operations, or None if only its matrix will do."""
     xp, time = sources.xp, op.param
     time = xp.array(time) if xp.owns(time) else np.asarray(time)
     if (xp.dtype_of(time) if xp.owns(time) else time.dtype).kind == "c":
@@ -60,9 +60,7 @@ def _commute(left: dict[int, str], right: PauliWord) -> bool:
 def _rotation(term: PauliTerm, time: Any, sources: Sources, controls: Controls) -> Node:
     xp, factor, word = sources.xp, 2 * float(term.factor.real), dict(term.word)
     if term.array is not None:
-        time = term.array * (
-            time if xp.owns(time) else xp.array(time) if time.ndim else float(time)
-        )
+        time = term.array * (xp.array(time) if xp.owns(time) or time.ndim else float(time))
     elif not xp.owns(time):
         time, factor = time * factor, 1
     settings = "".join(word.values()), factor
@@ -86,7 +84,7 @@ def _phases(
 
 
 def power(op: Any, sources: Sources, controls: Controls) -> list[Any] | None:
-    """Operations, or None to leave it to its matrix.
+    """The power as other operations, or None to leave it to its matrix.
 
     As on `default.qubit`, a fractional power multiplies the angle of a gate that is trained, and is
     otherwise the principal power of the matrix.

@@ -153,7 +153,7 @@ def _gradient_problem(op: Any) -> str | None:
 
 
 def _detached(op: Any, sources: Sources, problem: str) -> Any:
-    """A gradient by the arrays that it had becomes an error."""
+    """The operation on plain values. A gradient by the arrays that it had becomes an error."""
     xp, message = sources.xp, f"{op.name} has no gradient on qdp: {problem}, or detach its values."
     sources.refuse_gradient(arrays := arrays_in(op), message)
     is_abstract = any(map(qml.math.is_abstract, arrays))

@@ -32,7 +32,7 @@ _DOUBLE = np.dtype(complex)
 
 
 def operator_matrix(xp: Framework, op: Any) -> Any:
-    """On the operator's own wires. It is a NumPy array unless the operator holds others."""
+    """Its matrix on its own wires: a NumPy array, unless it holds the framework's arrays."""
     if not arrays_in(op):
         xp = numpy()
         if not _holds_exponential(op):

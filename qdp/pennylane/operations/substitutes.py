@@ -38,9 +38,8 @@ def _multiplexer(
         halves = angles.reshape((*shape[:-1], 1 << level, 2, shape[-1] >> level + 1)) / 2
         low, high = halves[..., 0, :], halves[..., 1, :]
         angles = xp.stack([low + high, low - high], -2).reshape(shape)
-    return Node(
-        multiplexed, sources.wires(labels), controls, (sources.angles(angles, 1),), (letter,)
-    )
+    wires = sources.wires(labels)
+    return Node(multiplexed, wires, controls, (sources.angles(angles, 1),), (letter,))
 
 
 def _select_pauli_rot(op: Any, sources: Sources, controls: Controls) -> list[Any]:
@@ -56,12 +55,8 @@ def _fable(op: Any, sources: Sources, controls: Controls) -> list[Any] | None:
     rows, columns = others[: len(others) // 2], others[len(others) // 2 :]
     spread = list(map(qml.Hadamard, rows))
     swaps = [qml.SWAP(pair) for pair in zip(rows, columns, strict=True)]
-    return [
-        *spread,
-        _multiplexer("Y", angles, [*others, target], sources, controls),
-        *swaps,
-        *spread,
-    ]
+    oracle = _multiplexer("Y", angles, [*others, target], sources, controls)
+    return [*spread, oracle, *swaps, *spread]
 
 
 def _basis_rotation(op: Any, sources: Sources, _: Controls) -> list[Any] | None:

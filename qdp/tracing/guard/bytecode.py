@@ -52,7 +52,7 @@ _GLOBALS = Path(GLOBAL, "globals", ())
 
 
 def lines_of(code: CodeType) -> dict[int | None, Line]:
-    """By number. Instructions that belong to no line are under None."""
+    """Each line, by its number. Instructions that belong to no line are under None."""
     return _lines_of(code, code.co_linetable)
 
 
@@ -128,7 +128,7 @@ def _may_make_text(instruction: _Instruction) -> bool:
 
 
 def _is_called_on_constants(instructions: list[_Instruction], start: int) -> bool:
-    """For what the instruction before `start` loads. The first of them must be text."""
+    """Whether what was loaded just before `start` is called on constants, the first being text."""
     end = start
     while instructions[end].name in ("LOAD_CONST", "LOAD_SMALL_INT"):
         end += 1

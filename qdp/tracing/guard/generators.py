@@ -29,7 +29,7 @@ class Generators:
             self._states[id(generator)] = generator, _state(generator), refusal
 
     def watch_global(self, place: Place | None) -> None:
-        """Not in every call, or another thread's draws would be blamed on every circuit."""
+        """Only for code that is about chance, or other threads' draws would be blamed on it."""
         for label, method in _GLOBAL.items():
             self.watch(label, method.__self__, place)
 

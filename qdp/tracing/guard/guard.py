@@ -126,7 +126,7 @@ def _has_items(container: Any, expected: tuple[Any, list[Any]]) -> bool:
 
 
 def _same(now: Any, before: Any) -> bool:
-    """An equal number will do, and so will a new list of them."""
+    """Whether a read's answer is unchanged. An equal number counts, and so does a list of them."""
     kind = type(now)
     if now is before or kind is not type(before):
         return now is before

@@ -74,7 +74,7 @@ class KnownObjects:
         return [(label, part) for part in chain(*parts)]
 
     def _can_change(self, value: Any) -> bool:
-        """Whether anything that is read from it can. Raises if it is code that is not pure."""
+        """Whether anything that is read from it can change. Raises for code that is not pure."""
         kind = type(value)
         if kind in PLAIN or value is MISSING or issubclass(kind, kinds.IMMUTABLE):
             return False

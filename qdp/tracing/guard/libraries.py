@@ -32,7 +32,7 @@ class LibraryCode(NamedTuple):
         return f"{self.module}.{self.code.co_qualname}"
 
     def registries(self, table: dict[str, Any]) -> set[str]:
-        """The names of those among its globals."""
+        """The names of the globals in which this code may keep what users register."""
         names = self.code.co_names if self.module.startswith(_WITH_REGISTRIES) else ()
         return {n for n in names if issubclass(type(table.get(n)), (*CONTAINERS, ContextVar))}
 
@@ -54,17 +54,14 @@ def library_code(code: CodeType, module: str) -> LibraryCode:
 
 
 class LibraryReads:
-    """Those of one function's frames, in one recording."""
+    """Guards what the frames of one library function read, in one recording."""
 
     def __init__(self, code: LibraryCode, known: KnownObjects) -> None:
         self.code, self._known, self._done = code, known, set[Known]()
 
     def enter(self, frame: FrameType) -> None:
-        by_id, classes, values = (
-            self._known.by_id,
-            self._known.users_classes,
-            frame.f_locals.values(),
-        )
+        by_id, classes = self._known.by_id, self._known.users_classes
+        values = frame.f_locals.values()
         places = [*map(id, values)]
         if classes:  # The call may have made an instance of one.
             places += classes.intersection(map(id, map(type, values)))

@@ -33,9 +33,8 @@ class Namespace:
             self._absent.update(names - set(present) - self._present.keys())
         for name in present:
             if name not in self._present:
-                self._present[name] = self._guard.watch(
-                    self._named(name), getitem, self.table, name
-                )
+                label = self._named(name)
+                self._present[name] = self._guard.watch(label, getitem, self.table, name)
         return [(self._named(name), self._present[name]) for name in present]
 
     def _named(self, name: str) -> str:

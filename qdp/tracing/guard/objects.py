@@ -54,7 +54,7 @@ class Known:
         self._done: set[str] = set()
 
     def read(self, names: Set[str]) -> Found:
-        """For the user's code."""
+        """Guards the attributes of these names, which the user's code reads."""
         found = [pair for space in self._spaces for pair in space.read(names)]
         for space in self._library_spaces:
             found += [pair for pair in space.read(names) if not _is_library_code(pair[1])]
@@ -85,7 +85,7 @@ class Known:
         return self.read({name for name in names if not name.startswith("__")})
 
     def read_methods(self) -> Found:
-        """Of a class: what Python or a library may call with no line that names it."""
+        """Guards a class's methods, which Python or a library may call unnamed by any line."""
         if not (issubclass(type(self.value), type) and self._once("methods")):
             return []
         entries = (entry for space in self._spaces for entry in space.table.items())
@@ -99,11 +99,11 @@ class Known:
 
     @property
     def is_pennylanes(self) -> bool:
-        """Or qdp's. Such an object holds caches and devices, which a computed name never means."""
+        """Whether its class is PennyLane's or qdp's. A computed name never means their caches."""
         return self._package.startswith(("pennylane", "qdp"))
 
     def read_defaults(self) -> Found:
-        """For a function, once it runs."""
+        """Guards a function's default arguments, once it runs."""
         if not self._once("defaults"):
             return []
         label = f"a default of {self.label}"
@@ -235,11 +235,8 @@ def _name_of(kind: type) -> str:
 
 def _is_method(entry: Any) -> bool:
     kind = type(entry)
-    return (
-        callable(entry)
-        or kind in _FUNCTIONS
-        or (hasattr(kind, "__get__") and not kinds.is_fixed(kind))
-    )
+    is_descriptor = hasattr(kind, "__get__") and not kinds.is_fixed(kind)
+    return callable(entry) or kind in _FUNCTIONS or is_descriptor
 
 
 def _is_library_code(entry: Any) -> bool:
@@ -251,7 +248,7 @@ def _is_library_code(entry: Any) -> bool:
 
 
 def _table_of(value: Any, _: None) -> Any:
-    """Without the class's own `__getattr__`, which might answer for it."""
+    """Its `__dict__`, read without the class's own `__getattr__`, which might answer for it."""
     base = threading.local if issubclass(type(value), threading.local) else object
     return base.__getattribute__(value, "__dict__")
 

@@ -117,9 +117,8 @@ def is_pure(name: str) -> bool:
 def why_impure(name: str) -> str:
     reason = _decide(_REASONS, name)
     shown = ".".join(part for part in name.split(".") if part not in ("builtins", "_io", "io"))
-    return (
-        f"{reason} ({shown})" if reason else f"uses {shown}, which may read what cannot be watched"
-    )
+    unknown = f"uses {shown}, which may read what cannot be watched"
+    return f"{reason} ({shown})" if reason else unknown
 
 
 def require_pure(function: Any) -> None:

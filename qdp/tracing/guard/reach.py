@@ -88,7 +88,7 @@ class Reach:
                 self._refuse(str(reason), frame)
 
     def stop(self) -> None:
-        """After each stretch of the call that was observed, however it ended."""
+        """Call it after each observed part of the call, however that ended."""
         self._stand_ins.remove()
         self._aside, self.guard.place = None, None
         self.refusal = self.refusal or self._known.generators.drawn()
@@ -245,7 +245,7 @@ class Reach:
         self._known.read_everywhere(names)
 
     def _follow(self, label: str, value: Any, steps: tuple[Any, ...]) -> None:
-        """Through modules and dicts a step at a time, so that the rest of them is not guarded."""
+        """Guards a path through modules and dicts a step at a time, and so not the rest of them."""
         while steps and _can_step(value, steps[0]):
             if type(step := steps[0]) is Key:
                 found = self._namespace(value, f"{label}['{{}}']").read({step.text})

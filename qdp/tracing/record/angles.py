@@ -62,11 +62,8 @@ class FoundAngles:
         self._origins: dict[int, tuple[int, torch.Tensor]] = {}
         trees, used = [], dict[_Root, dict[int, None]]()
         for tensor, size in tensors:
-            slot, leaves, count = (
-                recorder.slot_of(tensor),
-                list[_Leaf](),
-                tensor.numel() // (size or 1),
-            )
+            slot, count = recorder.slot_of(tensor), tensor.numel() // (size or 1)
+            leaves = list[_Leaf]()
             if (tree := self._tree(slot, tensor.shape, size, leaves, _MAX_DEPTH)) is None:
                 leaves = [tree := _Leaf((slot, size is not None), range(count))]
             trees.append((tree, count))
@@ -140,9 +137,8 @@ class FoundAngles:
             ):
                 root, indices = self._origin(call.inputs[0])
                 picked = call.apply({call.inputs[0]: indices.contiguous()})
-                self._origins.update(
-                    (s, (root, p)) for s, p in zip(call.outputs, picked, strict=True)
-                )
+                for output, part in zip(call.outputs, picked, strict=True):
+                    self._origins[output] = root, part
             else:
                 indices = torch.arange(tensor.numel(), device="cpu")
                 self._origins[slot] = slot, indices.view(tensor.shape)

@@ -3,7 +3,6 @@
 Any other read means no trace, so a place that is missing here costs speed and nothing else.
 """
 
-import linecache
 import sys
 from itertools import takewhile
 from types import FrameType
@@ -47,16 +46,22 @@ def _is_idle(frame: FrameType) -> bool:
 
 
 def _is_idle_in_add_noise(comparing: FrameType) -> bool:
-    """It looks its conditions up in a cache, and looks for the gate itself among the gate's noise.
+    """`add_noise` compares gates for two reasons, neither of which need prevent a trace.
 
-    Noise that only happens to equal its gate in a later call is still noise, as under `jax.jit`.
+    It looks each gate up in a cache of its conditions, which compares two gates of the tape. And it
+    looks for the gate among the gate's own noise. Noise that only happens to equal its gate in a
+    later call is still noise, as under `jax.jit`.
     """
-    frame = next((f for f in callers(comparing) if f.f_code is _ADD_NOISE.__code__), None)
-    between = takewhile(lambda caller: caller is not frame, callers(comparing))
-    if frame is None or not all(is_library(f.f_globals.get("__name__")) for f in between):
+    between = list(takewhile(lambda f: f.f_code is not _ADD_NOISE.__code__, callers(comparing)))
+    frame = between[-1].f_back
+    if frame is None or frame.f_code is not _ADD_NOISE.__code__:
         return False
-    if "condition(" in linecache.getline(frame.f_code.co_filename, frame.f_lineno):
-        return True
+    if not all(is_library(f.f_globals.get("__name__")) for f in between):
+        return False
+    if between[-1].f_code is qml.operation.Operator.__eq__.__code__:
+        compared = {id(between[-1].f_locals[name]) for name in ("self", "other")}
+        if compared <= set(map(id, frame.f_locals["tape"].operations)):
+            return True
     pairs = list(zip(*(comparing.f_locals[name].data for name in ("op1", "op2")), strict=False))
     return all(a is b for a, b in pairs) or not all(
         qml.math.allclose(a, b, atol=1e-9) for a, b in pairs

@@ -13,7 +13,7 @@ def memory_of(tensor: torch.Tensor) -> int:
 
 
 def is_borrowed(tensor: torch.Tensor) -> bool:
-    """As by `from_numpy` or DLPack. torch cannot resize what it does not own."""
+    """Whether another library owns its memory, as after `from_numpy`. torch cannot resize that."""
     storage = _storage_of(tensor)
     return storage is not None and not storage.resizable()
 
@@ -26,9 +26,8 @@ def copy_of(tensor: torch.Tensor) -> torch.Tensor:
 def has_same_bytes(tensor: torch.Tensor, copy: torch.Tensor) -> bool:
     with torch._C.DisableTorchFunction():
         pair = (t.detach().resolve_conj().resolve_neg().flatten() for t in (tensor, copy))
-        return torch.equal(
-            *(t.clone(memory_format=torch.contiguous_format).view(torch.uint8) for t in pair)
-        )
+        dense = (t.clone(memory_format=torch.contiguous_format) for t in pair)
+        return torch.equal(*(t.view(torch.uint8) for t in dense))
 
 
 def _unwrapped(tensor: torch.Tensor) -> torch.Tensor:

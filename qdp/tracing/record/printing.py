@@ -8,18 +8,17 @@ from qdp.tracing.guard.frames import callers
 
 _READS = ("__repr__", "__format__", "item", "tolist")
 _MAKE_TEXT = ("FORMAT_", "CONVERT_VALUE", "BUILD_STRING", "LOAD_CONST", "PRECALL", "KW_NAMES")
+_PASSED_THROUGH = ("torch.", "qdp.nn.", "qdp.tracing.")
 _PRINT = "LOAD_GLOBAL", "print"
 _Span = tuple[tuple[int, int], tuple[int, int]]
 
 
 def is_printed(name: str) -> bool:
-    """For the tensor's method of that name, which is being called."""
+    """Whether the result of the tensor method that is being called goes only to `print`."""
     if name not in _READS:
         return False
     for frame in callers(sys._getframe()):
-        if not str(frame.f_globals.get("__name__")).startswith(
-            ("torch.", "qdp.nn.", "qdp.tracing.")
-        ):
+        if not str(frame.f_globals.get("__name__")).startswith(_PASSED_THROUGH):
             return _goes_to_print(frame)
     return False
 

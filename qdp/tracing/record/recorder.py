@@ -185,7 +185,7 @@ class Recorder(TorchFunctionMode):
         return slot
 
     def check_outsiders(self) -> None:
-        """What came from no watched place may have been made in this call, behind our back."""
+        """Refuses a tensor that no guarded read leads to, if this call may have made it."""
         is_watched = self._is_watched
         unseen = [tensor for tensor in self.captured.values() if not is_watched(tensor)]
         if any(t.requires_grad for t in unseen) or not all(map(is_watched, self._generators)):

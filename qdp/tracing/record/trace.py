@@ -7,6 +7,7 @@ the torch calls of the transforms' post-processing.
 import os
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import chain
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -16,10 +17,9 @@ from pennylane import pytrees
 
 from qdp.circuits.circuit import Binding
 from qdp.circuits.shots.circuit import postselects
-from qdp.engine.errors import BadRowError
 from qdp.pennylane.binding import nested
 from qdp.pennylane.queuing import not_recording
-from qdp.tracing.direct import bound_tapes
+from qdp.tracing.direct import bound_tapes, run_tapes
 from qdp.tracing.form import Form
 from qdp.tracing.guard.frames import observed
 from qdp.tracing.guard.guard import Guard
@@ -72,46 +72,40 @@ class Recording:
         is_for_export: bool = False,
     ) -> None:
         """`torch.export` follows the tensors itself, so for it only Python's state is watched."""
-        with HeldSignals() as self._signals:
-            self._record(qnode, tensors, form, validate, is_for_export)
-
-    def _record(
-        self,
-        qnode: Any,
-        tensors: Sequence[torch.Tensor],
-        form: Form,
-        validate: bool,
-        is_for_export: bool,
-    ) -> None:
         # New objects, to tell an argument from the same tensor reached in another way.
         tensors = [tensor.view_as(tensor) for tensor in tensors]
         self._dtype, self._form = tensors[0].dtype, form
-        self._rows = tensors[0].shape[0] if tensors[0].ndim else 0
         self._validate = validate and getattr(qnode.device, "validate", True)
         self._reach = Reach((form.objects or {}) | {"qnode": qnode, "os.environ": os.environ})
         self.guard = self._reach.guard
-        self._recorder = Recorder(tensors, self._reach.sees)
-        self._embeddings = Embeddings(self._recorder, self._validate)
-        if is_for_export:
-            self._recorder.refuse("is not to be traced")
+        with HeldSignals() as self._signals:
+            self._recorder = Recorder(tensors, self._reach.sees)
+            self._embeddings = Embeddings(self._recorder, self._validate)
+            if is_for_export:
+                self._recorder.refuse("is not to be traced")
+            self._record(partial(self._bind, qnode, *form.arguments(tensors)), tensors[0])
 
-        self._bindings, postprocess = self._observe(
-            partial(self._bind, qnode, *form.arguments(tensors))
-        )
+    def _record(self, bind: Callable[[], Any], first: torch.Tensor) -> None:
+        recorder, validate = self._recorder, self._validate
+        self._bindings, postprocess = self._observe(bind)
         self._check_captured()
         with unwatched():
-            traced_tapes = [] if self.refusal else list(map(self._traced_tape, self._bindings))
-        self._before = len(self._recorder.calls)
-        self._results = [self._run(index, traced_tapes) for index in range(len(self._bindings))]
-        self._result_slots = [list(map(self._recorder.add, part)) for part in self._results]
+            traceable = [] if self.refusal else self._bindings
+            tapes = [TracedTape(part, recorder, validate) for part in traceable]
+        self._before = len(recorder.calls)
+        if tapes:
+            self._results = run_tapes(tapes, lambda tape: tape(recorder.tensors), first)
+        else:
+            self._results = run_tapes(self._bindings, lambda part: part.run(validate), first)
+        self._result_slots = [list(map(recorder.add, part)) for part in self._results]
         results = tuple(map(nested, self._bindings, self._results))
         returned = self._observe(partial(postprocess, results))
-        self.output = form.output(returned, self._dtype)
+        self.output = self._form.output(returned, self._dtype)
 
         self._check_captured()
         self._check_counts(returned)
         with unwatched():
-            self.trace = None if self.refusal else self._trace(traced_tapes, returned)
+            self.trace = None if self.refusal else self._trace(tapes, returned)
 
     @property
     def refusal(self) -> Refusal | None:
@@ -160,19 +154,11 @@ class Recording:
         recorder.check_outsiders()
 
     def _check_counts(self, returned: Any) -> None:
-        """No recorder sees what is made of a result that is no tensor."""
+        """Refuses a transform that reads counts, which the recorder cannot follow."""
         others = {id(r) for part in self._results for r in part if not torch.is_tensor(r)}
         leaves = pytrees.flatten(returned, lambda item: id(item) in others)[0] if others else []
         if others != {id(leaf) for leaf in leaves if not torch.is_tensor(leaf)}:
             self._recorder.refuse("has a transform that reads counts")
-
-    def _traced_tape(self, binding: Binding) -> TracedTape:
-        return TracedTape(binding, self._recorder, self._validate)
-
-    def _run(self, index: int, traced_tapes: list[TracedTape]) -> list[torch.Tensor]:
-        if traced_tapes:
-            return _run_tape(traced_tapes, index, self._recorder.tensors, self._rows)
-        return self._bindings[index].run(self._validate)
 
     def _trace(self, traced_tapes: list[TracedTape], returned: Any) -> Trace:
         recorder, guard = self._recorder, self.guard
@@ -186,26 +172,18 @@ class Recording:
         calls, start = recorder.replay_plan([*roots, *leaf_slots])
         early = set(recorder.calls[: self._before])
         before, after = [c for c in calls if c in early], [c for c in calls if c not in early]
-        result_slots, finish, dtype, rows = (
-            self._result_slots,
-            self._form.output,
-            self._dtype,
-            self._rows,
-        )
+        result_slots, finish, dtype = self._result_slots, self._form.output, self._dtype
 
         def general(slots: list[Any]) -> Any:
-            for index, places in enumerate(result_slots):
-                for slot, result in zip(
-                    places, _run_tape(traced_tapes, index, slots, rows), strict=True
-                ):
-                    slots[slot] = result
+            found = run_tapes(traced_tapes, lambda tape: tape(slots), slots[0])
+            for slot, result in zip(chain(*result_slots), chain(*found), strict=True):
+                slots[slot] = result
             if after:
                 _replay(after, slots)
             return finish(pytrees.unflatten([slots[slot] for slot in leaf_slots], structure), dtype)
 
         def arrange(places: list[torch.Tensor]) -> torch.Tensor:
-            picked: torch.Tensor = finish(pytrees.unflatten(places, structure), torch.int64)
-            return picked
+            return finish(pytrees.unflatten(places, structure), torch.int64)
 
         is_direct = result_slots == [leaf_slots] and not after and torch.is_tensor(self.output)
         rest = (is_direct and traced_tapes[0].selection(arrange, self.output.dtype)) or general
@@ -213,17 +191,6 @@ class Recording:
         is_random = any(call.is_random for call in calls)
         is_random |= any(part.sampling is not None for part in self._bindings)
         return Trace(guard, [*start, None], before, rest, outside, is_random)
-
-
-def _run_tape(
-    traced_tapes: list[TracedTape], index: int, slots: list[Any], rows: int
-) -> list[torch.Tensor]:
-    try:
-        return traced_tapes[index](slots)
-    except BadRowError as error:
-        if traced_tapes[index].is_batched or len(traced_tapes) != rows:
-            raise
-        raise error.at(index) from None  # A transform has made a tape of each row.
 
 
 def _kind_of(tensor: torch.Tensor) -> tuple[Any, ...]:

@@ -43,7 +43,7 @@ class TracedTape:
         self._coefficients: Evaluation | None = None
         self._arrays = [recorder.uncloned(recorder.slot_of(tensor)) for tensor in sources.arrays]
         self.roots = {*self._arrays, *(slot for slot, _ in found.roots + factors.roots)}
-        self.is_batched, self._has_shots = size is not None, bool(binding.sampling)
+        self.batch_size, self._has_shots = size, bool(binding.sampling)
 
     def __call__(self, slots: Sequence[Any]) -> list[torch.Tensor]:
         """One result for each measurement."""
@@ -52,7 +52,7 @@ class TracedTape:
     def selection(
         self, arrange: Callable[[list[torch.Tensor]], torch.Tensor], dtype: torch.dtype
     ) -> Callable[[Sequence[Any]], torch.Tensor] | None:
-        """`arrange(self(slots))` in one torch call or none, if that only moves values about."""
+        """A quicker `arrange(self(slots))`, if the readings only pick values. Otherwise None."""
         circuit, xp = self._circuit, self._xp
         if self._has_shots or not all(isinstance(r, Selection) for r in circuit.readings):
             return None
@@ -83,8 +83,7 @@ class TracedTape:
             operands, own = operands[: self._angles], operands[self._angles :]
             if self._coefficients is None:
                 layouts = [Operand.of(tensor.shape, (1,), False) for tensor in own]
-                self._coefficients = Evaluation(
-                    self._xp, self._circuit.dtype, self._factors, layouts
-                )
+                dtype = self._circuit.dtype
+                self._coefficients = Evaluation(self._xp, dtype, self._factors, layouts)
             coefficients = self._coefficients(own)[0]
         return Arguments(operands, coefficients, [slots[slot] for slot in self._arrays])
