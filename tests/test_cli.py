@@ -15,8 +15,7 @@ from data_files import sample, unit, use_small_blocks, write
 from numpy.testing import assert_allclose, assert_array_equal
 from processes import run_python
 
-from qdp import doctor
-from qdp.cli import main
+from qdp.cli import doctor, main
 
 
 @pytest.fixture(autouse=True)

@@ -22,9 +22,9 @@ def python(code, **environment):
     return output_of("-c", f"if True:\n{code}", **environment)
 
 
-def unforked_python(code):
-    command = [sys.executable, "-c", f"if True:\n{code}"]
-    result = subprocess.run(command, capture_output=True, text=True, timeout=300)
+def unforked_python(code, **environment):
+    command, environment = [sys.executable, "-c", f"if True:\n{code}"], os.environ | environment
+    result = subprocess.run(command, capture_output=True, text=True, timeout=300, env=environment)
     assert result.returncode == 0, result.stderr
     return result.stdout.strip()
 
@@ -64,7 +64,7 @@ def test_without_torch_the_kernels_take_the_threads_that_torch_would(asked):
     """
     if int(asked or 0) > 1 and not torch.backends.mkl.is_available():
         pytest.skip("only with MKL does torch keep to the number of cores")
-    assert python(code, **({"OMP_NUM_THREADS": asked} if asked else {})) == "True 1 7"
+    assert unforked_python(code, **({"OMP_NUM_THREADS": asked} if asked else {})) == "True 1 7"
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
@@ -183,7 +183,7 @@ DAMAGE = {
 def test_a_damaged_cache_file_is_compiled_again_and_replaced(suffix, tmp_path):
     python(ENCODE, NUMBA_CACHE_DIR=str(tmp_path))
     for damage in DAMAGE.values():
-        (path,) = tmp_path.rglob(f"*.{suffix}")
+        (path,) = tmp_path.rglob(f"*encode*.{suffix}")
         path.write_bytes(damage(path.read_bytes()))
         assert python(ENCODE, NUMBA_CACHE_DIR=str(tmp_path)) == "0.6\n0"
     assert python(ENCODE, NUMBA_CACHE_DIR=str(tmp_path)) == "0.6\n1"

@@ -195,7 +195,7 @@ def test_constant_gates_merge_into_the_same_circuit(seed):
     program = builder.program(Preparation(wires, 0j, True), returns_state=True)
     batch = random_batch(rng, program, 2, torch.complex128)
     assert_matches_twin(program, batch)
-    layers, _ = program.cache["fused"]
+    layers = program.cache["fused"]
     assert sum(len(layer.movers) for layer in layers) < sum(bool(g.flips) for g in program.gates)
 
 

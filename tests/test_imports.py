@@ -12,7 +12,7 @@ import qdp
 PACKAGE = Path(qdp.__file__).parent
 # A folder may import those in later rows, and none in its own row or an earlier one.
 LAYERS = [
-    "cli doctor mahout",
+    "cli mahout",
     "nn data",
     "tracing",
     "pennylane",
@@ -24,8 +24,7 @@ LAYERS = [
 # The only places that may import each library as they load. Others may within a function.
 LIBRARIES = {
     "pennylane": "pennylane tracing nn",
-    "torch": "frameworks/torch backends/reference encoding data tracing nn cli doctor mahout "
-    "profiling",
+    "torch": "frameworks/torch backends/reference encoding data tracing nn cli mahout profiling",
     "jax": "frameworks/jax",
     "numba": "backends/cpu backends/native backends/xla",
     "cupy": "",

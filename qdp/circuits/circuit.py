@@ -58,10 +58,11 @@ class Circuit(ABC):
             remedy = "Measure fewer wires, or use a smaller batch."
             require_memory(self._size * binding.reading_bytes, self.xp.device, what, remedy)
 
-    def reshaped(self, values_shape: tuple[int, ...]) -> "Circuit":
+    def reshaped(self, values_shape: tuple[int, ...], arguments: Arguments) -> "Circuit":
         """One whose `evolve` gives the values in this shape, and so saves its caller a reshape."""
         other = copy(self)
-        other.values_shape, other._stages = values_shape, []
+        other.values_shape = values_shape
+        other._stages = other.stages(arguments)  # Now, and not under a compiler's fake tensors.
         return other
 
     def __call__(self, arguments: Arguments) -> list[Any]:

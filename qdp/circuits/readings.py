@@ -197,10 +197,11 @@ class ExactReadings(Readings):
         """The share of the word's expectation that is left by readout error."""
         return 1.0
 
-    def _sum(self, terms: list[PauliTerm]) -> Reading:
-        """Where the factors are constants, the kernels add up the words into one value."""
+    def _sum(self, terms: list[PauliTerm], is_fixed: bool = False) -> Reading:
+        """Where every call will have the same factors, the kernels add up the words into one value.
+        Any other factors stay out of the Structure, so that new ones need no new Program."""
         terms = [term._replace(factor=term.factor * self._contrast(term.word)) for term in terms]
-        if any(term.array is not None for term in terms):
+        if not (is_fixed or self.sources.freezes) or any(t.array is not None for t in terms):
             return super()._sum(terms)
         factors: dict[PauliWord, float] = {} if terms else {(): 0.0}
         for factor, _, word in terms:

@@ -64,7 +64,7 @@ class Sources:
         """`dtype` is that of the states which the arrays call for, and `is_double` asks for the
         widest. `freezes` makes numbers part of the circuit, for a trace, where they cannot change.
         """
-        self.xp, self.given_dtype, self._freezes = xp, dtype, freezes
+        self.xp, self.given_dtype, self.freezes = xp, dtype, freezes
         self.dtype = xp.widest_dtype() if is_double or sum(shots) > MOST_SINGLE_SHOTS else dtype
         self.settings, self.shots, self.error = settings, shots, settings.error
         self.axes = Axes({label: number for number, label in enumerate(wires)})
@@ -116,7 +116,7 @@ class Sources:
         is_large = self.dtype == np.complex64 and any(
             _LARGEST_SINGLE < abs(v) < math.inf for v in values
         )
-        if is_fixed or is_large or self._freezes:
+        if is_fixed or is_large or self.freezes:
             return Angles(None, tuple(map(float, values)))
         self._numbers += values
         end = len(self._numbers)

@@ -83,7 +83,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     arguments = _parser().parse_args(argv)
     if arguments.command == "doctor":
-        from qdp.doctor import diagnose
+        from qdp.cli.doctor import diagnose
 
         report, is_healthy = diagnose()
         print(report)

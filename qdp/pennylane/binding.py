@@ -69,7 +69,7 @@ def bind(
             # Nothing has touched fresh wires, so their state may as well be there from the start.
             if type(op) in _PREPARATIONS + UNITARY_PREPARATIONS and used.isdisjoint(op.wires):
                 draft.prepare(sources.wires(op.wires), *_features(op, origin))
-            elif isinstance(op, NOISE):
+            elif isinstance(op, NOISE) and settings.is_mixed:
                 draft.add(noise_node(op, sources))
             else:
                 draft.add(*nodes_of([op], sources))

@@ -150,7 +150,7 @@ class _QdpDevice(Device):
         return preprocessing(self.wires, is_mixed, options.get("keeps_templates", False))
 
     def execute(self, circuits: Any, execution_config: Any = None) -> tuple[Any, ...]:
-        if (torch := loaded_torch()) and torch.compiler.is_dynamo_compiling():
+        if (torch := loaded_torch()) is not None and torch.compiler.is_dynamo_compiling():
             return torch.compiler.disable(self.execute)(circuits, execution_config)
         config = execution_config or ExecutionConfig()
         settings = self._settings(config)

@@ -50,7 +50,7 @@ class MixedReadings(ExactReadings):
                 PauliTerm(sign * t.factor, None, tuple(sorted((*t.word, (wire, "Z")))))
                 for t in terms
             ]
-        return self._sum(terms)
+        return self._sum(terms, is_fixed=True)
 
     def probabilities_in(self, basis: PauliWord, by_squares: bool = False) -> Reading:
         return self.outcomes_of([(pair,) for pair in basis])

@@ -186,11 +186,13 @@ class Recording:
             return finish(pytrees.unflatten(places, structure), torch.int64)
 
         is_direct = result_slots == [leaf_slots] and not after and torch.is_tensor(self.output)
-        rest = (is_direct and traced_tapes[0].selection(arrange, self.output.dtype)) or general
+        quick = is_direct and traced_tapes[0].selection(
+            arrange, self.output.dtype, recorder.tensors
+        )
         outside = [slot for slot in recorder.captured if start[slot] is not None]
         is_random = any(call.is_random for call in calls)
         is_random |= any(part.sampling is not None for part in self._bindings)
-        return Trace(guard, [*start, None], before, rest, outside, is_random)
+        return Trace(guard, [*start, None], before, quick or general, outside, is_random)
 
 
 def _kind_of(tensor: torch.Tensor) -> tuple[Any, ...]:

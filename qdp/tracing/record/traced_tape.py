@@ -50,7 +50,7 @@ class TracedTape:
         return self._circuit(self._arguments(slots))
 
     def selection(
-        self, arrange: Callable[[list[torch.Tensor]], torch.Tensor], dtype: torch.dtype
+        self, arrange: Callable[[Any], torch.Tensor], dtype: torch.dtype, recorded: Sequence[Any]
     ) -> Callable[[Sequence[Any]], torch.Tensor] | None:
         """A quicker `arrange(self(slots))`, if the readings only pick values. Otherwise None."""
         circuit, xp = self._circuit, self._xp
@@ -61,7 +61,7 @@ class TracedTape:
         picked = arrange(circuit.read(places.view(circuit.values_shape), None, nothing))
         shape, indices = picked.shape, xp.array(picked.flatten())
         if is_in_order := picked.flatten().equal(places):
-            circuit = circuit.reshaped(tuple(shape))
+            circuit = circuit.reshaped(tuple(shape), self._arguments(recorded))
 
         def run(slots: Sequence[Any]) -> torch.Tensor:
             values: torch.Tensor = circuit.evolve(self._arguments(slots))[0]
