@@ -150,9 +150,12 @@ class Framework(ABC):
         """Each pair of neighbours along the last axis as one number."""
         return reals[..., ::2] + 1j * reals[..., 1::2]
 
+    def parts(self, array: Any) -> Any:
+        """The real and the imaginary part of each number, along a new last axis."""
+        return self.stack([self.real(array), self.imag(array)], -1)
+
     def as_real(self, array: Any) -> Any:
-        parts = self.stack([self.real(array), self.imag(array)], -1)
-        return parts.reshape((*array.shape[:-1], 2 * array.shape[-1]))
+        return self.parts(array).reshape((*array.shape[:-1], 2 * array.shape[-1]))
 
     def each(self, function: Callable[..., Any], arrays: Arrays) -> Any:
         """function(*items), stacked, for the items along the arrays' first axis."""

@@ -56,9 +56,11 @@ class Run:
 
     @cached_property
     def is_plain(self) -> bool:
-        """Whether it gives values alone, and its tables hold no operand more than once."""
+        """Whether it has one result, the values or a real Program's states, and its tables hold no
+        operand more than once."""
         axes = {operand.axes for operand in self.operands if operand and operand.is_per_sample}
-        return self.program.readout is None and axes <= {self.batch}
+        gives_reals = self.program.is_real and not self.program.outputs
+        return (self.program.readout is None or gives_reals) and axes <= {self.batch}
 
     @cached_property
     def _state_bytes(self) -> int:
@@ -80,21 +82,24 @@ class Run:
         shape = f"(counting through a batch of shape {self.batch}) " * (len(self.batch) > 1)
         return shape + self.wording.of_unseen(has_rows, has_angles)
 
-    def inputs(self, xp: Framework, arrays: Arrays, has_rows: bool) -> tuple[list[Any], Any]:
-        """The kernels' three inputs, and how the rows lie."""
+    def inputs(self, xp: Framework, rows: Any, arrays: Arrays) -> tuple[list[Any], Any]:
+        """The kernels' three inputs, and how the rows lie. The `rows` may be None."""
         (shared, per_sample, _), real = self._tables, self.results[0].dtype
-        inputs = [None, shared.pack(xp, arrays, real), per_sample.pack(xp, arrays, real)]
-        rows, operand = arrays[0], self.operands[0]
-        if operand is None or not has_rows:
-            return inputs, None
+        rows, layout = (None, None) if rows is None else self.readable(xp, rows)
+        return [rows, shared.pack(xp, arrays, real), per_sample.pack(xp, arrays, real)], layout
+
+    def readable(self, xp: Framework, rows: Any) -> tuple[Any, Any]:
+        """The rows as a matrix that the kernels can read, and its dtype and strides."""
+        operand = self.operands[0]
+        assert operand is not None
         if not operand.is_per_sample:
-            inputs[0], dtype, strides = xp.strided(rows.reshape((1, operand.width)))
-            return inputs, (dtype, (0, strides[1]))
+            rows, dtype, strides = xp.strided(rows.reshape((1, operand.width)))
+            return rows, (dtype, (0, strides[1]))
         if len(self.batch) != 1 or len(operand.shape) != 2:
             rows = operand.spread(xp, rows, self.batch)
             rows = rows.reshape((math.prod(self.batch), operand.width))
-        inputs[0], dtype, strides = xp.strided(rows)
-        return inputs, (dtype, strides)
+        rows, dtype, strides = xp.strided(rows)
+        return rows, (dtype, strides)
 
     def needs_rows(self, states: Any) -> bool:
         """Backward, the final states tell all that rows could, if every gate can be undone."""
@@ -113,7 +118,7 @@ class Run:
         )
 
     def compute(self, xp: Framework, arrays: Arrays) -> Arrays:
-        return self.execute(xp, *self.inputs(xp, arrays, True))
+        return self.execute(xp, *self.inputs(xp, arrays[0], arrays))
 
     def execute(self, xp: Framework, inputs: Arrays, rows: Any) -> Arrays:
         key = xp.machine(self._state_bytes), rows
@@ -270,8 +275,8 @@ class Pull:
 
     def compute(self, xp: Framework, arrays: Arrays) -> Arrays:
         states = None if self.run.program.is_real else arrays[-3]
-        has_rows = self.run.needs_rows(states)
-        return self.execute(xp, *self.run.inputs(xp, arrays, has_rows), states, *arrays[-2:])
+        rows = arrays[0] if self.run.needs_rows(states) else None
+        return self.execute(xp, *self.run.inputs(xp, rows, arrays), states, *arrays[-2:])
 
     def execute(
         self, xp: Framework, inputs: list[Any], rows: Any, states: Any, *cotangents: Any
@@ -280,9 +285,11 @@ class Pull:
         if not run._state_bytes:
             return [result and xp.zeros(*result[:2]) for result in self.results]
         (grad_values, grad_states), values = cotangents, run.results[0]
+        if grad_values is None and run.program.outputs:
+            grad_values = xp.zeros(*values[:2])
         inputs += (
             None if states is None else xp.dense(states, run.dtype),
-            xp.zeros(*values[:2]) if grad_values is None else xp.dense(grad_values, values.dtype),
+            None if grad_values is None else xp.dense(grad_values, values.dtype),
             None if grad_states is None else xp.dense(grad_states, run.dtype),
         )
         key = xp.machine(run._state_bytes), rows, (states is not None, grad_states is not None)

@@ -26,7 +26,7 @@ from qdp.circuits.sources import Arguments
 from qdp.circuits.structure import Matrix
 from qdp.engine.evaluation import Evaluation
 from qdp.engine.formulas import add
-from qdp.engine.operands import Operand
+from qdp.engine.operands import Operand, Shape
 from qdp.engine.program import Angle, Program, operands_in
 from qdp.engine.results import wire_ordering
 
@@ -90,7 +90,8 @@ class MixedCircuit(Circuit):
             ones = self._bounds(arguments.angles, self._size, self._validate)
         values, states = super().evolve(arguments)
         if ones is not None:
-            values, states = values * ones, states if states is None else states * ones[..., None]
+            values = values.reshape((self._size, len(self._mixed.sums))) * ones
+            states = None if states is None else states * ones[..., None]
         shape = self.values_shape
         return values if values.shape == shape else values.reshape(shape), states
 
@@ -114,7 +115,9 @@ class MixedCircuit(Circuit):
                 stages.append(self._real_stage(step, layouts, self._size, others, not stages))
                 stages += [convert] * (step is not steps[-1])
         if pull_back is not None:
-            run = self._real_stage(pull_back, layouts, len(self._observables), shared)
+            count, side = len(self._observables), math.isqrt(self._reals)
+            shape = (count,) * (count > 1) + (side, side) if self.shares_work else None
+            run = self._real_stage(pull_back, layouts, count, shared, shape=shape)
             return [*stages, partial(self._pulled_back, run)]
         if not self._outputs.returns_state:
             return [*stages, lambda picked, _: (self._summed(picked), None)]
@@ -151,9 +154,10 @@ class MixedCircuit(Circuit):
         size: int,
         others: Collection[int],
         is_first: bool = False,
+        shape: Shape | None = None,
     ) -> Stage:
-        """From reals to its picks or its reals. It is given the operands that it reads, and these
-        `others`."""
+        """From reals to the Program's picks, or to its reals in this `shape`. It is given the
+        operands that it reads, and these `others`."""
         xp, count, given = self.xp, self._reals // 2, program.operands.union(others)
         run = self._running(program, layouts, (size,), (size, program.outputs), is_first, given)
 
@@ -162,7 +166,8 @@ class MixedCircuit(Circuit):
             values, states = run(xp.as_complex(rows) if is_real else rows, arguments)
             if program.readout is None:
                 return values
-            return xp.as_real(states if states.shape[-1] == count else states[:, :count])
+            states = states if states.shape[-1] == count else states[:, :count]
+            return xp.parts(states).reshape(shape or (size, self._reals))
 
         return stage
 
@@ -209,7 +214,7 @@ class MixedCircuit(Circuit):
             trace = states[:, 0]
         else:
             trace = states[:, :: math.isqrt(self._reals) + 1].sum(1)
-        place = sums.index(_TRACE)
+        place, values = sums.index(_TRACE), values.reshape((self._size, len(sums) - 1))
         return xp.concatenate([values[:, :place], trace[:, None], values[:, place:]], -1), None
 
     @cached_property

@@ -19,12 +19,14 @@ def outer_factors(xp: Framework, grouped: Any, is_real: bool) -> tuple[Any, Any]
 
 
 def expectations(xp: Framework, forms: Any, left: Any, right: Any) -> Any:
-    """(batch, observables), from the observables' real forms, with no density matrix made."""
+    """The means (batch, observables) of a stack of real forms, or (batch,) of a single one. No
+    density matrix is made."""
     batch, rest, side = right.shape
-    if len(forms) == 1:
-        return (xp.matmul(left, forms.reshape((side, side))) * right).sum((1, 2))[:, None]
-    images = xp.matmul(left.reshape((batch * rest, side)), forms.reshape((len(forms), side, side)))
-    return xp.swapaxes((images.reshape((len(forms), *right.shape)) * right).sum((2, 3)), 0, 1)
+    images = xp.matmul(left.reshape((batch * rest, side)), forms)
+    products = images * right.reshape((batch * rest, side))
+    if rest > 1:
+        products = products.reshape((*forms.shape[:-2], batch, rest * side))
+    return products.sum(-1) if forms.ndim == 2 else xp.swapaxes(products.sum(-1), 0, 1)
 
 
 def from_real_form(xp: Framework, forms: Any) -> Any:

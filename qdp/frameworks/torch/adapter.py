@@ -45,7 +45,8 @@ class Torch(Framework):
                 if tensor is not None and tensor.requires_grad:
                     if not operation.is_plain:
                         return self._apply_to_anything(operation, arrays)
-                    return step(self, operation.for_derivatives(self), *arrays), None
+                    result = step(self, operation.for_derivatives(self), *arrays)
+                    return (result, None) if operation.program.readout is None else (None, result)
         return operation.compute(self, arrays)
 
     def _apply_to_anything(self, operation: Operation, arrays: Arrays) -> Arrays:
@@ -157,8 +158,8 @@ class Torch(Framework):
         pairs = reals.reshape(*reals.shape[:-1], reals.shape[-1] // 2, 2)
         return torch.view_as_complex(pairs.contiguous())
 
-    def as_real(self, array: Any) -> Any:
-        return torch.view_as_real(array).reshape(*array.shape[:-1], 2 * array.shape[-1])
+    def parts(self, array: Any) -> Any:
+        return torch.view_as_real(array)
 
     def on_host(self, function: HostFunction, matrix: Any, key: Any, width: int) -> Any:
         usual = partial(super().on_host, function, key=key, width=width)
