@@ -200,7 +200,7 @@ class ExactReadings(Readings):
     def _sum(self, terms: list[PauliTerm], is_fixed: bool = False) -> Reading:
         """Where every call will have the same factors, the kernels add up the words into one value.
         Any other factors stay out of the Structure, so that new ones need no new Program."""
-        terms = [term._replace(factor=term.factor * self._contrast(term.word)) for term in terms]
+        terms = [PauliTerm(f * self._contrast(word), array, word) for f, array, word in terms]
         if not (is_fixed or self.sources.freezes) or any(t.array is not None for t in terms):
             return super()._sum(terms)
         factors: dict[PauliWord, float] = {} if terms else {(): 0.0}

@@ -66,6 +66,7 @@ class Sources:
         """
         self.xp, self.given_dtype, self.freezes = xp, dtype, freezes
         self.dtype = xp.widest_dtype() if is_double or sum(shots) > MOST_SINGLE_SHOTS else dtype
+        self._is_single = self.dtype == np.complex64
         self.settings, self.shots, self.error = settings, shots, settings.error
         self.axes = Axes({label: number for number, label in enumerate(wires)})
         # From operand 1 on. All the plain numbers are one operand, which is a list.
@@ -113,9 +114,7 @@ class Sources:
         return Angles(self._operand(parameter, is_batched), range(count))
 
     def numbers(self, values: list[float], is_fixed: bool = False) -> Angles:
-        is_large = self.dtype == np.complex64 and any(
-            _LARGEST_SINGLE < abs(v) < math.inf for v in values
-        )
+        is_large = self._is_single and any(_LARGEST_SINGLE < abs(v) < math.inf for v in values)
         if is_fixed or is_large or self.freezes:
             return Angles(None, tuple(map(float, values)))
         self._numbers += values

@@ -19,12 +19,12 @@ class PauliTerm(NamedTuple):
 def split_parts(terms: list[PauliTerm]) -> tuple[list[PauliTerm], list[PauliTerm]]:
     """A and B, with real factors, of the sum A + iB. B is empty if the sum is Hermitian."""
     imaginary: dict[tuple[int, PauliWord], PauliTerm] = {}
-    for factor, array, word in terms:
+    for factor, array, word in (term for term in terms if term.factor.imag):
         known = imaginary.get((id(array), word), PauliTerm(0, array, word))
         imaginary[id(array), word] = known._replace(factor=known.factor + factor.imag)
     rounding = _ROUNDING * max((abs(term.factor) for term in terms), default=0)
     return (
-        [term._replace(factor=term.factor.real) for term in terms if term.factor.real],
+        [PauliTerm(factor.real, array, word) for factor, array, word in terms if factor.real],
         [term for term in imaginary.values() if abs(term.factor) > rounding],
     )
 

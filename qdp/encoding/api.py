@@ -12,7 +12,6 @@ from qdp.encoding.arrays import as_tensor
 from qdp.encoding.methods import WIRE_METHODS, check_method, qubits_for
 from qdp.engine.amplitude import checked_padding
 from qdp.engine.errors import BadRowError
-from qdp.frameworks.torch.levels import is_watched
 
 
 def encode(
@@ -62,11 +61,10 @@ def encode(
             return torch.compiler.disable(encode)(data, num_qubits, method, **options)
         return followed(__name__, "encode", data, num_qubits, method, **options)
     tensor = as_tensor(data)
-    shape = tuple(map(int, tensor.shape)) if is_watched() else tensor.shape
+    shape = tuple(map(int, tensor.shape))  # Under torch's compilers, sizes may be symbols.
     if not shape or shape[-1] == 0:
         raise ValueError(
-            f"data has shape {tuple(shape)}, so it has no features. "
-            "Its last axis must hold at least one."
+            f"data has shape {shape}, so it has no features. Its last axis must hold at least one."
         )
     if on_zero not in ("raise", "ground"):
         raise ValueError(f'on_zero must be "raise" or "ground", not {on_zero!r}.')

@@ -15,6 +15,8 @@ def as_tensor(data: Any, name: str = "data") -> "torch.Tensor":
     """A tensor over `data`, on the device where it lies. It may be read-only: never write it."""
     import torch
 
+    if isinstance(data, torch.Tensor) and data.layout is torch.strided:
+        return data
     if not isinstance(found := as_array(data, name), np.ndarray):
         return found  # type: ignore[no-any-return]
     # from_numpy is quicker, but warns about read-only memory.

@@ -89,7 +89,7 @@ class Table:
         if self._are_columns:
             return xp.dense(xp.stack([arrays[index] for index in self.members], -1), dtype)
         if self._kind == SHARED:
-            parts = [arrays[index].reshape(-1) for index in self.members]
+            parts = [a if (a := arrays[i]).ndim == 1 else a.reshape(-1) for i in self.members]
         else:
             parts = [each.spread(xp, arrays[i], self._batch) for i, each in self.members.items()]
         return xp.dense(xp.concatenate(parts, -1), dtype)

@@ -274,7 +274,8 @@ class Pull:
         return Run(computing((distance,)), run.dtype, batch, (None, *run.operands[1:]), batch)
 
     def compute(self, xp: Framework, arrays: Arrays) -> Arrays:
-        states = None if self.run.program.is_real else arrays[-3]
+        has_states = arrays[-3] is not None and not self.run.program.is_real
+        states = xp.dense(arrays[-3], self.run.dtype) if has_states else None
         rows = arrays[0] if self.run.needs_rows(states) else None
         return self.execute(xp, *self.run.inputs(xp, rows, arrays), states, *arrays[-2:])
 
@@ -288,7 +289,7 @@ class Pull:
         if grad_values is None and run.program.outputs:
             grad_values = xp.zeros(*values[:2])
         inputs += (
-            None if states is None else xp.dense(states, run.dtype),
+            states,
             None if grad_values is None else xp.dense(grad_values, values.dtype),
             None if grad_states is None else xp.dense(grad_states, run.dtype),
         )

@@ -23,6 +23,7 @@ from qdp.pennylane.settings import is_under_jax
 _PREPARATIONS = (qml.StatePrep, qml.AmplitudeEmbedding, AmplitudeEmbedding)
 # On fresh wires, only the first column of their unitaries counts.
 UNITARY_PREPARATIONS = (qml.MottonenStatePreparation, qml.MultiplexerStatePreparation)
+_STARTS = {*_PREPARATIONS, *UNITARY_PREPARATIONS}
 _UNTOUCHING = (qml.Barrier, qml.Identity, qml.Snapshot)
 _HELD = (
     "with shots, this measurement is made in its observable's eigenbasis, which has no gradient. "
@@ -63,18 +64,18 @@ def bind(
     xp, dtype = placement(parameters_of(tape), prefers_torch, bool(tape.shots) and is_under_jax())
     shots, freezes = tuple(tape.shots), origin is not None
     sources = Sources(wire_order(tape), xp, dtype, settings, shots, is_double, freezes)
-    draft, used = new_draft(sources), set[Hashable]()
+    draft, fresh = new_draft(sources), set(tape.wires)
     with not_recording():
         for op in tape.operations:
             # Nothing has touched fresh wires, so their state may as well be there from the start.
-            if type(op) in _PREPARATIONS + UNITARY_PREPARATIONS and used.isdisjoint(op.wires):
+            if fresh and type(op) in _STARTS and fresh.issuperset(op.wires):
                 draft.prepare(sources.wires(op.wires), *_features(op, origin))
             elif isinstance(op, NOISE) and settings.is_mixed:
                 draft.add(noise_node(op, sources))
             else:
                 draft.add(*nodes_of([op], sources))
-            if not isinstance(op, _UNTOUCHING):
-                used.update(op.wires)
+            if fresh and not isinstance(op, _UNTOUCHING):
+                fresh.difference_update(op.wires)
         asked = draft.readings()
         readings = [reading_of(process, asked) for process in tape.measurements]
     sources.refuse_gradient(sources.held_arrays if shots else (), _HELD)
@@ -86,10 +87,11 @@ def wire_order(tape: Any) -> list[Hashable]:
     for process in tape.measurements:
         if type(process) is StateMP and process.wires:
             return list(dict.fromkeys([*process.wires, *tape.wires]))
+    labels, numbers = list(tape.wires), list[Hashable](range(len(tape.wires)))
+    if labels == numbers or set(labels) != set(numbers):
+        return labels
     acted_on = {wire for op in tape.operations for wire in op.wires}
-    if acted_on == set(range(len(acted_on))) and set(tape.wires) == set(range(len(tape.wires))):
-        return list(range(len(tape.wires)))
-    return list(tape.wires)
+    return numbers if acted_on == set(range(len(acted_on))) else labels
 
 
 def _features(op: Any, origin: Origin | None) -> tuple[Any, Embedding]:

@@ -1,6 +1,7 @@
 """`qml.device("qdp.qubit")` and `qml.device("qdp.mixed")`: the engine as a PennyLane device."""
 
 from dataclasses import replace
+from functools import partial
 from numbers import Real
 from typing import Any
 
@@ -122,7 +123,7 @@ class _QdpDevice(Device):
                 "grad_recipe or active Tracker, and measure no counts or shadows."
             )
         mcm_config = replace(config.mcm_config, mcm_method="deferred")
-        config = replace(config, mcm_config=mcm_config, device_options=options)
+        configured = partial(replace, config, mcm_config=mcm_config, device_options=options)
         is_own = method in _OWN_METHODS or (has_shots and self._shifts(config, circuit))
         if not (obstacle or is_own):
             # PennyLane would bring the tensors to the host, and with them the whole simulation.
@@ -132,11 +133,10 @@ class _QdpDevice(Device):
                 # and JAX would take the draws for a function of the parameters.
                 is_plain = circuit is not None and method is None
                 keeps_arrays = self._key is not None or has_shots or is_plain
-            return replace(config, convert_to_numpy=not keeps_arrays)
+            return configured(convert_to_numpy=not keeps_arrays)
         # PennyLane calls it backprop when results carry their own gradients. Inside, it is the
         # adjoint method, or with shots parameter shift.
-        return replace(
-            config,
+        return configured(
             gradient_method="backprop",
             convert_to_numpy=False,
             use_device_gradient=True,
