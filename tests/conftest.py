@@ -27,6 +27,15 @@ SETTINGS = {
 for name, value in SETTINGS.items():
     os.environ.setdefault(name, value)
 
+# These start processes, compile much, or draw many shots.
+SLOW_FILES = tuple(
+    """
+    arm benchmark cli compile cpu_runtime cuda dense device_contract distributed draws drop_in
+    fidelity gpu_check jax known_gradients matrices noise_frameworks pretend_device processes
+    recording right_gradients staircases synthesize wheel xla
+    """.split()
+)
+
 STARTUP = Path(__file__).parent / "startup"
 runpy.run_path(str(STARTUP / "sitecustomize.py"))
 if str(STARTUP) not in (_path := os.environ.get("PYTHONPATH", "")):
@@ -59,10 +68,19 @@ if importlib.util.find_spec("hypothesis"):
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Let `-k cuda-host` find every test that uses the shim."""
+    """Lets `-k cuda-host` find every test that uses the shim, and marks what `--quick` skips."""
     for item in items:
         if "_host_worker" in getattr(item, "fixturenames", ()):
             item.extra_keyword_matches.add("cuda-host")
+        if "cuda-host" in (*item.extra_keyword_matches, *_parameters(item)):
+            item.add_marker("slow")
+        if item.path.stem.removeprefix("test_").startswith(SLOW_FILES):
+            item.add_marker("slow")
+
+
+def _parameters(item):
+    values = item.callspec.params.values() if hasattr(item, "callspec") else ()
+    return [value for value in values if isinstance(value, str)]
 
 
 def pytest_collection_finish():

@@ -109,6 +109,7 @@ def test_awkward_widths(device, features, precision):
 
 @each_precision
 @pytest.mark.parametrize("dtype", [torch.bool, *INTEGERS, *FLOATS, *COMPLEX], ids=str)
+@pytest.mark.slow
 def test_every_dtype(device, dtype, precision):
     check(sample(5, 131, dtype, device), precision=precision)
 

@@ -220,6 +220,7 @@ def test_nan_input_gradients_on_another_device_point_to_qdp_qubit():
 
 @pytest.mark.parametrize("shots", ["None", "20000"])
 @pytest.mark.parametrize("name", ["qdp.qubit", "qdp.mixed"])
+@pytest.mark.slow
 def test_pennylanes_own_device_suite(name, shots, tmp_path, monkeypatch, request):
     """As `pl-device-test` runs it."""
     if (name, shots) == ("qdp.qubit", "None"):

@@ -17,6 +17,7 @@ EXAMPLES = {page: EXAMPLE.findall(page.read_text(encoding="utf-8")) for page in 
 
 @pytest.mark.filterwarnings("error:.*runs this circuit as")
 @pytest.mark.parametrize("page", [page for page in PAGES if EXAMPLES[page]], ids=lambda p: p.name)
+@pytest.mark.slow
 def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     namespace = {"__name__": "__main__"}

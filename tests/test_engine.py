@@ -190,6 +190,7 @@ def test_torch_func_forward_mode_and_batched_gradients():
 
 @COMPLEX_DTYPES
 @pytest.mark.parametrize("unit", [("NEON", 4), ("AVX2", 8), ("AVX-512", 16)], ids=lambda u: u[0])
+@pytest.mark.slow
 def test_every_vector_width(unit, dtype, monkeypatch):
     from qdp.backends.native import host
 

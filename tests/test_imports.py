@@ -160,6 +160,7 @@ def test_a_noisy_sampled_circuit_is_differentiated_with_no_front_end_and_no_torc
     assert loaded_by(NO_FRONT_END) == set()
 
 
+@pytest.mark.slow
 def test_qnodes_in_numpy_and_jax_load_no_torch():
     pytest.importorskip("jax")
     assert loaded_by(QNODES) == {"pennylane", "jax"}

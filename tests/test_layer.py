@@ -4,7 +4,7 @@ import copy
 import io
 import sys
 from contextlib import nullcontext
-from functools import partial
+from functools import partial, reduce
 
 import pennylane as qml
 import pytest
@@ -77,6 +77,16 @@ ANGLES = {
     "affine": lambda x, w: [x[..., i] * w[k, i] + w[2 - k, i] for k in range(2) for i in range(3)],
     "constants": lambda x, w: [0.5 * x[..., 0], x[..., 1] * 2, 1 - w[0, 0], 2 / w[1, 1], -w[0, 1]],
     "functions": lambda x, w: [torch.arctan(x[..., i] ** 2) * w[i, i].cos() for i in range(3)],
+    "gating": lambda x, w: [w[0, i].sigmoid() * x[..., i] / (1 + w[1, i].abs()) for i in range(3)],
+    "powers": lambda x, w: [
+        (1 + w[0, 0] ** 2) ** -1.5,
+        x[..., 0] ** 3 / 9,
+        2 ** w[0, 1],
+        w[1, 0] ** 0,
+    ],
+    "inverses": lambda x, w: [x[..., 1].tanh().acos() - w[0, 0].exp().log() * w[0, 1].sin().asin()],
+    "a large offset": lambda x, w: [(x[..., 0] + 1e4 - 1e4) * w[0, 0], (w[0, 1] - 50) * x[..., 1]],
+    "deep": lambda x, w: [reduce(lambda a, b: (a * b).cos(), w.ravel(), x[..., 0])],
     "whole tensors": lambda x, w: list((torch.tanh(x) @ w).movedim(-1, 0)),
     "transposed": lambda x, w: [x.transpose(0, -1)[1], w.T[0, 1], w.reshape(-1)[5]],
     "across the batch": lambda x, w: [x.mean(), x.flip(0)[..., 0], x[..., 1] - x.flatten()[0]],
@@ -132,6 +142,26 @@ def test_a_plain_step_is_one_node_of_torchs_graph(name):
     node = output.grad_fn
     assert node.name() == "_StepFunctionBackward"
     assert [parent.variable for parent, _ in node.next_functions if parent] == [layer.weights]
+
+
+@pytest.mark.parametrize("kind", ["qubit", "mixed"])
+def test_formulas_and_a_sum_of_words_are_part_of_that_one_node(kind):
+    def circuit(inputs, w):
+        qml.RY(w[0].sigmoid() * inputs[:, 0] + w[1] ** 2, 0)
+        if kind == "mixed":
+            qml.AmplitudeDamping(0.1, 0)
+        qml.RY(0.4, 1)
+        qml.CRX(inputs[:, 1] * w[2], [0, 1])
+        return qml.expval(0.3 * Z(0) - 2 * qml.X(0) @ qml.Y(1) + qml.I(0))
+
+    layer, theirs = layer_pair(circuit, {"w": 3}, kind=kind)
+    assert_layers_match(layer, theirs, rand(4, 2))
+    outputs = [layer(rand(4, 2)) for _ in range(2)]
+    nodes, waiting = set(), [outputs[1].grad_fn]
+    while waiting:
+        nodes.add((node := waiting.pop()).name())
+        waiting += (parent for parent, _ in node.next_functions if parent)
+    assert nodes - {"ViewBackward0"} == {"_StepFunctionBackward", "torch::autograd::AccumulateGrad"}
 
 
 @pytest.mark.parametrize("name", ["qdp.qubit", "default.qubit", "lightning.qubit"])

@@ -276,6 +276,7 @@ for path, qubits, shuffle in zip(*[iter(sys.argv[1:])] * 3):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+@pytest.mark.slow
 def test_memory_stays_far_below_the_data(tmp_path):
     rows = np.random.default_rng(0).random((100_000, 1024), np.float32)  # 391 MiB
     table = pa.table({"x": pa.FixedSizeListArray.from_arrays(rows.ravel(), 1024)})

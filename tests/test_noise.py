@@ -498,6 +498,19 @@ def test_the_observable_is_pulled_back_once_for_the_batch(kernel_runs):
     assert shapes == [(50, 16), (1, 4**4 // 2)]
 
 
+def test_new_factors_need_no_new_program(kernel_runs):
+    def circuit(factor, angles):
+        qml.RY(angles, 0)
+        qml.BitFlip(0.1, 0)
+        return qml.expval(factor * Z(0) + X(0))
+
+    angles = rand(5)
+    for factor in (0.5, 2.0, -3.0):
+        found = qml.QNode(circuit, qml.device("qdp.mixed"))(factor, angles)
+        torch.testing.assert_close(found, factor * 0.8 * angles.cos() + angles.sin())
+    assert len(set(kernel_runs)) == len(kernel_runs) // 3
+
+
 @pytest.mark.parametrize("last", ["maps", "a matrix"])
 def test_the_shared_end_of_a_circuit_is_pulled_back(last, monkeypatch, circuits_run, device):
     monkeypatch.setattr("qdp.circuits.mixed.circuit._LEAST_SAVING", 0)

@@ -50,6 +50,30 @@ def test_layers(dtype, device):
     assert_layer_matches(uploading, SHAPES, rand(5, 3), **settings)
 
 
+@pytest.mark.parametrize("observables", [1, 2])
+def test_a_pulled_back_step_makes_few_torch_calls_and_has_second_derivatives(observables):
+    def circuit(inputs, weights):
+        qml.AmplitudeEmbedding(inputs, range(3), pad_with=0.0)
+        for layer in weights:
+            qml.StronglyEntanglingLayers(layer[None], range(3))
+            qml.AmplitudeDamping(0.1, 1)
+            qml.DepolarizingChannel(0.1, 0)
+        return [qml.expval(Z(wire)) for wire in range(observables)]
+
+    def derivatives(layer):
+        (first,) = torch.autograd.grad(layer(inputs).sin().sum(), layer.weights, create_graph=True)
+        return first, *torch.autograd.grad(first.square().sum(), layer.weights)
+
+    (ours, theirs), inputs = layer_pair(circuit, SHAPES, kind="mixed"), rand(5, 7)
+    assert_layers_match(ours, theirs, inputs)
+    for _ in range(2):
+        torch.testing.assert_close(derivatives(ours), derivatives(theirs))
+    with torch.profiler.profile() as profile:
+        ours(inputs)
+    calls = [event.name for event in profile.events() if event.cpu_parent is None]
+    assert "_StepFunction" in calls and len(calls) <= 16, calls
+
+
 def test_a_replay_checks_the_strengths():
     layer, _ = layer_pair(noisy, SHAPES | {"strengths": 2}, kind="mixed")
     for _ in range(3):

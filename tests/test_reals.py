@@ -80,6 +80,7 @@ def test_only_some_gradients(frozen, device):
 
 @COMPLEX_DTYPES
 @pytest.mark.parametrize("unit", [("NEON", 4), ("AVX2", 8)], ids=lambda unit: unit[0])
+@pytest.mark.slow
 def test_narrower_vectors(unit, dtype, monkeypatch):
     monkeypatch.setattr("qdp.backends.native.host.vector_unit", lambda: unit)
     for qubits, size in [(1, 3), (2, 9), (6, 1)]:

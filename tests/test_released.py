@@ -144,6 +144,7 @@ def test_a_pickled_embedding_keeps_its_padding():
     qml.assert_equal(again, op)
 
 
+@pytest.mark.slow
 def test_old_pickles_open_in_a_process_that_has_not_imported_qdp():
     paths = [path for folder in FOLDERS for path in saved_models(folder)]
     script = (
@@ -177,6 +178,7 @@ def keys_of(item):
     return {(key, *rest) for key, value in item.items() for rest in {(), *keys_of(value)}}
 
 
+@pytest.mark.slow
 def test_a_benchmark_result(folder, tmp_path):
     stored = json.loads((folder / "training.json").read_text())
     benchmark_training.compare(stored["paths"])

@@ -256,6 +256,8 @@ def test_test_runs_every_check_and_stops_at_a_failure(checkout):
     lines = ["test|", "ruff.py|check", "ruff.py|format|--check", "mypy.py"]
     rest = ["mkdocs.py|build|--strict", "pytest.py|-n|2|-k|a or b"]
     assert checkout("test", "-k", "a or b") == (0, lines + rest)
+    quick = "pytest.py|-n|2|-m|not slow and not gpu|-x"
+    assert checkout("test", "--quick", "-x") == (0, [*lines, quick])
     (checkout.root / "fail-mypy.py").touch()
     assert checkout("test") == (3, lines)
 

@@ -159,6 +159,7 @@ def test_estimates_and_gradients_have_hardwares_mean_and_spread(name):
     assert abs(np.corrcoef(values.detach(), slopes)[0, 1]) < 5 / count**0.5
 
 
+@pytest.mark.slow
 def test_a_weights_gradient_has_the_spread_that_default_qubit_gives():
     def circuit(weights):
         qml.Hadamard(0)

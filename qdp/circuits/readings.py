@@ -132,6 +132,8 @@ class ExactReadings(Readings):
     def __init__(self, sources: Sources) -> None:
         super().__init__(sources)
         self._needs_state = False
+        # Whether a sum's numbers go into the Structure, where new ones would need a new Program.
+        self._keeps_factors = sources.freezes
 
     def finish(self) -> Outputs:
         return super().finish()._replace(returns_state=self._needs_state)
@@ -197,11 +199,10 @@ class ExactReadings(Readings):
         """The share of the word's expectation that is left by readout error."""
         return 1.0
 
-    def _sum(self, terms: list[PauliTerm], is_fixed: bool = False) -> Reading:
-        """Where every call will have the same factors, the kernels add up the words into one value.
-        Any other factors stay out of the Structure, so that new ones need no new Program."""
+    def _sum(self, terms: list[PauliTerm]) -> Reading:
+        """Where it can, it asks the circuit for the whole sum as one value."""
         terms = [PauliTerm(f * self._contrast(word), array, word) for f, array, word in terms]
-        if not (is_fixed or self.sources.freezes) or any(t.array is not None for t in terms):
+        if not self._keeps_factors or any(t.array is not None for t in terms):
             return super()._sum(terms)
         factors: dict[PauliWord, float] = {} if terms else {(): 0.0}
         for factor, _, word in terms:

@@ -23,7 +23,7 @@ from qdp.circuits.mixed.density import (
 from qdp.circuits.mixed.lowering import lower_mixed, programs_for
 from qdp.circuits.pure.circuit import PureCircuit
 from qdp.circuits.sources import Arguments
-from qdp.circuits.structure import Matrix
+from qdp.circuits.structure import Matrix, PauliWord
 from qdp.engine.evaluation import Evaluation
 from qdp.engine.formulas import add
 from qdp.engine.operands import Operand, Shape
@@ -43,11 +43,15 @@ class MixedCircuit(Circuit):
         super().__init__(binding, validate)
         self._outputs, self._starts = binding.structure.outputs, binding.starts
         per_sample = frozenset(n for n, flag in enumerate(self._is_per_sample, 1) if flag)
-        self._mixed = mixed = lower_mixed(binding.structure, per_sample)
+        # The Programs give single words, so that new factors need no new Program.
+        sums, places = self._outputs.sums, dict[PauliWord, int]()
+        self._sums = [[(f, places.setdefault(w, len(places))) for f, w in terms] for terms in sums]
+        words = self._outputs._replace(sums=tuple(((1, word),) for word in places))
+        self._mixed = mixed = lower_mixed(binding.structure._replace(outputs=words), per_sample)
         self._real, self._reals = real_of(self.dtype), 4 ** len(mixed.wires)
-        self.values_shape = self._size, len(mixed.sums)
+        self.values_shape = self._size, len(sums)
         # The identity is pulled back to itself.
-        pairs = zip(mixed.sums, self._outputs.sums, strict=True)
+        pairs = zip(self._sums, sums, strict=True)
         self._observables = [terms for terms, words in pairs if words != _TRACE]
         pulls_back = self._is_worth_pulling_back(len(self._observables))
         self._programs = programs_for(mixed, pulls_back, self._outputs.returns_state)
@@ -90,7 +94,7 @@ class MixedCircuit(Circuit):
             ones = self._bounds(arguments.angles, self._size, self._validate)
         values, states = super().evolve(arguments)
         if ones is not None:
-            values = values.reshape((self._size, len(self._mixed.sums))) * ones
+            values = values.reshape((self._size, len(self._sums))) * ones
             states = None if states is None else states * ones[..., None]
         shape = self.values_shape
         return values if values.shape == shape else values.reshape(shape), states
@@ -220,7 +224,7 @@ class MixedCircuit(Circuit):
     @cached_property
     def _summed(self) -> Callable[[Any], Any]:
         """From the picks to the outputs."""
-        count, sums = len(self._mixed.picks), self._mixed.sums
+        count, sums = len(self._mixed.picks), self._sums
         if sums == [[(1, place)] for place in range(count)]:
             return lambda picked: picked
         angles = (add(*(Angle(0.0, factor, place, 1) for factor, place in terms)) for terms in sums)

@@ -37,8 +37,7 @@ class Mixed(NamedTuple):
     bounds: list[Bound]
     # A map leaves some weights as they are, so NaN in one of these might not reach the results.
     checked: list[Angle]
-    picks: list[int]  # The Pauli words that the outputs need.
-    sums: list[list[tuple[float, int]]]  # Each output's factors, and their places in `picks`.
+    picks: list[int]  # The number of each output's Pauli word.
     cache: dict[bool, "Programs"]
 
 
@@ -54,13 +53,14 @@ class Programs(NamedTuple):
 
 @lru_cache(maxsize=128)
 def lower_mixed(structure: Structure, per_sample: frozenset[int]) -> Mixed:
+    """Each of the Structure's sums must be one word."""
     count, outputs = len(structure.nodes) - structure.noisy_nodes, structure.outputs
     clean, noisy = structure.nodes[:count], structure.nodes[count:]
     if not _is_worth_an_opening(clean, noisy, structure.num_wires, per_sample):
         clean, noisy = (), structure.nodes
     opening = structure._replace(nodes=clean, noisy_nodes=0, outputs=Outputs())
     steps, bounds = _steps(noisy)
-    words = {w: n for n, w in enumerate(dict.fromkeys(w for sum_ in outputs.sums for _, w in sum_))}
+    words = [word for ((_, word),) in outputs.sums]
     measured = {*outputs.state_wires, *(wire for word in words for wire, _ in word)} or {0}
     _, steps, wires = split_by_cone(steps, measured, map(_may_change_trace, steps))
     is_first = (_may_change_trace(s) or bool(s.operands & per_sample) for s in steps)
@@ -76,7 +76,6 @@ def lower_mixed(structure: Structure, per_sample: frozenset[int]) -> Mixed:
         bounds,
         [angle for angle in angles if angle.operand or not math.isfinite(angle.offset)],
         [number_of(((places[w], letter) for w, letter in word), len(places)) for word in words],
-        [[(factor, words[word]) for factor, word in terms] for terms in outputs.sums],
         {},
     )
 

@@ -35,6 +35,7 @@ class MixedReadings(ExactReadings):
         super().__init__(sources)
         self._readout_prob = sources.settings.readout_prob
         self.needs_eigenbases, self._state_wires = bool(self._readout_prob), list[int]()
+        self._keeps_factors = True  # They are left out of its Programs (see circuit.py).
 
     def finish(self) -> Outputs:
         return super().finish()._replace(state_wires=tuple(self._state_wires))
@@ -50,7 +51,7 @@ class MixedReadings(ExactReadings):
                 PauliTerm(sign * t.factor, None, tuple(sorted((*t.word, (wire, "Z")))))
                 for t in terms
             ]
-        return self._sum(terms, is_fixed=True)
+        return self._sum(terms)
 
     def probabilities_in(self, basis: PauliWord, by_squares: bool = False) -> Reading:
         return self.outcomes_of([(pair,) for pair in basis])
