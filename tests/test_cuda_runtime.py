@@ -32,7 +32,9 @@ def cupy(monkeypatch):
     monkeypatch.setattr(torch.version, "cuda", "12.8")
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    monkeypatch.setattr(torch._C, "_cuda_getCurrentRawStream", lambda i: 100 + i, raising=False)
+    monkeypatch.setattr(
+        torch.cuda, "current_stream", lambda device: SimpleNamespace(cuda_stream=100 + device.index)
+    )
     for name in ("limits", "_load", "_stream"):
         monkeypatch.setattr(runtime, name, runtime.cache(getattr(runtime, name).__wrapped__))
     return cupy

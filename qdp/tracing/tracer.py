@@ -71,7 +71,7 @@ class Tracer:
     ) -> Any:
         """`layout` is hashable, and settles all that the QNode is given but the tensors' shapes."""
         # A tracker counts the device's work, and torch.jit.trace follows torch's calls alone.
-        if self.qnode.device.tracker.active or torch._C._is_tracing():
+        if self.qnode.device.tracker.active or torch.jit.is_tracing():
             return form_of(layout).call(self.qnode, tensors)
         key: Any = (layout, modes(), torch._C._len_torch_dispatch_stack())
         for tensor in tensors:

@@ -55,7 +55,7 @@ class Torch(Framework):
         if any(map(_functorch.is_legacy_batchedtensor, given)):
             return through_legacy_vmap(self, operation, tensors)
         if is_watched():
-            if torch._C._is_tracing() and isinstance(operation, Run):
+            if torch.jit.is_tracing() and isinstance(operation, Run):
                 from qdp.frameworks.torch.twin import run_twin
 
                 # What torch.jit.trace saves must run with no Python.
@@ -68,7 +68,7 @@ class Torch(Framework):
             is_followed = level is not None or torch._C._len_torch_dispatch_stack()
             if is_followed and isinstance(operation, Run | Pull):
                 return torch_op.apply(self, operation, tensors)
-        if torch.is_grad_enabled() and torch._C._any_requires_grad(*given):
+        if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in given):
             return differentiated(self, operation, tensors)
         return operation.compute(self, tensors)
 

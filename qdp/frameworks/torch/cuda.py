@@ -48,8 +48,7 @@ def available_bytes(device: torch.device) -> int:
 
 
 def current_stream(device: torch.device) -> int:
-    """The raw handle saves building a torch Stream on every launch."""
-    return torch._C._cuda_getCurrentRawStream(device.index)
+    return torch.cuda.current_stream(device).cuda_stream
 
 
 made_current = torch.cuda.device

@@ -27,7 +27,7 @@ def is_watched() -> bool:
         torch._C._are_functorch_transforms_active()
         or torch._C._len_torch_dispatch_stack()
         or forward_ad._current_level >= 0
-        or torch._C._is_tracing()
+        or torch.jit.is_tracing()
     )
 
 
@@ -100,7 +100,7 @@ def _below_derivative(xp: Framework, operation: Operation, tensors: Arrays, leve
     number, is_grad = level.level(), level.key() == _GRAD
     inner = [None if t is None else _functorch._unwrap_for_grad(t, number) for t in tensors]
     # Autograd has turned both modes off, and will put them back.
-    torch._C._set_grad_enabled(not is_grad or _functorch.CGradInterpreterPtr(level).prevGradMode())
+    torch.set_grad_enabled(not is_grad or _functorch.CGradInterpreterPtr(level).prevGradMode())
     torch._C._set_fwd_grad_enabled(
         is_grad or _functorch.CJvpInterpreterPtr(level).prevFwdGradMode()
     )

@@ -47,8 +47,11 @@ def _compute(adapter: Any, text: str, present: list[bool], place: Any, tensors: 
             )
     results = [t for t in operation.compute(adapter(place.device), arrays) if t is not None]
     # An operator's results may share no memory, and compilers take them to be aligned.
-    is_run = isinstance(operation, Run)
-    return [t if t.is_contiguous() and (is_run or t._base is None) else _copy(t) for t in results]
+    return [t if isinstance(operation, Run) or _is_whole(t) else _copy(t) for t in results]
+
+
+def _is_whole(tensor: torch.Tensor) -> bool:
+    return tensor.is_contiguous() and tensor.untyped_storage().nbytes() == tensor.nbytes
 
 
 def _shapes(text: str, present: list[bool], place: Any, tensors: list[Any]) -> Any:

@@ -8,7 +8,7 @@ import torch
 
 def on_host(function: Callable[[torch.Tensor], torch.Tensor], matrix: torch.Tensor) -> Any:
     """function(matrix) under `torch.func`, whose tensors have no memory of their own."""
-    if torch._C._is_tracing() or torch.compiler.is_compiling():
+    if torch.jit.is_tracing() or torch.compiler.is_compiling():
         raise ValueError(
             "a circuit with shots cannot be exported or traced by torch, which would keep one "
             "call's draws for ever. Leave out the shots."

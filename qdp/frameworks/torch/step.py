@@ -15,7 +15,7 @@ from qdp.frameworks.torch.levels import is_watched, outside_transforms
 _is_legacy_batched = torch._C._functorch.is_legacy_batchedtensor
 
 
-class _StepFunction(torch.autograd.function._SingleLevelFunction):
+class _StepFunction(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, xp: Framework, run: Run, *tensors: Any) -> Any:
         (rows, shared, per_sample), layout = run.inputs(xp, tensors[0], tensors)
@@ -45,11 +45,11 @@ class _StepFunction(torch.autograd.function._SingleLevelFunction):
             run, arrays = run.undone(xp, inputs, states)
             if is_recorded:
                 pairs = zip(originals, arrays, strict=True)
-                arrays = [new if old is None else _restored(old, new) for old, new in pairs]
+                arrays = [new if old is None else _Restored.apply(old, new) for old, new in pairs]
         return None, None, *run.vjp(xp, arrays, states, cotangents, needs)
 
 
-class _Restored(torch.autograd.function._SingleLevelFunction):
+class _Restored(torch.autograd.Function):
     """A tensor's place in the graph, with the values that it once had."""
 
     @staticmethod
@@ -61,5 +61,4 @@ class _Restored(torch.autograd.function._SingleLevelFunction):
         return gradient, None
 
 
-_restored = _Restored.apply  # type: ignore[attr-defined]
-step = _StepFunction.apply  # type: ignore[attr-defined]
+step = _StepFunction.apply

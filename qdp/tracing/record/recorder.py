@@ -33,7 +33,6 @@ _METADATA = frozenset(
 )
 _UNSEEN = "makes a tensor from another in a way that cannot be recorded"
 _VALUES = (bool, int, float, complex, str, list, tuple, type(None))
-_PLACES = ("cpu", "cuda")
 
 
 class Slot(NamedTuple):
@@ -78,8 +77,8 @@ def modes() -> tuple[Any, ...]:
         torch.get_default_dtype(),
         torch._C._is_fwd_grad_enabled(),
         torch._C._functorch.maybe_current_level(),
-        torch._C._is_any_autocast_enabled()
-        and tuple(torch.is_autocast_enabled(on) and torch.get_autocast_dtype(on) for on in _PLACES),
+        torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu"),
+        torch.is_autocast_enabled("cuda") and torch.get_autocast_dtype("cuda"),
     )
 
 
