@@ -31,7 +31,7 @@ __all__ = [
 ]
 
 # Loaded on first use, so that `import qdp` pulls in no torch, PennyLane, Numba, CuPy or PyArrow.
-_SUBMODULES = {"data", "mahout", "nn", "pennylane"}
+_SUBMODULES = {"data", "mahout", "nn", "pennylane", "qiskit"}
 _HOMES = {
     "AmplitudeEmbedding": "qdp.pennylane.embedding",
     "ShallowEmbedding": "qdp.pennylane.shallow_embedding",

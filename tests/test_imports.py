@@ -15,7 +15,7 @@ LAYERS = [
     "cli mahout",
     "nn data",
     "tracing",
-    "pennylane",
+    "pennylane qiskit",
     "encoding",
     "circuits frameworks",
     "engine",
@@ -23,8 +23,11 @@ LAYERS = [
 ]
 # The only places that may import each library as they load. Others may within a function.
 LIBRARIES = {
-    "pennylane": "pennylane tracing nn",
-    "torch": "frameworks/torch backends/reference encoding data tracing nn cli mahout profiling",
+    "pennylane": "pennylane tracing nn qiskit/for_pennylane",
+    "qiskit": "qiskit",
+    "qiskit_machine_learning": "qiskit",
+    "torch": "frameworks/torch backends/reference encoding data tracing nn cli mahout profiling "
+    "qiskit/connector",
     "jax": "frameworks/jax",
     "numba": "backends/cpu backends/native backends/xla",
     "cupy": "",

@@ -144,6 +144,10 @@ class Sources:
             parts = xp.stack([xp.real(matrices), xp.imag(matrices)], -1)
             self.operands[self._operand(stack, is_batched) - 1] = parts
 
+    def reserve(self) -> int:
+        """The number of a new operand, whose values the caller puts in each run's Arguments."""
+        return self._operand([], False)
+
     def _operand(self, array: Any, is_per_sample: bool) -> int:
         if (key := (id(array), is_per_sample)) not in self._places:
             self.operands.append(array)

@@ -1,0 +1,77 @@
+"""What Estimator and Sampler share: their job, and running the pubs of one circuit as one batch."""
+
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from typing import Any
+from uuid import uuid4
+
+import numpy as np
+from qiskit.primitives import BasePrimitiveJob, PrimitiveResult
+from qiskit.providers import JobStatus
+
+from qdp.qiskit.translation.noise import Noise
+from qdp.qiskit.translation.outline import Outline, outline_of, without_numbers
+
+
+class Job(BasePrimitiveJob):
+    """It has run by the time that it is returned. As in Qiskit, `result` raises its error."""
+
+    def __init__(self, run: Callable[[], list[Any]]) -> None:
+        super().__init__(str(uuid4()))
+        self._error: Exception | None = None
+        try:
+            self._result = PrimitiveResult(run(), metadata={"version": 2})
+        except Exception as error:
+            self._error = error
+
+    def result(self) -> PrimitiveResult:
+        if self._error is not None:
+            raise self._error
+        return self._result
+
+    def status(self) -> JobStatus:
+        return JobStatus.DONE if self._error is None else JobStatus.ERROR
+
+    def done(self) -> bool:
+        return self._error is None
+
+    def running(self) -> bool:
+        return False
+
+    def cancelled(self) -> bool:
+        return False
+
+    def in_final_state(self) -> bool:
+        return True
+
+    def cancel(self) -> bool:
+        return False
+
+
+def batches_of(
+    pubs: Sequence[Any], noise_model: Any, keys: Iterable[Hashable]
+) -> list[tuple[Outline, Any, list[int], np.ndarray]]:
+    """For each Outline and key: the numbers of its pubs, and all their rows of values in turn."""
+    noise = None if noise_model is None else Noise(noise_model)
+    # An Outline takes long to hash, so each circuit's is looked up once.
+    outlines: dict[Outline, int] = {}
+    circuits: dict[int, tuple[int, Any, np.ndarray | None]] = {}
+    batches: dict[Any, dict[int, np.ndarray]] = {}
+    for number, (pub, key) in enumerate(zip(pubs, keys, strict=True)):
+        if id(pub.circuit) not in circuits:
+            outline, numbers = outline_of(pub.circuit, noise), None
+            if not (parameters := outline.groups[0]):
+                outline, found = without_numbers(outline)
+                numbers = np.array(found)
+            known = outlines.setdefault(outline, len(outlines))
+            circuits[id(pub.circuit)] = known, parameters, numbers
+        (known, parameters, numbers), values = circuits[id(pub.circuit)], pub.parameter_values
+        if numbers is None:
+            rows = values.as_array(parameters).reshape(values.size, len(parameters))
+        else:
+            rows = np.broadcast_to(numbers, (values.size, len(numbers)))
+        batches.setdefault((known, key), {})[number] = rows
+    in_order = list(outlines)
+    return [
+        (in_order[known], key, list(members), np.concatenate(list(members.values())))
+        for (known, key), members in batches.items()
+    ]

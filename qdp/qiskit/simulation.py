@@ -1,0 +1,177 @@
+"""An Outline made ready to run in one framework, on any values."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from qiskit.exceptions import QiskitError
+
+from qdp.circuits.circuit import Circuit
+from qdp.circuits.pure.readings import PureReadings
+from qdp.circuits.readings import Selection
+from qdp.circuits.settings import Settings
+from qdp.circuits.sources import Arguments, Sources
+from qdp.engine.errors import BadRowError
+from qdp.engine.evaluation import Evaluation
+from qdp.engine.framework import Framework
+from qdp.engine.operands import Operand
+from qdp.engine.program import Angle, operands_in
+from qdp.qiskit.translation.outline import Outline
+from qdp.qiskit.translation.steps import Terms
+from qdp.qiskit.translation.wiring import Wiring, needs_density_matrices
+
+# Qiskit computes in double precision, and feature maps make angles that need it.
+_DOUBLE = np.dtype(complex)
+_BLOCK_BYTES = 1 << 27
+_Run = Callable[[Sequence[Any]], Any]
+
+
+class Simulation:
+    """Call it with an array for each of the Outline's groups, and the number of rows. An array is
+    (rows, values), or (values,) if the rows share it. The result is (rows, columns)."""
+
+    def __init__(
+        self,
+        outline: Outline,
+        xp: Framework,
+        reads_records: bool = False,
+        shots: int | None = None,
+        seed: Any = None,
+    ) -> None:
+        is_mixed = needs_density_matrices(outline.steps, reads_records)
+        settings = Settings(is_mixed, 0.0, lambda: np.random.default_rng(seed), error=QiskitError)
+        sources = Sources((), xp, _DOUBLE, settings, (shots,) if shots else (), freezes=True)
+        self.xp, self.wiring, self._groups = xp, Wiring(outline, sources), outline.groups
+        self._prepared = lru_cache(maxsize=16)(self._prepare)
+
+    def _finish(self, ask: Callable[[Any], list[Any]]) -> None:
+        """`ask` is given the core's Readings."""
+        wiring, sources = self.wiring, self.wiring.sources
+        if not sources.axes.wires:
+            wiring.new_wire()
+        loaded = operands_in(angle for each in wiring.features for angle in each.angles)
+        for group, keys in enumerate(self._groups):
+            if keys and group + 1 not in loaded:
+                wiring.operand(group)  # If no gate reads it, its gradient is zeros.
+        self._binding = wiring.draft.finish(ask(wiring.draft.readings()))
+        bits = len(sources.axes.wires) * (1 + sources.settings.is_mixed)
+        row_bytes = (32 << bits) + 16 * len(self._binding.readings)
+        self.most_rows = max(1, _BLOCK_BYTES // row_bytes)
+
+    def __call__(self, arrays: Sequence[Any], size: int) -> Any:
+        return self._prepared(size, tuple([array.ndim == 2 for array in arrays]))(arrays)
+
+    def blocks(self, rows: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
+        """For one group, in NumPy: some of the rows at a time, with their results."""
+        for part in parts_of(len(rows), self.most_rows):
+            with numbered_from(part.start):
+                found = self([rows[part]], part.stop - part.start)
+            yield part, found
+
+    def _prepare(self, size: int, is_per_sample: tuple[bool, ...]) -> _Run:
+        groups, constants = list(self.wiring.operands), self.wiring.sources.arrays
+        flags = [is_per_sample[group] for group in groups]
+        circuit = self._binding._replace(batch_size=size, is_per_sample=flags).circuit()
+        read = self._reader(circuit)
+        loaders = {n: self._loader(a, size, is_per_sample) for n, a in self.wiring.features}
+
+        def run(arrays: Sequence[Any]) -> Any:
+            whole = [loaders[n](arrays) if n in loaders else a for n, a in enumerate(constants)]
+            return read(Arguments([arrays[group] for group in groups], None, whole))
+
+        return run
+
+    def _reader(self, circuit: Circuit) -> Callable[[Arguments], Any]:
+        return lambda arguments: circuit(arguments)[0]
+
+    def _loader(self, angles: tuple[Angle, ...], size: int, flags: tuple[bool, ...]) -> _Run:
+        """From the arrays to rows of amplitudes, or to one vector that the rows share."""
+        shapes = [(size,) * f + (len(keys),) for f, keys in zip(flags, self._groups, strict=True)]
+        for group, shape in enumerate(shapes):
+            if angles == tuple(Angle(0.0, 1.0, slot, group + 1) for slot in range(shape[-1])):
+                return lambda arrays, group=group: arrays[group]  # type: ignore[misc]
+        layouts = [Operand.of(s, (size,), f) for s, f in zip(shapes, flags, strict=True)]
+        evaluation = Evaluation(self.xp, _DOUBLE, angles, layouts)
+        if any(flags[number - 1] for number in operands_in(angles)):
+            return evaluation
+        return lambda arrays: evaluation(arrays)[0]
+
+
+class Means(Simulation):
+    """A column for each sum."""
+
+    def __init__(self, outline: Outline, xp: Framework, sums: Sequence[Terms]) -> None:
+        super().__init__(outline, xp)
+        terms = list(map(self.wiring.pauli_terms, sums))
+        self._finish(lambda readings: list(map(readings.moment, terms)))
+
+    def _reader(self, circuit: Circuit) -> Callable[[Arguments], Any]:
+        columns = [each.start for each in circuit.readings if isinstance(each, Selection)]
+        assert len(columns) == len(circuit.readings)
+        if columns == list(range(circuit.values_shape[1])):
+            return lambda arguments: circuit.evolve(arguments)[0]
+        picks = self.xp.array(np.array(columns))
+        return lambda arguments: self.xp.pick(circuit.evolve(arguments)[0], picks)
+
+
+class Chances(Simulation):
+    """A column for each outcome of the wires that hold these clbits. `places` says which bit of an
+    outcome each clbit is, or None if it is surely 0.
+
+    Unless `misreads`, the caller must apply the `misreadings` that are left.
+    """
+
+    def __init__(
+        self,
+        outline: Outline,
+        xp: Framework,
+        clbits: Sequence[int],
+        misreads: bool,
+        shots: int | None = None,
+        seed: Any = None,
+    ) -> None:
+        super().__init__(outline, xp, misreads, shots, seed)
+        wiring = self.wiring
+        wiring.forget_qubits()
+        for clbit in clbits if misreads else ():
+            wiring.read(clbit)
+        records = [wiring.records.get(clbit) for clbit in clbits]
+        # In the order of their qubits, as StatevectorSampler draws them.
+        in_order = sorted((r.qubit, r.wire) for r in records if r and r.wire is not None)
+        wires = list(dict.fromkeys(wire for _, wire in in_order))
+        self.places = [wires.index(r.wire) if r and r.wire is not None else None for r in records]
+        self.misreadings = [record and record.misreading for record in records]
+        wires = wires or [wiring.new_wire()]
+        self.bits = len(wires)
+        self._finish(lambda readings: [readings.probabilities(tuple(reversed(wires)))])
+
+
+class States(Simulation):
+    """The amplitudes, in an order of their own. Final measurements are left out."""
+
+    def __init__(self, outline: Outline, xp: Framework) -> None:
+        super().__init__(outline, xp)
+        if self.wiring.sources.settings.is_mixed or not self.wiring.keeps_every_wire:
+            raise QiskitError(
+                "a fidelity needs pure states, but the feature map has a channel, a reset or a "
+                "measurement in the middle. Leave that out."
+            )
+        self._finish(lambda readings: [PureReadings.states(readings)])
+
+
+def parts_of(count: int, most: int) -> Iterator[slice]:
+    return (slice(start, min(start + most, count)) for start in range(0, count, most))
+
+
+class numbered_from:
+    """A context in which a bad row of a block is named by its place in the whole batch."""
+
+    def __init__(self, start: int) -> None:
+        self._start = start
+
+    def __enter__(self) -> None: ...
+
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        if isinstance(error, BadRowError) and isinstance(error.row, int) and self._start:
+            raise error.at(error.row + self._start) from None
