@@ -114,7 +114,7 @@ def test_outputs_may_have_several_axes_or_be_many():
     plain.set_interpret(lambda n: n * n % 300, 300)
     np.testing.assert_allclose(plain.forward(*given)[0], expected, atol=1e-14)
     plain.set_interpret(int, 5)
-    with pytest.raises(QiskitMachineLearningError, match="outcome 5 .* output shape"):
+    with pytest.raises(QiskitMachineLearningError, match=r"outcome 5 .* output shape"):
         plain.forward(*given)
 
 

@@ -131,7 +131,7 @@ def test_jobs():
     assert Estimator().run([(circuit, "Z", [1])]).status() == JobStatus.ERROR
     with pytest.raises(ValueError, match="number of qubits"):
         Estimator().run([(circuit, "ZZ", [1])])
-    with pytest.raises(TypeError, match="NoiseModel.from_backend"):
+    with pytest.raises(TypeError, match="from_backend"):
         Sampler(noise_model=backend())
     with pytest.raises(ValueError, match="needs shots="):
         Sampler(default_shots=None).run([scrambled(1).measure_all(False)])

@@ -25,6 +25,9 @@ _PACKAGES = (
     "cupy-cuda13x",
     "jax",
     "tensorcircuit-ng",
+    "qiskit",
+    "qiskit-aer",
+    "qiskit-machine-learning",
 )
 
 

@@ -15,7 +15,16 @@ from qdp import __version__, encode
 from qdp.backends import backend_for
 
 _PACKAGES = ("torch", "numpy", "numba", "pennylane", "pennylane-lightning", "pyarrow")
-_OPTIONAL_PACKAGES = ("jax", "cupy", "cupy-cuda12x", "cupy-cuda13x", "pennylane-lightning-gpu")
+_OPTIONAL_PACKAGES = (
+    "jax",
+    "qiskit",
+    "qiskit-machine-learning",
+    "qiskit-aer",
+    "cupy",
+    "cupy-cuda12x",
+    "cupy-cuda13x",
+    "pennylane-lightning-gpu",
+)
 _GPU_REMEDY = (
     "It needs Linux, an NVIDIA GPU with its driver, and the extra that matches torch's CUDA: "
     "pip install '.[cuda12]' or '.[cuda13]' in qdp's checkout."

@@ -30,7 +30,7 @@ _NAMES = {
     "DiagonalQubitUnitary": "diagonal",
 }
 _READOUT = "readout error"
-# Kraus matrices in Qiskit's order, by an instruction's name and then by its qubits, or None for all.
+# Kraus matrices in Qiskit's order, by an instruction's name and then its qubits, or None for all.
 _Errors = dict[str, dict[tuple[int, ...] | None, Any]]
 
 

@@ -1,4 +1,4 @@
-"""`qdp.qiskit`'s fidelity kernels. A state is made once for each row, not a circuit for each pair."""
+"""`qdp.qiskit`'s fidelity kernels. They make a state for each row, not a circuit for each pair."""
 
 from functools import lru_cache
 from typing import Any
