@@ -26,6 +26,7 @@ nav:
   - Guides:
       - torch.md
       - jax.md
+      - qiskit.md
       - noise.md
       - hardware.md
       - files.md

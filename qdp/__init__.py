@@ -1,4 +1,4 @@
-"""Fast quantum state encoding and batched circuit training for PennyLane, PyTorch and JAX."""
+"""Fast quantum state encoding and batched circuit training for PennyLane and Qiskit."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
