@@ -109,6 +109,7 @@ OPERATIONS = {
     "nested, inverted": lambda: custom().inverse(),
     "nested, controlled": lambda: custom().control(2, ctrl_state="01", annotated=False),
     "annotated": lambda: fixed().control(1, annotated=True).inverse().control(2, ctrl_state=2),
+    "annotated, with parameters": lambda: custom().control(1, annotated=True).inverse(),
     "whole power": lambda: AnnotatedOperation(library.CRYGate(A), PowerModifier(-3)),
     "root": lambda: AnnotatedOperation(fixed(), [PowerModifier(0.5), ControlModifier(1)]),
     "open CU": lambda: library.CUGate(A, B, C, D, ctrl_state=0),
@@ -376,7 +377,7 @@ def test_loops_are_unrolled_and_boxes_opened():
 def test_idle_qubits_cost_nothing():
     circuit, sums = scrambled(3), random_sums(3, 3)
     line = [[n, n + 1] for n in range(126)]
-    wide = transpile(circuit, coupling_map=line, initial_layout=[90, 88, 91], seed_transpiler=0)
+    wide = transpile(circuit, None, ["cx", "u"], line, initial_layout=[90, 88, 91], seed_transpiler=0)
     moved = [each.apply_layout(wide.layout) for each in sums]
     np.testing.assert_allclose(means(wide, moved), true_means(circuit, sums), atol=1e-9)
     assert list(means(wide, ["I" * 126 + letter for letter in "XYZ"])) == [0, 0, pytest.approx(1)]

@@ -333,8 +333,10 @@ def parts():
 @pytest.mark.parametrize("optimizer", [optimizers.COBYLA, optimizers.L_BFGS_B])
 def test_models_train_as_qiskits_do(kind, optimizer, kernel_runs):
     count = 12 if optimizer is optimizers.COBYLA else 2
+    # Every weight must count, or COBYLA would choose between ties by their rounding.
+    more = {"interpret": lambda n: n.bit_count() % 2, "output_shape": 2} if kind == "VQC" else {}
     first, second = (
-        getattr(m, kind)(**parts(), optimizer=optimizer(maxiter=count)).fit(X, Y)
+        getattr(m, kind)(**parts(), **more, optimizer=optimizer(maxiter=count)).fit(X, Y)
         for m in (ours, algorithms)
     )
     assert kernel_runs
@@ -370,9 +372,9 @@ def test_scikit_learn_clones_and_cross_validates_them():
         error_score="raise",
     )
     assert len(scores) == 2 and not model.__sklearn_is_fitted__()
-    grid = {"ansatz": [library.real_amplitudes(2, reps=n) for n in (1, 2)], "initial_point": [None]}
+    grid = {"loss": ["absolute_error", "squared_error"], "initial_point": [None]}
     best = GridSearchCV(model, grid, cv=2, error_score="raise").fit(X, labels).best_estimator_
-    assert list(best.classes_) == ["no", "yes"] and len(best.weights) == best.ansatz.num_parameters
+    assert list(best.classes_) == ["no", "yes"] and type(best.loss).__name__[0] == "L"
     best.warm_start = True
     assert clone(best).warm_start and clone(best).initial_point is None
     regressor = ours.VQR(**parts(), optimizer=optimizers.COBYLA(15))

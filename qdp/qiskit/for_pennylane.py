@@ -77,7 +77,7 @@ def _apply(stack: Any, wires: Any) -> None:
         qml.QubitChannel(list(stack), wires=list(wires)[::-1])
 
 
-def _around_gate(op: Any, errors: _Errors) -> None:
+def _around_gate(op: Any, errors: _Errors, **_: Any) -> None:
     if isinstance(op, MidMeasure):
         misreading = _error(errors, _READOUT, op.wires)
         if misreading is not None and not op.reset:
@@ -102,7 +102,7 @@ def _around_gate(op: Any, errors: _Errors) -> None:
         _apply(stack, wires)
 
 
-def _before_measurement(process: Any, errors: _Errors) -> None:
+def _before_measurement(process: Any, errors: _Errors, **_: Any) -> None:
     """A bit is misread after the change to its own basis."""
     is_shadow = isinstance(process, ClassicalShadowMP | ShadowExpvalMP)
     if process.mv is not None or not (is_shadow or isinstance(process, SampleMeasurement)):

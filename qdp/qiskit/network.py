@@ -38,6 +38,13 @@ class EngineNetwork(NeuralNetwork):
 
     _translation: _Translation | None = None
 
+    def _reparameterize_circuit(self, circuit: Any, inputs: Any = None, weights: Any = None) -> Any:
+        """The parent's renaming misses the definitions within annotated gates, so the engine takes
+        the circuit as it was."""
+        self._given_circuit = circuit.copy()
+        self._groups = tuple(self._input_params), tuple(self._weight_params)
+        return super()._reparameterize_circuit(circuit, inputs, weights)
+
     def _note_defaults(self, primitive: Any, gradient: Any) -> None:
         """Call it with the arguments, once the parent has filled in those that were None."""
         self._default_primitive = self._primitive if primitive is None else None
@@ -75,11 +82,8 @@ class EngineNetwork(NeuralNetwork):
         if known is None or not is_current or (known.noise and not known.noise.is_current()):
             model = primitive.noise_model if self._has_our_primitive else None
             noise = None if model is None else Noise(model)
-            steps, (parameters,) = outline_of(self._circuit, noise)
-            groups = parameters[: self.num_inputs], parameters[self.num_inputs :]
-            known = _Translation(primitive, noise, key, Outline(steps, groups), {})
-            # The parent copies the user's circuit only if it has parameters.
-            self._translation = known if parameters else None
+            outline = outline_of(self._given_circuit, noise)._replace(groups=self._groups)
+            known = self._translation = _Translation(primitive, noise, key, outline, {})
         if xp not in known.functions:
             known.functions[xp] = self._make_function(known.outline, xp)
         return known.functions[xp]

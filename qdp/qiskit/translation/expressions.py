@@ -28,33 +28,44 @@ _FUNCTIONS: dict[str, Callable[..., Angle]] = {
 }
 
 
-def angle_of(expression: ParameterExpression, read: Callable[[Parameter], Angle]) -> Angle:
-    if isinstance(expression, Parameter):
-        return read(expression)
-    symbols = {parameter.name: read(parameter) for parameter in _in_order(expression)}
-    return _angle(_real_tree(expression), symbols, expression)
+class Expression:
+    """A ParameterExpression as a key. Its own hash can fail, and its `==` allows for rounding."""
+
+    __slots__ = ("text", "value")
+
+    def __init__(self, value: ParameterExpression) -> None:
+        self.value, self.text = value, str(value)
+
+    def __hash__(self) -> int:
+        return hash(self.text)
+
+    def __eq__(self, other: Any) -> bool:
+        is_alike = type(other) is Expression and self.text == other.text
+        return is_alike and self.value.structurally_equal(other.value)
 
 
-def _in_order(expression: ParameterExpression) -> list[Parameter]:
-    """A set's order would differ between processes, and with it the last bits of a result."""
-    return sorted(expression.parameters, key=lambda parameter: parameter.name)
+def angle_of(expression: Expression, read: Callable[[Parameter], Angle]) -> Angle:
+    # A set's order would differ between processes, and with it the last bits of a result.
+    parameters = sorted(expression.value.parameters, key=lambda parameter: parameter.name)
+    symbols = {parameter.name: read(parameter) for parameter in parameters}
+    return _angle(_real_tree(expression), symbols, expression.text)
 
 
 @lru_cache(maxsize=4096)
-def _real_tree(expression: ParameterExpression) -> Any:
+def _real_tree(expression: Expression) -> Any:
     import sympy  # It is slow to load, and many circuits have only plain Parameters.
 
-    tree = sympy.S(expression.sympify())
+    tree = sympy.S(expression.value.sympify())
     if not tree.has(sympy.I):
         return tree
     reals = {symbol: sympy.Symbol(symbol.name, real=True) for symbol in tree.free_symbols}
     real, imaginary = tree.xreplace(reals).as_real_imag()
     if not imaginary.is_zero:
-        raise QiskitError(f"the parameter {expression} is complex. Use a real expression.")
+        raise QiskitError(f"the parameter {expression.text} is complex. Use a real expression.")
     return real
 
 
-def _angle(tree: Any, symbols: Mapping[str, Angle], whole: ParameterExpression) -> Angle:
+def _angle(tree: Any, symbols: Mapping[str, Angle], whole: str) -> Angle:
     if tree.is_Symbol:
         return symbols[tree.name]
     if tree.is_number:

@@ -15,6 +15,7 @@ from qiskit.circuit import (
     ControlledGate,
     ControlModifier,
     InverseModifier,
+    Parameter,
     ParameterExpression,
     QuantumCircuit,
 )
@@ -31,6 +32,7 @@ from qiskit.exceptions import QiskitError
 from qdp.backends.plan import MAX_DENSE_WIRES
 from qdp.circuits.gates import GATES
 from qdp.qiskit.translation.conditions import cases_of
+from qdp.qiskit.translation.expressions import Expression
 from qdp.qiskit.translation.noise import Noise, Qubits, label_of
 from qdp.qiskit.translation.observables import terms_of_evolution
 from qdp.qiskit.translation.steps import (
@@ -106,9 +108,11 @@ def steps_of(operation: Any, qubits: Qubits) -> list[Step]:
 
 
 def _value(value: Any) -> Any:
+    if type(value) is float or isinstance(value, Parameter):
+        return value
     if isinstance(value, ParameterExpression):
-        if value.is_symbol() or value.parameters:
-            return value
+        if value.parameters:
+            return Expression(value)
         value = value.numeric()
     return complex(value) if value.imag else float(value.real)
 
@@ -120,7 +124,7 @@ class _Reader:
     def circuit(self, circuit: Any, qubits: Iterable[int], clbits: Iterable[int]) -> list[Step]:
         numbers = dict(zip([*circuit.qubits, *circuit.clbits], [*qubits, *clbits], strict=True))
         number_of, noise, steps = numbers.__getitem__, self._noise, list[Step]()
-        if (phase := _value(circuit.global_phase)) != 0:
+        if (phase := _value(circuit.global_phase)) != 0.0:
             steps.append(Step("GlobalPhase", (), (phase,), (), True))
         for item in circuit.data:
             on = tuple(map(number_of, item.qubits))
@@ -149,7 +153,9 @@ class _Reader:
 
     def _standard(self, item: Any, qubits: Qubits) -> list[Step]:
         if (name := item.name) not in _RULES:
-            return [] if name == "id" else self._defined(item.operation, qubits, ())
+            # A new gate, since binding parameters may have left an old definition behind.
+            gate = item.operation.base_class(*item.params)
+            return [] if name == "id" else self._defined(gate, qubits, ())
         (kind, count), values = _RULES[name], tuple(map(_value, item.params))
         controls = tuple([(qubit, 1) for qubit in qubits[:count]]) if count else ()
         return [Step(kind, qubits[count:], values, controls, name in _ADJOINTS)]

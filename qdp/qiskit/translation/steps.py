@@ -27,7 +27,7 @@ Misreading = tuple[float, float]
 
 
 class Step(NamedTuple):
-    """An angle is a float, an expression of Parameters, or an int, which stands for the number in
+    """An angle is a float, a Parameter, an Expression, or an int, which stands for the number in
     that place of a list."""
 
     kind: str

@@ -9,7 +9,6 @@ from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from qiskit.circuit import ParameterExpression
 from qiskit.circuit.library import StatePreparation
 from qiskit.exceptions import QiskitError
 
@@ -25,7 +24,7 @@ from qdp.engine.program import Angle
 from qdp.qiskit.translation import steps as kinds
 from qdp.qiskit.translation.conditions import Case
 from qdp.qiskit.translation.evolution import clusters_of
-from qdp.qiskit.translation.expressions import angle_of
+from qdp.qiskit.translation.expressions import Expression, angle_of
 from qdp.qiskit.translation.outline import Outline, steps_of
 from qdp.qiskit.translation.steps import Misreading, Step, Terms, misreading_channel, unpacked
 
@@ -186,7 +185,7 @@ class Wiring:
 
         if isinstance(value, complex):
             raise QiskitError(f"the parameter {value} is complex. Use a real one.")
-        if isinstance(value, ParameterExpression):
+        if isinstance(value, Expression):
             return angle_of(value, read)
         return Angle(value) if isinstance(value, float) else read(value)
 
@@ -258,7 +257,7 @@ class Wiring:
 
     def _prepare(self, condition: Controls, step: Step) -> None:
         is_plain = not (condition or step.controls or step.is_adjoint)
-        is_constant = not any(isinstance(value, ParameterExpression) for value in step.values)
+        is_constant = all(isinstance(value, float | complex) for value in step.values)
         if step.kind == kinds.INITIALIZE and is_plain:
             for qubit in step.qubits:
                 self._abandon(qubit)
