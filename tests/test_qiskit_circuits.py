@@ -377,7 +377,9 @@ def test_loops_are_unrolled_and_boxes_opened():
 def test_idle_qubits_cost_nothing():
     circuit, sums = scrambled(3), random_sums(3, 3)
     line = [[n, n + 1] for n in range(126)]
-    wide = transpile(circuit, None, ["cx", "u"], line, initial_layout=[90, 88, 91], seed_transpiler=0)
+    wide = transpile(
+        circuit, None, ["cx", "u"], line, initial_layout=[90, 88, 91], seed_transpiler=0
+    )
     moved = [each.apply_layout(wide.layout) for each in sums]
     np.testing.assert_allclose(means(wide, moved), true_means(circuit, sums), atol=1e-9)
     assert list(means(wide, ["I" * 126 + letter for letter in "XYZ"])) == [0, 0, pytest.approx(1)]
@@ -396,12 +398,10 @@ def test_a_circuit_is_translated_once_and_a_changed_one_again(monkeypatch):
         circuit.append(operation, qubits, copy=False)
     changes = [
         lambda: circuit.h(1),
-        lambda: circuit.data.__setitem__(0, circuit.data[0].replace(params=[0.1, 0.2, 0.3])),
-        lambda: circuit.data.__setitem__(
-            0, circuit.data[0].replace(params=[0.1 + 1e-10, 0.2, 0.3])
-        ),
+        lambda: circuit.data.__setitem__(0, (library.UGate(0.1, 0.2, 0.3), [0], [])),
+        lambda: circuit.data.__setitem__(0, (library.UGate(0.1 + 1e-10, 0.2, 0.3), [0], [])),
         lambda: circuit.data[4].operation.definition.y(0),
-        lambda: circuit.data[5].operation.params.__setitem__(0, random_unitary(2, 6).data),
+        lambda: circuit.data.__setitem__(5, (library.UnitaryGate(random_unitary(2, 6)), [0], [])),
         lambda: circuit.data[6].operation.operator.coeffs.__setitem__(0, 2),
         lambda: circuit.assign_parameters({A: Parameter("z")}, inplace=True),
     ]

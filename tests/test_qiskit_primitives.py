@@ -296,7 +296,7 @@ def test_pennylane_noise_gives_aers_numbers(name):
     ideal_readout = NoiseModel.from_backend(backend(), readout_error=False)
     expected = aer_estimator(ideal_readout).run([(circuit, "IIZYX")]).result()[0].data.evs
     word = qml.X(0) @ qml.Y(1) @ qml.Z(2)
-    assert measured(ideal_readout, qml.expval(word)) == pytest.approx(expected, abs=1e-9)
+    assert measured(ideal_readout, qml.expval(word))[0] == pytest.approx(expected, abs=1e-9)
     chances, mean = measured(backend_noise(), qml.probs([2, 0]), qml.expval(qml.X(1)))
     np.testing.assert_allclose(chances, aer_chances(circuit, backend_noise(), [0, 2]), atol=1e-9)
     turned = circuit.copy()

@@ -78,7 +78,7 @@ _RULES = {
     qchem.structure.hf_state qchem.structure.excitations qchem.structure.excitations_to_wires
     """,
     "qdp.": """
-    encoding frameworks.placement circuits pennylane tracing nn
+    encoding frameworks.placement circuits pennylane tracing nn qiskit.for_pennylane
     AmplitudeEmbedding ShallowEmbedding __getattr__
     """,
 }
