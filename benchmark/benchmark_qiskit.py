@@ -55,7 +55,7 @@ def training_step(qubits: int, layers: int, batch: int, is_noisy: bool = False) 
     inputs, targets = (torch.tensor(generator.random((batch, n))).float() for n in (qubits, 1))
     weights = generator.uniform(-1, 1, ansatz.num_parameters)
 
-    def step(layer: torch.nn.Module) -> np.ndarray:
+    def step(layer: Any) -> np.ndarray:
         layer.zero_grad()
         loss = torch.nn.functional.mse_loss(layer(inputs), targets)
         loss.backward()

@@ -69,13 +69,13 @@ def main(argv: Sequence[str] | None = None) -> dict[str, tuple[float, float]]:
     model = trained(images[~is_test], labels[~is_test], args.steps)
     images, labels, weights = (
         images[is_test],
-        labels[is_test].numpy(),
+        labels[is_test],
         model.weight.detach().numpy(),
     )
     scores: dict[str, tuple[float, float]] = {}
 
     def score(name: str, network: SamplerQNN, inputs: torch.Tensor) -> None:
-        chances = network.forward(inputs.numpy(), weights)[np.arange(len(labels)), labels]
+        chances = network.forward(inputs.numpy(), weights)[np.arange(len(labels)), labels.numpy()]
         scores[name] = (chances > 0.5).mean(), chances.mean()
         print(f"{name}: {scores[name][0]:.1%} right, {scores[name][1]:.1%} of shots right")
 

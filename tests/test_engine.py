@@ -58,6 +58,17 @@ def test_tiled_passes(wires, size, prepare, dtype, device, small_blocks):
     assert most_passes(program) > 2
 
 
+@pytest.mark.parametrize(("wires", "terms"), [(3, 1), (4, 3), (7, 10), (9, 11), (9, 12), (9, 13)])
+def test_a_samples_own_diagonal_of_few_terms(wires, terms, device):
+    """In double precision the CPU factors up to twelve."""
+    rng, builder = np.random.default_rng(terms), Builder(wires, range(wires))
+    for term, mask in enumerate(1 + rng.permutation((1 << wires) - 1)[:terms]):
+        word = {wire: "Z" for wire in range(wires) if mask >> wire & 1}
+        builder.pauli_rotation(Angle(0.1 * term, 1.0 + term, term % 3, PER_SAMPLE), word)
+    program = builder.program(Preparation(wires, 0j, True), [{0: "X"}], returns_state=True)
+    assert_matches_twin(program, random_batch(rng, program, 5, torch.complex128, device))
+
+
 @pytest.mark.parametrize("wanted", ["rows", "shared", "per_sample"])
 def test_one_gradient_at_a_time(wanted, device, small_blocks):
     program, batch = make(7, 3, device=device, prepare="normalised")

@@ -141,6 +141,7 @@ OPERATIONS = {
     "projector evolution": lambda: library.PauliEvolutionGate(
         [SparseObservable("+1"), SparsePauliOp("ZY")], A
     ),
+    "Hamiltonian": lambda: library.HamiltonianGate(random_sums(2, 1)[0].to_matrix(), A),
     "ZZ map": lambda: library.zz_feature_map(3),
     "Pauli map": lambda: library.pauli_feature_map(3, paulis=["X", "YZ", "XYZ"], reps=1),
     "SU2": lambda: library.efficient_su2(3, reps=1),
@@ -275,6 +276,15 @@ def test_resets_and_channels_give_the_density_matrix():
     for each in circuit, noisy:
         expected = [DensityMatrix(each).expectation_value(own).real for own in sums]
         np.testing.assert_allclose(means(each, sums), expected, atol=1e-9)
+
+
+def test_many_resets_take_no_more_wires():
+    circuit, sums = QuantumCircuit(2), random_sums(2, 3)
+    for seed in range(40):
+        circuit.reset(0)
+        circuit.compose(scrambled(2, seed), inplace=True)
+    expected = [DensityMatrix(circuit).expectation_value(each).real for each in sums]
+    np.testing.assert_allclose(means(circuit, sums), expected, atol=1e-12)
 
 
 def test_a_measured_qubit_keeps_only_its_mean_along_z():

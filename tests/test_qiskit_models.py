@@ -306,6 +306,28 @@ def test_the_connector_is_precise_differentiable_twice_and_takes_any_batch():
     )().shape == (4,)
 
 
+@pytest.mark.parametrize(
+    "first_use",
+    [
+        lambda layer, inputs: torch.inference_mode()(layer)(inputs),
+        pytest.param(
+            lambda layer, inputs: torch.compile(layer, backend="eager")(inputs),
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
+            lambda layer, inputs: torch.export.export(layer, (0 * inputs,)).module()(inputs),
+            marks=pytest.mark.slow,
+        ),
+    ],
+    ids=["inference", "compile", "export"],
+)
+def test_the_connector_trains_after_any_first_use(first_use):
+    first, second = (ours.TorchConnector(both("parity")[0], np.ones(4)) for _ in range(2))
+    inputs = torch.tensor(X).float()
+    torch.testing.assert_close(first_use(first, inputs), second(inputs))
+    torch.testing.assert_close(step(first, inputs), step(second, inputs))
+
+
 def test_the_connector_respects_a_subclass_and_a_foreign_network():
     class Doubled(ours.EstimatorQNN):
         def _forward(self, input_data, weights):

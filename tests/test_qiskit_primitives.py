@@ -133,6 +133,8 @@ def test_jobs():
         Estimator().run([(circuit, "ZZ", [1])])
     with pytest.raises(TypeError, match="from_backend"):
         Sampler(noise_model=backend())
+    with pytest.raises(MemoryError, match="fewer shots"):
+        Sampler().run([scrambled(1).measure_all(False)], shots=10**12).result()
     with pytest.raises(ValueError, match="needs shots="):
         Sampler(default_shots=None).run([scrambled(1).measure_all(False)])
 

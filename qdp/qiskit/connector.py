@@ -1,6 +1,7 @@
 """`qdp.qiskit.TorchConnector`."""
 
 import math
+from copy import copy
 from typing import Any
 
 import torch
@@ -26,6 +27,10 @@ class TorchConnector(connectors.TorchConnector):
         network, weights = self._neural_network, self._weights
         if self._sparse or not _stays_in_torch(network):
             return super().forward(input_data)
+        if torch.compiler.is_dynamo_compiling():
+            return torch.compiler.disable(self.forward)(input_data)
+        if torch.compiler.is_exporting():
+            network = copy(network)  # It has no translation yet, and will keep the fake tensors.
         inputs = weights.new_zeros(0) if input_data is None else input_data
         if inputs.shape[-1:] != (network.num_inputs,):
             raise QiskitMachineLearningError(
@@ -35,10 +40,8 @@ class TorchConnector(connectors.TorchConnector):
         if inputs.is_complex():
             raise QiskitMachineLearningError("the input is complex, but parameters must be real.")
         batch, device = inputs.shape[:-1], inputs.device
-        xp, size = (
-            torch_on(device if weights.device.type == "cpu" else weights.device),
-            math.prod(batch),
-        )
+        # As in Qiskit, either of the two may be on the CPU while the other is not.
+        xp, size = torch_on(device if weights.is_cpu else weights.device), math.prod(batch)
         rows = inputs if network.input_gradients else xp.detach(inputs)
         rows = rows if len(batch) == 1 else rows.reshape(size, network.num_inputs)
         arrays = [tensor.to(xp.device, torch.float64) for tensor in (rows, weights)]

@@ -18,6 +18,8 @@ _SETTABLE = ("optimizer", "warm_start", "initial_point", "callback")
 class _Clonable(BaseEstimator):
     """scikit-learn's `clone` makes a model again from its arguments, which Qiskit does not keep."""
 
+    _neural_network: Any
+
     def _keep_arguments(self, parent: Any, args: Any, kwargs: Any) -> dict[str, Any]:
         given = inspect.signature(parent).bind(*args, **kwargs)
         given.apply_defaults()
@@ -39,7 +41,7 @@ class _Clonable(BaseEstimator):
             for name, value in params.items():
                 setattr(self, name, value)
         else:
-            self.__dict__ = vars(type(self)(**self._arguments | params))
+            self.__dict__ = dict(vars(type(self)(**self._arguments | params)))
         return self
 
     def __sklearn_is_fitted__(self) -> bool:

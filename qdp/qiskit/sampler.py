@@ -1,5 +1,6 @@
 """`qdp.qiskit.Sampler`."""
 
+import math
 import warnings
 from collections.abc import Iterable, Iterator
 from functools import lru_cache
@@ -9,6 +10,8 @@ import numpy as np
 from qiskit.primitives import BaseSamplerV2, BitArray, DataBin, SamplerPubResult
 from qiskit.primitives.containers.sampler_pub import SamplerPub
 
+from qdp.backends.devices import CPU
+from qdp.backends.memory import require_memory
 from qdp.frameworks.numpy import numpy
 from qdp.qiskit.primitives import Job, batches_of
 from qdp.qiskit.simulation import Chances
@@ -76,6 +79,10 @@ class Sampler(BaseSamplerV2):
         circuit, shots = pub.circuit, pub.shots
         registers = {r.name: [circuit.find_bit(bit).index for bit in r] for r in circuit.cregs}
         shapes = {name: (shots, -(-len(clbits) // 8)) for name, clbits in registers.items()}
+        needed = pub.size * sum(map(math.prod, shapes.values())) + shots * (
+            32 + 2 * circuit.num_clbits
+        )
+        require_memory(needed, CPU, f"{shots} shots of {pub.size} row(s)", "Use fewer shots.")
         arrays = {name: np.empty((pub.size, *shape), np.uint8) for name, shape in shapes.items()}
         for row in range(pub.size):
             bits = _drawn(next(chances), simulation, shots, np.random.default_rng(self._seed))

@@ -106,7 +106,7 @@ class SamplerQNN(EngineNetwork, neural_networks.SamplerQNN):
         shape = tuple(self.output_shape)
         indices = np.array([self._interpret(number) for number in numbers.tolist()])
         indices = indices.reshape(len(numbers), -1)
-        is_bad = np.ones(len(numbers), bool)
+        is_bad: Any = np.ones(len(numbers), bool)
         if indices.shape[1] == len(shape) and indices.dtype.kind in "biu":
             is_bad = ((indices >= shape) | (indices < np.negative(shape))).any(1)
         for place in np.flatnonzero(is_bad)[:1]:

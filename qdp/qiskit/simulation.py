@@ -1,6 +1,7 @@
 """An Outline made ready to run in one framework, on any values."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
@@ -18,7 +19,7 @@ from qdp.engine.framework import Framework
 from qdp.engine.operands import Operand
 from qdp.engine.program import Angle, operands_in
 from qdp.qiskit.translation.outline import Outline
-from qdp.qiskit.translation.steps import Terms
+from qdp.qiskit.translation.steps import BRANCH, Terms
 from qdp.qiskit.translation.wiring import Wiring, needs_density_matrices
 
 # Qiskit computes in double precision, and feature maps make angles that need it.
@@ -39,10 +40,16 @@ class Simulation:
         shots: int | None = None,
         seed: Any = None,
     ) -> None:
-        is_mixed = needs_density_matrices(outline.steps, reads_records)
-        settings = Settings(is_mixed, 0.0, lambda: np.random.default_rng(seed), error=QiskitError)
-        sources = Sources((), xp, _DOUBLE, settings, (shots,) if shots else (), freezes=True)
-        self.xp, self.wiring, self._groups = xp, Wiring(outline, sources), outline.groups
+        def wired(is_mixed: bool) -> Wiring:
+            settings = Settings(is_mixed, 0, lambda: np.random.default_rng(seed), error=QiskitError)
+            counts = (shots,) if shots else ()
+            return Wiring(outline, Sources((), xp, _DOUBLE, settings, counts, freezes=True))
+
+        wiring = wired(needs_density_matrices(outline.steps, reads_records))
+        if not (wiring.keeps_every_wire or wiring.sources.settings.is_mixed):
+            # On state vectors each reset takes a new wire, and on density matrices none.
+            wiring = min(wiring, wired(True), key=_state_bits)
+        self.xp, self.wiring, self._groups = xp, wiring, outline.groups
         self._prepared = lru_cache(maxsize=16)(self._prepare)
 
     def _finish(self, ask: Callable[[Any], list[Any]]) -> None:
@@ -55,8 +62,7 @@ class Simulation:
             if keys and group + 1 not in loaded:
                 wiring.operand(group)  # If no gate reads it, its gradient is zeros.
         self._binding = wiring.draft.finish(ask(wiring.draft.readings()))
-        bits = len(sources.axes.wires) * (1 + sources.settings.is_mixed)
-        row_bytes = (32 << bits) + 16 * len(self._binding.readings)
+        row_bytes = (32 << _state_bits(wiring)) + 16 * len(self._binding.readings)
         self.most_rows = max(1, _BLOCK_BYTES // row_bytes)
 
     def __call__(self, arrays: Sequence[Any], size: int) -> Any:
@@ -152,7 +158,9 @@ class States(Simulation):
 
     def __init__(self, outline: Outline, xp: Framework) -> None:
         super().__init__(outline, xp)
-        if self.wiring.sources.settings.is_mixed or not self.wiring.keeps_every_wire:
+        has_conditions = any(step.kind == BRANCH for step in outline.steps)
+        is_mixed = self.wiring.sources.settings.is_mixed
+        if is_mixed or has_conditions or not self.wiring.keeps_every_wire:
             raise QiskitError(
                 "a fidelity needs pure states, but the feature map has a channel, a reset or a "
                 "measurement in the middle. Leave that out."
@@ -160,18 +168,19 @@ class States(Simulation):
         self._finish(lambda readings: [PureReadings.states(readings)])
 
 
+def _state_bits(wiring: Wiring) -> int:
+    return len(wiring.sources.axes.wires) * (1 + wiring.sources.settings.is_mixed)
+
+
 def parts_of(count: int, most: int) -> Iterator[slice]:
     return (slice(start, min(start + most, count)) for start in range(0, count, most))
 
 
-class numbered_from:
-    """A context in which a bad row of a block is named by its place in the whole batch."""
-
-    def __init__(self, start: int) -> None:
-        self._start = start
-
-    def __enter__(self) -> None: ...
-
-    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
-        if isinstance(error, BadRowError) and isinstance(error.row, int) and self._start:
-            raise error.at(error.row + self._start) from None
+@contextmanager
+def numbered_from(start: int) -> Iterator[None]:
+    """Within it, a bad row of a block is named by its place in the whole batch."""
+    try:
+        yield
+    except BadRowError as error:
+        assert isinstance(error.row, int)
+        raise error.at(error.row + start) from None

@@ -18,7 +18,7 @@ _STEP_BYTES = STEP.itemsize
 
 
 @inlined
-def _multiply(tile: Any, index: int, cos: Any, sin: Any) -> None:
+def multiply(tile: Any, index: int, cos: Any, sin: Any) -> None:
     real, imag = tile[2 * index], tile[2 * index + 1]
     tile[2 * index] = multiply_add(negated(imag), sin, real * cos)
     tile[2 * index + 1] = multiply_add(real, sin, imag * cos)
@@ -30,10 +30,10 @@ def _weight(psi: Any, lam: Any, j: int) -> Any:
 
 
 @inlined
-def _turn_back(tile: Any, psi: Any, lam: Any, j: int, cos: Any, sin: Any) -> None:
+def turn_back(tile: Any, psi: Any, lam: Any, j: int, cos: Any, sin: Any) -> None:
     weight = _weight(psi, lam, j)
-    _multiply(psi, j, cos, sin)
-    _multiply(lam, j, cos, sin)
+    multiply(psi, j, cos, sin)
+    multiply(lam, j, cos, sin)
     tile.weights[j] = weight
 
 
@@ -44,10 +44,10 @@ def _multiply_by_table(tile: Any, start: int, count: int, within: int, backward:
     cos, sin = shifted(scalars(tile.cos), within), shifted(scalars(tile.sin), within)
     if backward:
         for j in range(count):
-            _turn_back(tile, psi, lam, j, splat(cos[j], psi[0]), splat(sin[j], psi[0]))
+            turn_back(tile, psi, lam, j, splat(cos[j], psi[0]), splat(sin[j], psi[0]))
     else:
         for j in range(count):
-            _multiply(psi, j, cos[j], sin[j])
+            multiply(psi, j, cos[j], sin[j])
 
 
 @inlined
@@ -56,9 +56,9 @@ def _multiply_by_angles(tile: Any, start: int, count: int, backward: bool) -> No
     for j in range(count):
         cos, sin = cos_sin(tile.angles[j], scalars(psi)[0])
         if backward:
-            _turn_back(tile, psi, lam, j, cos, sin)
+            turn_back(tile, psi, lam, j, cos, sin)
         else:
-            _multiply(psi, j, cos, sin)
+            multiply(psi, j, cos, sin)
 
 
 @routine

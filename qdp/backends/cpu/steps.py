@@ -7,6 +7,7 @@ import numpy as np
 
 from qdp.backends import plan
 from qdp.backends.cpu import dense, measurements, reals
+from qdp.backends.cpu.factored_phases import apply_double_phases
 from qdp.backends.cpu.phases import apply_phases
 from qdp.backends.cpu.rotations import apply_controlled, apply_rotations
 from qdp.backends.cpu.shears import apply_shear
@@ -48,6 +49,8 @@ def step_kernel(kind: int, wires: int, real_name: str, width: int) -> CompiledKe
     """It takes the job of a pass, and applies `lanes.step` to the tile."""
     if (apply := _ROUTINES.get((kind, wires))) is None:
         raise RuntimeError("qdp's kernels met a step of a kind that they do not know.")
+    if kind == plan.PHASE and real_name == "float64":
+        apply = apply_double_phases
     real = np.dtype(real_name).type(0)
     integer = np.dtype(f"i{real.itemsize}").type(0)
 

@@ -106,6 +106,10 @@ class Torch(Framework):
             return torch.sparse_coo_tensor(
                 self.array(indices), self.array(data), entries.shape, check_invariants=False
             )
+        if torch.is_inference_mode_enabled():
+            # A circuit keeps its constants, and may be trained later.
+            with torch.inference_mode(False):
+                return self.array(value)
         return torch.from_numpy(np.array(value, order="C")).to(self.device, non_blocking=True)
 
     def dtype_of(self, array: Any) -> np.dtype:

@@ -21,6 +21,7 @@ from qiskit.circuit import (
 )
 from qiskit.circuit.classical import expr
 from qiskit.circuit.library import (
+    HamiltonianGate,
     Initialize,
     PauliEvolutionGate,
     PermutationGate,
@@ -28,6 +29,7 @@ from qiskit.circuit.library import (
     UnitaryGate,
 )
 from qiskit.exceptions import QiskitError
+from qiskit.quantum_info import SparsePauliOp
 
 from qdp.backends.plan import MAX_DENSE_WIRES
 from qdp.circuits.gates import GATES
@@ -176,6 +178,9 @@ class _Reader:
             return [Step(kind, qubits, tuple(map(_value, op.params)))]
         if isinstance(op, PauliEvolutionGate):
             return [Step(EVOLUTION, qubits, (terms_of_evolution(op.operator), _value(op.time)))]
+        if isinstance(op, HamiltonianGate) and op.is_parameterized():
+            operator = SparsePauliOp.from_operator(op.params[0], 0, 0)
+            return [Step(EVOLUTION, qubits, (terms_of_evolution(operator), _value(op.params[1])))]
         if isinstance(op, PermutationGate):
             return _swaps(list(op.pattern), qubits)
         if isinstance(op, AnnotatedOperation):

@@ -116,7 +116,7 @@ class Wiring:
             if step.kind == kinds.BRANCH:
                 self._branch(condition, *step.values)
             elif step.kind == kinds.MEASURE:
-                self._measure(condition, *step.qubits, *step.values)
+                self._measure(condition, step.qubits[0], *step.values)
             elif step.kind == kinds.RESET:
                 self._reset(condition, *step.qubits)
             elif step.kind in (kinds.INITIALIZE, kinds.PREPARATION):
