@@ -19,7 +19,7 @@ from programs import (
 )
 
 from qdp.backends import backend_for
-from qdp.backends.plan import Plan, Preparation
+from qdp.backends.plan import ROTATE, Plan, Preparation
 from qdp.engine.builder import Builder
 from qdp.engine.program import Angle
 
@@ -67,6 +67,19 @@ def test_a_samples_own_diagonal_of_few_terms(wires, terms, device):
         builder.pauli_rotation(Angle(0.1 * term, 1.0 + term, term % 3, PER_SAMPLE), word)
     program = builder.program(Preparation(wires, 0j, True), [{0: "X"}], returns_state=True)
     assert_matches_twin(program, random_batch(rng, program, 5, torch.complex128, device))
+
+
+@COMPLEX_DTYPES
+def test_the_first_rotations_skip_the_amplitudes_that_are_still_zero(dtype):
+    builder = Builder(9)
+    for wire in range(9):
+        builder.pauli_rotation(Angle(0.3, 1.0, wire % 3, PER_SAMPLE), {wire: "Y"})
+        builder.x((wire + 4) % 9, ((wire, 1),))
+    program = builder.program(returns_state=True)
+    assert_matches_twin(program, random_batch(np.random.default_rng(0), program, 9, dtype, "cpu"))
+    first = next(plan for plan in program.cache.values() if isinstance(plan, Plan)).passes[0].steps
+    skipped = first["run_bits"][first["kind"] == ROTATE]
+    assert skipped[0] >= 6 and skipped[-1] == 0
 
 
 @pytest.mark.parametrize("wanted", ["rows", "shared", "per_sample"])

@@ -22,7 +22,8 @@ MAX_DENSE_WIRES = 4
 # where the step `is_imaginary`, else 1. `raised` holds bits of the qubits that derivatives add.
 #
 # ROTATE      1 to 3 rotations, one a term. Term t mixes j with j ^ flipₜ by the angle σ(j)·angle.
-#             The walk visits every j with parity(j & term.local) = 0 for all terms.
+#             The walk visits every j with parity(j & term.local) = 0 for all terms. Only the
+#             first 1 / 2**run_bits of it can meet an amplitude that is not zero.
 # CONTROLLED  One rotation, where every selector is 0.
 # PHASE       ψ[j] *= exp(i Σ σ(j)·angle), where every selector is 0.
 # SHEAR       ψ[j ^ flip0] += f · Σ σ(j)·angle · ψ[j], where j & raised and every selector are 0.
@@ -117,6 +118,7 @@ class Geometry(NamedTuple):
     # A state should have 2**spread_bits blocks, even if that makes them small.
     spread_bits: int = 0
     spare_tiles: int = 0  # For the states within a backward pass over real states.
+    skips_zeros: bool = False  # Whether to use a ROTATE step's `run_bits`, on the way from |0…0⟩.
 
 
 @dataclass(eq=False)

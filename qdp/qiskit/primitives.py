@@ -66,12 +66,19 @@ def batches_of(
             circuits[id(pub.circuit)] = known, parameters, numbers
         (known, parameters, numbers), values = circuits[id(pub.circuit)], pub.parameter_values
         if numbers is None:
-            rows = values.as_array(parameters).reshape(values.size, len(parameters))
+            # Most pubs have one array in the circuit's own order, which then needs no copy.
+            rows = values.data.get(tuple([parameter.name for parameter in parameters]))
+            rows = values.as_array(parameters) if rows is None else rows
+            rows = rows.reshape(values.size, len(parameters))
         else:
             rows = np.broadcast_to(numbers, (values.size, len(numbers)))
         batches.setdefault((known, key), {})[number] = rows
     in_order = list(outlines)
     return [
-        (in_order[known], key, list(members), np.concatenate(list(members.values())))
+        (in_order[known], key, list(members), _joined(list(members.values())))
         for (known, key), members in batches.items()
     ]
+
+
+def _joined(parts: list[np.ndarray]) -> np.ndarray:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts)

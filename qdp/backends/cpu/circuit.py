@@ -117,7 +117,15 @@ class Writer(BaseWriter):
         # Undoing three rotations at once takes more than AVX2's 16 registers.
         backward_group = 3 if self._unit in ("AVX-512", "NEON") else 2
         return Geometry(
-            whole_bits, _BLOCK_BITS, 0, 3, backward_group, lane_bits, spread_bits, _SPARE_TILES
+            whole_bits,
+            _BLOCK_BITS,
+            0,
+            3,
+            backward_group,
+            lane_bits,
+            spread_bits,
+            _SPARE_TILES,
+            True,
         )
 
     def chunk_length(self, plan: Plan, dtype: np.dtype) -> int:

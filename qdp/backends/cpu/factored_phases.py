@@ -10,7 +10,7 @@ from qdp.backends.cpu.angles import cos_sin
 from qdp.backends.cpu.phases import apply_phases, multiply, turn_back
 from qdp.backends.cpu.tile import add_gradient, angle_of, term_at
 from qdp.backends.cpu.walsh import project, run_bits
-from qdp.backends.native.jit import routine
+from qdp.backends.native.jit import inlined, routine
 from qdp.backends.native.simd import multiply_add, negated, parity, scalars, shifted, splat
 
 _HALF_BITS = 6  # The most terms in one table.
@@ -40,6 +40,13 @@ def _signs_at(job: Any, step: Any, j: int) -> int:
     return signs
 
 
+@inlined
+def _entry(low: Any, high: Any, signs: int) -> Any:
+    a, b = 2 * (signs & (1 << _HALF_BITS) - 1), 2 * (signs >> _HALF_BITS)
+    cos = multiply_add(negated(low[a + 1]), high[b + 1], low[a] * high[b])
+    return cos, multiply_add(low[a], high[b + 1], low[a + 1] * high[b])
+
+
 @routine
 def apply_double_phases(tile: Any, step: Any, backward: bool) -> None:
     job, bits = tile.job, run_bits(tile.job.block_bits)
@@ -61,14 +68,13 @@ def apply_double_phases(tile: Any, step: Any, backward: bool) -> None:
     for run in range(1 << (job.block_bits - bits)):
         psi, lam = shifted(tile.psi, 2 * run << bits), shifted(tile.cotangent, 2 * run << bits)
         at_start = _signs_at(job, step, run << bits)
-        for j in range(1 << bits):
-            both = at_start ^ signs[j]
-            a, b = 2 * (both & (1 << _HALF_BITS) - 1), 2 * (both >> _HALF_BITS)
-            cos = multiply_add(negated(low[a + 1]), high[b + 1], low[a] * high[b])
-            sin = multiply_add(low[a], high[b + 1], low[a + 1] * high[b])
-            if backward:
+        if backward:
+            for j in range(1 << bits):
+                cos, sin = _entry(low, high, at_start ^ signs[j])
                 turn_back(tile, psi, lam, j, cos, sin)
-            else:
+        else:
+            for j in range(1 << bits):
+                cos, sin = _entry(low, high, at_start ^ signs[j])
                 multiply(psi, j, cos, sin)
         if backward and step.has_sinks:
             project(job, step, tile.weights, tile.term_sums, run, bits)

@@ -18,7 +18,11 @@ from qdp.backends.native.simd import multiply_add, negated, pointer, scalars, sp
 def _measure_words(tile: Any, step: Any) -> None:
     job, psi, weights = tile.job, tile.psi, tile.weights
     bits, flip, is_odd = run_bits(job.block_bits), step.flip0, step.is_imaginary
+    # Amplitudes j and j ^ flip add the same. If they lie in two runs, one run counts for both.
+    mirrored = (flip >> bits) & -(flip >> bits)
     for run in range(1 << (job.block_bits - bits)):
+        if run & mirrored:
+            continue
         for j in range(1 << bits):
             here = 2 * ((run << bits) + j)
             there = here ^ (2 * flip)
@@ -31,7 +35,7 @@ def _measure_words(tile: Any, step: Any) -> None:
     for index in range(step.length):
         term = term_at(job, step.first + index)
         value = signed(tile, term, tile.term_sums[index])
-        add_to_units(tile, term.output, value, term.scale)
+        add_to_units(tile, term.output, value, 2 * term.scale if mirrored else term.scale)
 
 
 @routine

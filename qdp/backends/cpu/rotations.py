@@ -20,6 +20,11 @@ from qdp.backends.native.simd import negated, pointer, scalars, splat, trailing_
 
 
 @inlined
+def _visits(tile: Any, step: Any) -> int:
+    return int(1 << (tile.job.block_bits - step.length - step.run_bits))
+
+
+@inlined
 def _sweep(tile: Any, walk: Any, visits: int, offset: int, flips: Any, turns: Any) -> None:
     psi, size = tile.psi, amplitude_bytes(tile)
     fetched, wanted = tile.lanes.fetched, tile.lanes.wanted
@@ -72,7 +77,7 @@ def apply_controlled(tile: Any, step: Any, backward: bool) -> None:
 
 @routine
 def _sweep_singly(tile: Any, step: Any, walk: Any, backward: bool) -> None:
-    size, visits = amplitude_bytes(tile), 1 << (tile.job.block_bits - step.length)
+    size, visits = amplitude_bytes(tile), _visits(tile, step)
     flips = (step.flip0 * size, step.flip1 * size, step.flip2 * size)
     for index in range(step.length):
         flip, turn = (flips[index],), ((tile.cos[index], tile.sin[index]),)
@@ -93,7 +98,7 @@ def _sweep_singly(tile: Any, step: Any, walk: Any, backward: bool) -> None:
 @inlined
 def _sweep_together(tile: Any, step: Any, walk: Any, backward: bool) -> None:
     cos, sin, sums, size = tile.cos, tile.sin, tile.term_sums, amplitude_bytes(tile)
-    last, visits = step.length - 1, 1 << (tile.job.block_bits - step.length)
+    last, visits = step.length - 1, _visits(tile, step)
     for index in range(last):
         sin[index] = sin[index] / cos[index]
         cos[last], sin[last] = cos[last] * cos[index], sin[last] * cos[index]

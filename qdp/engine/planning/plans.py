@@ -60,7 +60,8 @@ def _make_plan(
         else:
             first, *rest = map(forward, uncut())
             dropped = _cached(program, "dropped", lambda: dropped_angles(program, layers))
-            passes = [first.write(dropped), *(each.write() for each in rest)]
+            from_zero = geometry.skips_zeros and not (program.preparation or program.order)
+            passes = [first.write(dropped, from_zero=from_zero), *(each.write() for each in rest)]
         return plan(program.preparation, program.outputs, passes)
     if program.is_real:
         legs = legs_of_reals(uncut(), partial(has_sinks, program, wanted), geometry.spare_tiles)

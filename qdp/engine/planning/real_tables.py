@@ -18,7 +18,7 @@ def has_sinks(program: Program, wanted: Wanted, gate: Gate) -> bool:
 
 
 class RealPassWriter(PassWriter):
-    def write(self, checked: Sequence[Angle] = (), leg: int = 0) -> Pass:
+    def write(self, checked: Sequence[Angle] = (), leg: int = 0, from_zero: bool = False) -> Pass:
         """A backward pass is reversed later, so the replays that begin it are written last."""
         gates, wanted = [g for layer in self._stretch.layers for g in layer.movers], self._wanted
         needing = [n for n, g in enumerate(gates) if wanted and has_sinks(self._program, wanted, g)]

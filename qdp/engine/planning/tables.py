@@ -51,7 +51,10 @@ class PassWriter:
         self._steps: list[Step] = []
         self._terms: list[Term] = []
 
-    def write(self, checked: Sequence[Angle] = (), leg: int = 0) -> Pass:
+    def write(self, checked: Sequence[Angle] = (), leg: int = 0, from_zero: bool = False) -> Pass:
+        """`from_zero` says that the pass starts from |0…0⟩."""
+        # Where amplitudes may be other than zero, for as long as that is not everywhere.
+        reached = Span() if from_zero else None
         self._add_diagonal(layout.CHECK, [self._term(0, angle) for angle in checked])
         for layer in self._stretch.layers:
             self._add_phases([gate for gate in layer.phases if not gate.controls])
@@ -60,7 +63,9 @@ class PassWriter:
                     self._add_phases([phase])
             plain = [g for g in layer.movers if isinstance(g, Rotation) and not g.controls]
             for rotations in _pieces(plain, self._group):
-                self._add_rotations(layout.ROTATE, rotations)
+                self._add_rotations(layout.ROTATE, rotations, reached)
+                reached = self._widened(reached, rotations)
+            reached = self._widened(reached, layer.movers)
             for gate in layer.movers:
                 if isinstance(gate, Dense):
                     self._add_matrix(gate, is_restored=False)
@@ -137,10 +142,29 @@ class PassWriter:
             self._add_diagonal(layout.PHASE, terms, **self._controlled_by(gates[0].controls))
             self._add_shears(gates)
 
-    def _add_rotations(self, kind: int, gates: Sequence[Rotation]) -> None:
+    def _widened(self, reached: Span | None, gates: Iterable[Any]) -> Span | None:
+        if reached is None:
+            return None
+        flips = (self._local_flip(flip) for gate in gates for flip in gate.flips)
+        wider = Span([*reached.basis(), *flips])
+        return wider if len(wider) < len(self._basis) else None
+
+    def _add_rotations(
+        self, kind: int, gates: Sequence[Rotation], reached: Span | None = None
+    ) -> None:
         terms = [self._term(gate.sign, gate.angle) for gate in gates]
         basis = null_space([term.local for term in terms], len(self._basis))
         flips = {f"flip{index}": self._local_flip(gate.flip) for index, gate in enumerate(gates)}
+        if reached is not None:
+            # The walk goes first through those of its places that lead to a reached amplitude.
+            near = Span()
+            for place in reached.basis():
+                for term, flip in zip(terms, flips.values(), strict=True):
+                    place ^= flip * parity(place & term.local)
+                near.add(place)
+            first = near.basis()
+            rest = [vector for vector in basis if near.remainder(vector) and near.add(vector)]
+            basis, flips["run_bits"] = first + rest, len(rest)
         self._add(kind, terms, self._selectors(gates[0].controls), basis, **flips)
 
     def _add_shears(self, gates: Sequence[Phase | Rotation]) -> None:
