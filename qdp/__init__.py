@@ -12,6 +12,7 @@ if TYPE_CHECKING:  # For editors and the API reference. At run time, see __getat
     from qdp.encoding.synthesis import synthesize
     from qdp.nn.jit import jit
     from qdp.pennylane.embedding import AmplitudeEmbedding
+    from qdp.pennylane.metric import metric_tensor
     from qdp.pennylane.shallow_embedding import ShallowEmbedding
     from qdp.profiling import profile, stage
 
@@ -24,6 +25,7 @@ __all__ = [
     "fidelity",
     "jit",
     "mahout",
+    "metric_tensor",
     "nn",
     "profile",
     "stage",
@@ -38,6 +40,7 @@ _HOMES = {
     "encode": "qdp.encoding.api",
     "fidelity": "qdp.encoding.fidelity",
     "jit": "qdp.nn.jit",
+    "metric_tensor": "qdp.pennylane.metric",
     "profile": "qdp.profiling",
     "stage": "qdp.profiling",
     "synthesize": "qdp.encoding.synthesis",
