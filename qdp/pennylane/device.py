@@ -1,7 +1,9 @@
 """`qml.device("qdp.qubit")` and `qml.device("qdp.mixed")`: the engine as a PennyLane device."""
 
+import sys
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 from numbers import Real
 from typing import Any
 
@@ -150,8 +152,11 @@ class _QdpDevice(Device):
         return preprocessing(self.wires, is_mixed, options.get("keeps_templates", False))
 
     def execute(self, circuits: Any, execution_config: Any = None) -> tuple[Any, ...]:
-        if (torch := loaded_torch()) is not None and torch.compiler.is_dynamo_compiling():
-            return torch.compiler.disable(self.execute)(circuits, execution_config)
+        # Asking whether it is compiling is not enough: it may skip this frame, and take later ones.
+        execute = _never_compiled() if "torch._dynamo" in sys.modules else _QdpDevice._execute
+        return execute(self, circuits, execution_config)
+
+    def _execute(self, circuits: Any, execution_config: Any) -> tuple[Any, ...]:
         config = execution_config or ExecutionConfig()
         settings = self._settings(config)
         results = tuple(
@@ -232,6 +237,11 @@ class _QdpDevice(Device):
         if self.tracker.active:
             self.tracker.update(derivative_batches=1, derivatives=1)
             self.tracker.record()
+
+
+@cache
+def _never_compiled() -> Callable[..., tuple[Any, ...]]:
+    return loaded_torch().compiler.disable(_QdpDevice._execute)  # type: ignore[no-any-return]
 
 
 class QdpQubit(_QdpDevice):
