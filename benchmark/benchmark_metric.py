@@ -1,7 +1,6 @@
 """The full metric tensor of a circuit, in qdp and in each of PennyLane's two ways."""
 
 import argparse
-import statistics
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -10,8 +9,7 @@ import numpy as np
 import pennylane as qml
 
 import qdp
-from harness import agreement, flags, machine, results, timing
-from harness.flags import BenchmarkError
+from harness import contest, flags, machine, results
 
 TARGET = 200
 
@@ -43,15 +41,8 @@ def measure(function: Any, args: argparse.Namespace) -> dict[str, Any]:
         for way, spare in (qml.adjoint_metric_tensor, 0), (qml.metric_tensor, 1):
             qnode = qml.QNode(function, qml.device(name, wires=args.qubits + spare))
             metrics[f"{'Hadamard tests' if spare else 'adjoint'}, {name}"] = way(qnode)
-    mine, *others = (metric(weights) for metric in metrics.values())  # That also warms them up.
-    for name, theirs in zip(list(metrics)[1:], others, strict=True):
-        if not (gap := agreement.relative_gap(mine, theirs)) <= 1e-8:
-            raise BenchmarkError(f"qdp and {name} differ by {gap:.1e}.")
-    timers = {name: partial(timing.time_calls, partial(m, weights)) for name, m in metrics.items()}
-    turns = timing.take_turns(timers, args.rounds, budget_seconds=3)
-    seconds = {name: statistics.median(each) for name, each in turns.items()}
-    own, *rest = seconds.values()
-    return {"seconds": seconds, "ratio": min(rest) / own}
+    contenders: contest.Contenders = {name: partial(m, weights) for name, m in metrics.items()}
+    return contest.measure(contenders, 1e-8, args.rounds, budget=3)
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -65,10 +56,8 @@ def main(argv: Sequence[str] | None = None) -> None:
     described, rows = machine.describe(), {}
     print(machine.one_line(described), flush=True)
     for name in args.circuits:
-        row = rows[name] = measure(CIRCUITS[name], args)
-        times = ", ".join(f"{who} {1000 * s:,.1f} ms" for who, s in row["seconds"].items())
-        verdict = results.verdict(row["ratio"], TARGET)
-        print(f"{name}: {results.times(row['ratio'])} ({times}); {verdict}", flush=True)
+        rows[name] = measure(CIRCUITS[name], args)
+        contest.report(name, rows[name], TARGET)
     if args.json:
         whole = {"machine": described, "settings": results.settings(args), "circuits": rows}
         results.write_json(args.json, whole)

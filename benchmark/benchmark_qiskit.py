@@ -1,7 +1,6 @@
 """qdp.qiskit against Qiskit's own classes. Each job is one script, with only its import changed."""
 
 import argparse
-import statistics
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any, NamedTuple
@@ -20,11 +19,9 @@ from sklearn.datasets import load_iris
 from sklearn.preprocessing import minmax_scale
 
 import qdp.qiskit as ours
-from harness import agreement, flags, machine, results, timing
-from harness.flags import BenchmarkError
+from harness import contest, flags, machine, results
+from harness.contest import Contenders
 
-# Each does the job once, and gives its results. qdp's comes first.
-Contenders = dict[str, Callable[[], Any]]
 TOLERANCE = 1e-5
 
 
@@ -134,19 +131,6 @@ JOBS = {
 }
 
 
-def measure(job: Job, rounds: int, budget: float) -> dict[str, Any]:
-    contenders = job.make(**job.sizes)
-    mine, *others = (run() for run in contenders.values())  # That also warms them up.
-    for name, theirs in zip(list(contenders)[1:], others, strict=True):
-        if not (gap := agreement.relative_gap(mine, theirs)) <= TOLERANCE:
-            raise BenchmarkError(f"qdp and {name} differ by {gap:.1e}.")
-    timers = {name: partial(timing.time_calls, run) for name, run in contenders.items()}
-    turns = timing.take_turns(timers, rounds, budget_seconds=budget)
-    seconds = {name: statistics.median(each) for name, each in turns.items()}
-    own, *theirs = seconds.values()
-    return {**job.sizes, "seconds": seconds, "ratio": min(theirs) / own}
-
-
 def main(argv: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--jobs", nargs="+", choices=JOBS, default=list(JOBS))
@@ -157,10 +141,10 @@ def main(argv: Sequence[str] | None = None) -> None:
     described, rows = machine.describe(), {}
     print(machine.one_line(described), flush=True)
     for name in args.jobs:
-        row = rows[name] = measure(JOBS[name], args.rounds, args.budget)
-        times = ", ".join(f"{who} {1000 * s:,.2f} ms" for who, s in row["seconds"].items())
-        verdict = results.verdict(row["ratio"], JOBS[name].target)
-        print(f"{name}: {results.times(row['ratio'])} ({times}); {verdict}", flush=True)
+        job = JOBS[name]
+        row = contest.measure(job.make(**job.sizes), TOLERANCE, args.rounds, args.budget)
+        rows[name] = {**job.sizes, **row}
+        contest.report(name, row, job.target)
         if args.json:
             whole = {"machine": described, "settings": results.settings(args), "jobs": rows}
             results.write_json(args.json, whole)

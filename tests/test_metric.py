@@ -185,11 +185,12 @@ def test_what_has_no_metric_is_refused():
 @pytest.mark.slow
 def test_the_benchmark_compares_with_both_of_pennylanes_ways(capsys, monkeypatch):
     import benchmark_metric
+    from harness.flags import BenchmarkError
 
     flags = ["--qubits", "2", "--layers", "1", "--rounds", "1"]
     benchmark_metric.main(flags)
     assert capsys.readouterr().out.count("Hadamard tests, lightning.qubit") == 2
     usual = qdp.metric_tensor
     monkeypatch.setattr(qdp, "metric_tensor", lambda qnode: lambda w: 1.001 * usual(qnode)(w))
-    with pytest.raises(benchmark_metric.BenchmarkError, match="differ by"):
+    with pytest.raises(BenchmarkError, match="differ by"):
         benchmark_metric.main(flags)

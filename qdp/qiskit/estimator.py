@@ -9,9 +9,8 @@ from qiskit.primitives import BaseEstimatorV2, DataBin, PubResult
 from qiskit.primitives.containers.estimator_pub import EstimatorPub
 
 from qdp.frameworks.numpy import numpy
-from qdp.qiskit.primitives import Job, batches_of
+from qdp.qiskit.primitives import Job, Primitive, batches_of
 from qdp.qiskit.simulation import Means, numbered_from, parts_of
-from qdp.qiskit.translation.noise import checked
 from qdp.qiskit.translation.observables import terms_of
 from qdp.qiskit.translation.outline import Outline
 from qdp.qiskit.translation.steps import Terms
@@ -20,7 +19,7 @@ from qdp.qiskit.translation.steps import Terms
 _PAIRED_ROWS = 128
 
 
-class Estimator(BaseEstimatorV2):
+class Estimator(Primitive, BaseEstimatorV2):
     """Stands in for `StatevectorEstimator`, and runs all the rows of a circuit at once.
 
     Args:
@@ -34,20 +33,12 @@ class Estimator(BaseEstimatorV2):
     def __init__(
         self, *, default_precision: float = 0.0, seed: Any = None, noise_model: Any = None
     ) -> None:
-        self._default_precision, self._seed = default_precision, seed
-        self._noise_model = checked(noise_model)
+        super().__init__(seed, noise_model)
+        self._default_precision = default_precision
 
     @property
     def default_precision(self) -> float:
         return self._default_precision
-
-    @property
-    def seed(self) -> Any:
-        return self._seed
-
-    @property
-    def noise_model(self) -> Any:
-        return self._noise_model
 
     def run(self, pubs: Iterable[Any], *, precision: float | None = None) -> Job:
         """Each pub is `(circuit, observables, parameter_values, precision)`, as in Qiskit."""
@@ -61,18 +52,17 @@ class Estimator(BaseEstimatorV2):
             tuple(sums.setdefault(terms_of(each), len(sums)) for each in _observables(pub).flat)
             for pub in pubs
         ]
+        in_order = list(sums)
         for outline, _, members, rows in batches_of(pubs, self._noise_model, [None] * len(pubs)):
             pairs, start = [], 0
             for member in members:
-                shape, size = (
-                    pubs[member].parameter_values.shape,
-                    pubs[member].parameter_values.size,
-                )
+                values = pubs[member].parameter_values
+                shape, size = values.shape, values.size
                 own = np.array(numbers[member], int).reshape(pubs[member].observables.shape)
                 both = np.broadcast_arrays(np.arange(start, start + size).reshape(shape), own)
                 pairs.append(np.reshape(both, (2, -1)))
                 start += size
-            means = _means(outline, rows, list(sums), *np.concatenate(pairs, 1))
+            means = _means(outline, rows, in_order, *np.concatenate(pairs, 1))
             ends = np.cumsum([pubs[member].size for member in members])[:-1]
             for member, part in zip(members, np.split(means, ends), strict=True):
                 results[member] = part
@@ -115,7 +105,7 @@ def _table(outline: Outline, rows: np.ndarray, sums: Sequence[Terms]) -> np.ndar
     factors = np.array([factor for terms in sums for factor, _ in terms])
     starts = np.cumsum([0, *map(len, sums[:-1])])
     blocks = _simulation(outline, tuple(words)).blocks(rows)
-    return np.concatenate([np.add.reduceat(b[:, columns] * factors, starts, 1) for _, b in blocks])
+    return np.concatenate([np.add.reduceat(b[:, columns] * factors, starts, 1) for b in blocks])
 
 
 @lru_cache(maxsize=64)

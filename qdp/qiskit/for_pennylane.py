@@ -29,7 +29,7 @@ _NAMES = {
     "QubitUnitary": "unitary",
     "DiagonalQubitUnitary": "diagonal",
 }
-_READOUT = "readout error"
+_READOUT = "readout-error"
 # Kraus matrices in Qiskit's order, by an instruction's name and then its qubits, or None for all.
 _Errors = dict[str, dict[tuple[int, ...] | None, Any]]
 
@@ -60,7 +60,7 @@ def _always(_: Any) -> bool:
 
 
 def _error(errors: _Errors, names: str, wires: Any) -> Any:
-    for name in names.split(" ") if names != _READOUT else [names]:
+    for name in names.split():
         own = errors.get(name, {})
         if own.keys() - {None} and not all(isinstance(w, int | np.integer) for w in wires):
             raise ValueError(

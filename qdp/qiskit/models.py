@@ -18,10 +18,11 @@ _SETTABLE = ("optimizer", "warm_start", "initial_point", "callback")
 class _Clonable(BaseEstimator):
     """scikit-learn's `clone` makes a model again from its arguments, which Qiskit does not keep."""
 
+    __signature__: inspect.Signature
     _neural_network: Any
 
-    def _keep_arguments(self, parent: Any, args: Any, kwargs: Any) -> dict[str, Any]:
-        given = inspect.signature(parent).bind(*args, **kwargs)
+    def _keep_arguments(self, args: Any, kwargs: Any) -> dict[str, Any]:
+        given = self.__signature__.bind(*args, **kwargs)
         given.apply_defaults()
         self._arguments = dict(given.arguments)
         return dict(given.arguments)
@@ -61,7 +62,7 @@ class VQC(algorithms.VQC, _Clonable):
     __signature__ = inspect.signature(algorithms.VQC)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        given = self._keep_arguments(algorithms.VQC, args, kwargs)
+        given = self._keep_arguments(args, kwargs)
         if given["interpret"] is not None and given["output_shape"] is None:
             given["output_shape"] = 2  # Without one the parent drops `interpret`. `fit` resets it.
         super().__init__(**given)
@@ -103,7 +104,7 @@ class VQR(algorithms.VQR, _Clonable):
     __signature__ = inspect.signature(algorithms.VQR)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        given = self._keep_arguments(algorithms.VQR, args, kwargs)
+        given = self._keep_arguments(args, kwargs)
         super().__init__(**given)
         circuit, observables = self._neural_network.circuit, self._neural_network.observables
         if given["pass_manager"]:

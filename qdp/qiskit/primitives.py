@@ -1,4 +1,4 @@
-"""What Estimator and Sampler share: their job, and running the pubs of one circuit as one batch."""
+"""What Estimator and Sampler share: settings, a job, and running a circuit's pubs as one batch."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any
@@ -8,8 +8,21 @@ import numpy as np
 from qiskit.primitives import BasePrimitiveJob, PrimitiveResult
 from qiskit.providers import JobStatus
 
-from qdp.qiskit.translation.noise import Noise
+from qdp.qiskit.translation.noise import Noise, checked
 from qdp.qiskit.translation.outline import Outline, outline_of, without_numbers
+
+
+class Primitive:
+    def __init__(self, seed: Any, noise_model: Any) -> None:
+        self._seed, self._noise_model = seed, checked(noise_model)
+
+    @property
+    def seed(self) -> Any:
+        return self._seed
+
+    @property
+    def noise_model(self) -> Any:
+        return self._noise_model
 
 
 class Job(BasePrimitiveJob):

@@ -13,13 +13,12 @@ from qiskit.primitives.containers.sampler_pub import SamplerPub
 from qdp.backends.devices import CPU
 from qdp.backends.memory import require_memory
 from qdp.frameworks.numpy import numpy
-from qdp.qiskit.primitives import Job, batches_of
+from qdp.qiskit.primitives import Job, Primitive, batches_of
 from qdp.qiskit.simulation import Chances
-from qdp.qiskit.translation.noise import checked
 from qdp.qiskit.translation.outline import Outline
 
 
-class Sampler(BaseSamplerV2):
+class Sampler(Primitive, BaseSamplerV2):
     """Stands in for `StatevectorSampler`, and runs all the rows of a circuit at once.
 
     Args:
@@ -38,20 +37,12 @@ class Sampler(BaseSamplerV2):
         is_count = isinstance(default_shots, int | np.integer) and default_shots > 0
         if not (is_count or default_shots is None):
             raise ValueError(f"default_shots must be a positive integer, not {default_shots!r}.")
-        self._default_shots, self._seed = default_shots, seed
-        self._noise_model = checked(noise_model)
+        super().__init__(seed, noise_model)
+        self._default_shots = default_shots
 
     @property
     def default_shots(self) -> int | None:
         return self._default_shots
-
-    @property
-    def seed(self) -> Any:
-        return self._seed
-
-    @property
-    def noise_model(self) -> Any:
-        return self._noise_model
 
     def run(self, pubs: Iterable[Any], *, shots: int | None = None) -> Job:
         """Each pub is `(circuit, parameter_values, shots)`, as in Qiskit."""
@@ -69,7 +60,7 @@ class Sampler(BaseSamplerV2):
         keys = (pub.circuit.num_clbits for pub in pubs)
         for outline, count, members, rows in batches_of(pubs, self._noise_model, keys):
             simulation = _simulation(outline, count)
-            chances = (row for _, block in simulation.blocks(rows) for row in block)
+            chances = (row for block in simulation.blocks(rows) for row in block)
             for member in members:
                 results[member] = self._result(pubs[member], simulation, chances)
         return results

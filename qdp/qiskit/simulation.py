@@ -68,12 +68,12 @@ class Simulation:
     def __call__(self, arrays: Sequence[Any], size: int) -> Any:
         return self._prepared(size, tuple([array.ndim == 2 for array in arrays]))(arrays)
 
-    def blocks(self, rows: np.ndarray) -> Iterator[tuple[slice, np.ndarray]]:
-        """For one group, in NumPy: some of the rows at a time, with their results."""
+    def blocks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        """For one group, in NumPy: the results of some of the rows at a time."""
         for part in parts_of(len(rows), self.most_rows):
             with numbered_from(part.start):
                 found = self([rows[part]], part.stop - part.start)
-            yield part, found
+            yield found
 
     def _prepare(self, size: int, is_per_sample: tuple[bool, ...]) -> _Run:
         groups, constants = list(self.wiring.operands), self.wiring.sources.arrays

@@ -154,10 +154,11 @@ class _Reader:
         return self.whole(item, qubits, clbits)
 
     def _standard(self, item: Any, qubits: Qubits) -> list[Step]:
-        if (name := item.name) not in _RULES:
+        if (name := item.name) == "id":
+            return []
+        if name not in _RULES:
             # A new gate, since binding parameters may have left an old definition behind.
-            gate = item.operation.base_class(*item.params)
-            return [] if name == "id" else self._defined(gate, qubits, ())
+            return self._defined(item.operation.base_class(*item.params), qubits, ())
         (kind, count), values = _RULES[name], tuple(map(_value, item.params))
         controls = tuple([(qubit, 1) for qubit in qubits[:count]]) if count else ()
         return [Step(kind, qubits[count:], values, controls, name in _ADJOINTS)]

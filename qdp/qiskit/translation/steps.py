@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from qiskit.exceptions import QiskitError
 
+from qdp.circuits.structure import PauliSum
 from qdp.engine.builder import Controls
 
 # Each kind of Step, with its `values`. Any other kind is a name in circuits/gates.py, with angles.
@@ -20,8 +21,7 @@ MEASURE = "measure"  # The clbit's number, and its Misreading or None.
 BRANCH = "if_test"  # Cases (see conditions.py), the Steps if one holds, and those if none does.
 NOT_UNITARY = {CHANNEL, INITIALIZE, RESET, MEASURE, BRANCH}
 
-# A sum of Pauli words: each factor, with a letter for each qubit that the word acts on.
-Terms = tuple[tuple[float, tuple[tuple[int, str], ...]], ...]
+Terms = PauliSum  # On qubits, where the core's is on wires.
 # The chance that 0 is read as 1, and that 1 is read as 0.
 Misreading = tuple[float, float]
 
