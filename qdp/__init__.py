@@ -32,7 +32,7 @@ __all__ = [
     "synthesize",
 ]
 
-# Loaded on first use, so that `import qdp` pulls in no torch, PennyLane, Numba, CuPy or PyArrow.
+# Loaded on first use, so that `import qdp` pulls in no torch, PennyLane, LLVM, CuPy or PyArrow.
 _SUBMODULES = {"data", "mahout", "nn", "pennylane", "qiskit"}
 _HOMES = {
     "AmplitudeEmbedding": "qdp.pennylane.embedding",

@@ -1,6 +1,6 @@
 """Running Python in a process of its own, without importing torch and PennyLane each time.
 
-The process is forked from a server that has imported those two, and neither qdp nor Numba. A test
+The process is forked from a server that has imported those two, and neither qdp nor LLVM. A test
 of what gets imported, of memory or of forking should use `subprocess`.
 """
 

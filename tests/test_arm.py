@@ -6,16 +6,21 @@ from pathlib import Path
 from llvmlite import binding
 from processes import output_of
 
-# In a new process with no cache, since a kernel from the disk has no LLVM code to show. Numba is
-# told of a CPU with no extensions, so that the kernels take the portable way.
+# In a new process with no cache. It is told of a CPU with no extensions, so that the kernels take
+# the portable way.
 WRITE_CODE = """
 import os, sys
-os.environ |= {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": sys.argv[1]}
-from qdp.backends.native import driver
-from qdp.backends.native import host
-from qdp.backends.native import jit
+os.environ["QDP_CACHE_DIR"] = sys.argv[1]
+from pathlib import Path
+from qdp.backends.native import driver, host
+from qdp.backends.native.language import translator
 from qdp.backends.cpu import amplitude_kernel, circuit_kernel, steps, sums
 from qdp.backends.cpu.staircases import fit_kernel
+host.processor, translate = lambda: ("generic", ""), translator.module_for
+def translate_and_write(kernel, symbol):
+    Path(sys.argv[1], f"{symbol}.ll").write_text(text := translate(kernel, symbol))
+    return text
+translator.module_for = translate_and_write
 assert host.vector_unit()[1] == 4
 driver.driver(), sums.sum_kernel(), amplitude_kernel.encode_kernel("float32", 1, "float32", 4)
 for real, width in (("float32", 4), ("float64", 2)):
@@ -24,9 +29,6 @@ circuit_kernel.pass_kernel(True, "float32", 4), fit_kernel("float32", 4)
 for kind in steps._ROUTINES:
     if kind[1] < 3:
         steps.step_kernel(*kind, "float32", 4)
-for number, kernel in enumerate(jit._compiled):
-    with open(f"{sys.argv[1]}/{number}.ll", "w") as file:
-        file.write(kernel.inspect_llvm())
 """
 
 

@@ -45,7 +45,7 @@ def test_it_runs_without_the_optional_packages_and_says_what_data_it_used():
 import sys
 sys.modules.update(dict.fromkeys(["pennylane", "mlxtend", "torchvision", "matplotlib", "sklearn"]))
 import benchmark_mnist
-assert not {{"numba", "psutil"}} & set(sys.modules)
+assert not {{"llvmlite", "psutil"}} & set(sys.modules)
 benchmark_mnist.main({TINY} + ["--skip-pennylane", "--precision", "float64", "--n-qubits", "5"])
 """
     folder = Path(benchmark_mnist.__file__).parent

@@ -218,8 +218,8 @@ def test_a_worker_is_stopped_at_its_limits(request):
 
 
 def test_start_up_is_measured_with_an_empty_cache_and_then_the_same_one(monkeypatch, capsys):
-    def process(problem, NUMBA_CACHE_DIR):
-        kernel = Path(NUMBA_CACHE_DIR, "kernel")
+    def process(problem, QDP_CACHE_DIR):
+        kernel = Path(QDP_CACHE_DIR, "kernel")
         cold = not kernel.exists()
         kernel.touch()
         return {"seconds": 31 if cold else 1, "said_compiling": cold}

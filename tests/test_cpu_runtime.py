@@ -158,18 +158,21 @@ def test_a_large_output_is_streamed_whole():
     assert torch.equal(qdp.encode(rows, pad_with=0.5j), expected)
 
 
+# It prints a value, and how many kernels it compiled.
 ENCODE = """
+        from unittest import mock
         import qdp
-        from qdp.backends.cpu.amplitude_kernel import encode_kernel
-        from qdp.backends.native.host import vector_unit
-        print(qdp.encode([3.0, 4.0])[0].real.round(decimals=6).item())
-        print(encode_kernel("float64", 1, "float64", vector_unit()[1]).owner.cache_hits)
+        from qdp.backends.native import jit
+        with mock.patch.object(jit, "_object_code", wraps=jit._object_code) as compiled:
+            print(qdp.encode([3.0, 4.0])[0].real.round(decimals=6).item(), compiled.call_count)
 """
+COLD, WARM = "0.6 2", "0.6 0"
 
 
-def test_a_second_process_loads_the_kernel_from_disk(tmp_path):
-    runs = [python(ENCODE, NUMBA_CACHE_DIR=str(tmp_path)) for _ in range(2)]
-    assert runs == ["0.6\n0", "0.6\n1"]
+def test_a_second_process_loads_the_kernels_from_disk_with_no_translator(tmp_path):
+    assert python(ENCODE, QDP_CACHE_DIR=str(tmp_path)) == COLD
+    check = "        import sys; assert not [m for m in sys.modules if m.endswith('.translator')]"
+    assert python(ENCODE + check, QDP_CACHE_DIR=str(tmp_path)) == WARM
 
 
 DAMAGE = {
@@ -179,75 +182,64 @@ DAMAGE = {
 }
 
 
-@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
-def test_a_damaged_cache_file_is_compiled_again_and_replaced(suffix, tmp_path):
-    python(ENCODE, NUMBA_CACHE_DIR=str(tmp_path))
+def test_a_damaged_cache_file_is_compiled_again_and_replaced(tmp_path):
+    python(ENCODE, QDP_CACHE_DIR=str(tmp_path))
     for damage in DAMAGE.values():
-        (path,) = tmp_path.rglob(f"*encode*.{suffix}")
+        (path,) = tmp_path.glob("encode*")
         path.write_bytes(damage(path.read_bytes()))
-        assert python(ENCODE, NUMBA_CACHE_DIR=str(tmp_path)) == "0.6\n0"
-    assert python(ENCODE, NUMBA_CACHE_DIR=str(tmp_path)) == "0.6\n1"
+        assert python(ENCODE, QDP_CACHE_DIR=str(tmp_path)) == "0.6 1"
+    assert python(ENCODE, QDP_CACHE_DIR=str(tmp_path)) == WARM
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs POSIX limits")
-def test_a_cache_write_that_fails_is_no_error(tmp_path):
+def test_a_cache_write_that_fails_is_no_error_and_leaves_nothing(tmp_path):
     full_disk = """
         import resource
-        resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+        resource.setrlimit(resource.RLIMIT_FSIZE, (500, 500))
     """
-    assert python(full_disk + ENCODE, NUMBA_CACHE_DIR=str(tmp_path)) == "0.6\n0"
-    assert python(ENCODE, NUMBA_CACHE_DIR=str(tmp_path)) == "0.6\n0"
+    assert python(full_disk + ENCODE, QDP_CACHE_DIR=str(tmp_path)) == COLD
+    assert not list(tmp_path.iterdir())
 
 
-def test_an_edit_to_the_tables_layout_alone_compiles_again(tmp_path, monkeypatch):
-    package = Path(qdp.__file__).parent
+def test_another_install_shares_the_cache_until_a_layout_is_edited(tmp_path, monkeypatch):
+    package, cache = Path(qdp.__file__).parent, str(tmp_path / "cache")
+    assert python(ENCODE, QDP_CACHE_DIR=cache) == COLD
     shutil.copytree(package, tmp_path / "qdp", ignore=shutil.ignore_patterns("__pycache__"))
     monkeypatch.chdir(tmp_path)
-    runs = [python(ENCODE, NUMBA_CACHE_DIR="cache") for _ in range(2)]
+    assert python(ENCODE, QDP_CACHE_DIR=cache) == WARM
     with (tmp_path / "qdp/backends/plan.py").open("a") as source:
         source.write("# An edit.\n")
-    assert [*runs, python(ENCODE, NUMBA_CACHE_DIR="cache")] == ["0.6\n0", "0.6\n1", "0.6\n0"]
+    assert python(ENCODE, QDP_CACHE_DIR=cache) == COLD
 
 
-def test_it_works_where_no_cache_folder_is_writable():
-    # Permissions would not stop root, so every write of a probe file fails instead.
-    refuse = """
-        import tempfile
-        def refuse(*args, **kwargs):
-            raise PermissionError
-        tempfile.TemporaryFile = refuse
-    """
-    assert python(refuse + ENCODE) == "0.6\n0"
+def test_it_works_and_says_so_once_where_the_cache_cannot_be_written(tmp_path):
+    (tmp_path / "file").touch()  # Permissions would not stop root.
+    merged = "        import sys; sys.stderr = sys.stdout"
+    notice, result = python(merged + ENCODE, QDP_CACHE_DIR=str(tmp_path / "file/a")).splitlines()
+    assert "Set QDP_CACHE_DIR" in notice and result == COLD
 
 
-@pytest.mark.parametrize("setting", ["NUMBA_CPU_NAME=generic", "NUMBA_CPU_NAME=nocona"])
-def test_the_kernels_keep_to_the_instructions_that_numba_compiles_for(setting):
-    """Numba takes AVX away from a Nocona, which some virtual machines claim to be."""
-    if setting != "NUMBA_CPU_NAME=generic" and platform.machine() not in ("x86_64", "AMD64"):
+# Some virtual machines take AVX away and leave AVX2.
+@pytest.mark.parametrize("features", ["", "-avx,+avx2"])
+def test_another_cpu_gets_kernels_of_its_own_with_its_own_instructions(features, tmp_path):
+    if features and platform.machine() not in ("x86_64", "AMD64"):
         pytest.skip("needs an x86 CPU")
-    code = f"""
+    other = f"""
+        from qdp.backends.native import host
+        host.processor = lambda: ("generic", {features!r})
+    """
+    circuit = f"""
         import sys
         sys.path.append({str(Path(__file__).parent)!r})
         import numpy as np, torch
         from programs import assert_matches_twin, random_batch, random_program
-        from qdp.backends.native.host import vector_unit
         rng = np.random.default_rng(0)
         program = random_program(rng, 13, gates=6, prepare="none")
         assert_matches_twin(program, random_batch(rng, program, 1, torch.complex64))
-        print(vector_unit()[1])
+        print(host.vector_unit()[1])
     """
-    assert python(code, **dict([setting.split("=")])) == "4"
-
-
-def test_with_numba_switched_off_the_error_names_the_setting():
-    code = """
-        import qdp
-        try:
-            qdp.encode([3.0, 4.0])
-        except RuntimeError as error:
-            print(error)
-    """
-    assert python(code, NUMBA_DISABLE_JIT="1").startswith("NUMBA_DISABLE_JIT is set")
+    python(ENCODE, QDP_CACHE_DIR=str(tmp_path))
+    assert python(other + ENCODE + circuit, QDP_CACHE_DIR=str(tmp_path)) == f"{COLD}\n4"
 
 
 def test_work_memory_is_reused_only_after_its_last_view_has_gone():

@@ -158,6 +158,6 @@ def test_a_request_for_a_gpu_without_one_is_an_error():
 
 
 def test_importing_qdp_loads_none_of_the_heavy_libraries():
-    heavy = {"torch", "pennylane", "numba", "cupy", "pyarrow"}
+    heavy = {"torch", "pennylane", "llvmlite", "cupy", "pyarrow"}
     code = f"import qdp, sys; print({heavy} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

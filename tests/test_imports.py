@@ -29,7 +29,7 @@ LIBRARIES = {
     "torch": "frameworks/torch backends/reference encoding data tracing nn cli mahout profiling "
     "qiskit/connector",
     "jax": "frameworks/jax",
-    "numba": "backends/cpu backends/native backends/xla",
+    "platformdirs": "backends/native",
     "cupy": "",
 }
 ROWS = {name: row for row, names in enumerate(LAYERS) for name in names.split()}

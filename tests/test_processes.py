@@ -24,8 +24,8 @@ def test_it_has_the_folder_variables_and_arguments_of_the_moment(tmp_path, monke
     assert output_of("-m", "program", 7, GIVEN="b") == "__main__ 7 a b None"
 
 
-def test_qdp_and_numba_are_not_loaded_yet():
-    assert output_of("-c", "import sys; print({'qdp', 'numba'} & set(sys.modules))") == "set()"
+def test_qdp_and_llvmlite_are_not_loaded_yet():
+    assert output_of("-c", "import sys; print({'qdp', 'llvmlite'} & set(sys.modules))") == "set()"
 
 
 def test_every_kind_of_failure_shows():

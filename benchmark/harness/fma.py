@@ -56,7 +56,7 @@ def peak_for(device: torch.device) -> tuple[Callable[[], Any], int]:
     """A call that does nothing but float32 multiply-adds on all the cores, and how many it does."""
     if device.type == "cuda":
         return _gpu_peak(device)
-    from qdp.backends.native import host, threads  # A GPU's benchmark needs no Numba.
+    from qdp.backends.native import host, threads  # A GPU's benchmark needs no LLVM.
 
     width, count = host.vector_unit()[1], torch.get_num_threads()
     job: Any = (ctypes.c_float * (2 * width))(*[0.5] * width)

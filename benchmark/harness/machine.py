@@ -16,7 +16,7 @@ from qdp.backends import backend_for
 _PACKAGES = (
     "torch",
     "numpy",
-    "numba",
+    "llvmlite",
     "pennylane",
     "pennylane-lightning",
     "pennylane-lightning-gpu",

@@ -84,7 +84,7 @@ def startup(problem: Problem) -> dict[str, Any]:
     row = asdict(problem)
     with tempfile.TemporaryDirectory() as cache:
         for name, target in (("cold", COLD_TARGET_SECONDS), ("warm", WARM_TARGET_SECONDS)):
-            figures = _in_new_process(problem, NUMBA_CACHE_DIR=cache)
+            figures = _in_new_process(problem, QDP_CACHE_DIR=cache)
             seconds, said = figures["seconds"], figures["said_compiling"]
             row[name] = {"seconds": seconds, "said_compiling": said, "target_seconds": target}
             print(

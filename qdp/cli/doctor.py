@@ -14,7 +14,7 @@ import torch
 from qdp import __version__, encode
 from qdp.backends import backend_for
 
-_PACKAGES = ("torch", "numpy", "numba", "pennylane", "pennylane-lightning", "pyarrow")
+_PACKAGES = ("torch", "numpy", "llvmlite", "pennylane", "pennylane-lightning", "pyarrow")
 _OPTIONAL_PACKAGES = (
     "jax",
     "qiskit",
@@ -85,7 +85,7 @@ def _hardware() -> list[tuple[str, str]]:
         unit, floats = vector_unit()
         vectors = f"{unit}, {32 * floats} bits ({floats} float32 values)"
     except (ImportError, OSError):
-        vectors = "unknown, since Numba does not load"
+        vectors = "unknown, since llvmlite does not load"
     try:
         gpus = [torch.cuda.get_device_properties(i) for i in range(torch.cuda.device_count())]
         found = [
@@ -123,7 +123,7 @@ def _probes() -> list[_Probe]:
         _Probe(
             "qdp CPU",
             partial(_try_encoder, "cpu"),
-            "Install a Numba that supports this NumPy: pip install --upgrade numba.",
+            "Install llvmlite again: pip install --force-reinstall --no-deps llvmlite.",
         ),
         _Probe("qdp CUDA", partial(_try_encoder, "cuda"), _GPU_REMEDY, needs_gpu=True),
         _Probe(

@@ -1,4 +1,4 @@
-"""Numba kernels, vectorised for the host and run on torch's number of threads."""
+"""The CPU's kernels, vectorised for the host and run on torch's number of threads."""
 
 from qdp.backends.cpu.circuit import Writer, saved_bytes
 from qdp.backends.cpu.staircases import fit_staircases

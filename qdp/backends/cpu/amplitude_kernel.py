@@ -16,7 +16,8 @@ from typing import Any
 import numpy as np
 
 from qdp.backends.native import simd
-from qdp.backends.native.jit import compile_kernel, inlined, routine
+from qdp.backends.native.jit import compile_kernel
+from qdp.backends.native.language.routines import inlined, routine
 from qdp.backends.native.simd import load, multiply_add, pointer, shifted, store, stream, width_of
 from qdp.backends.native.threads import JOB_HEAD, add_to, integer_fields, lower_to
 

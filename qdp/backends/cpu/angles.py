@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from qdp.backends.native import simd
-from qdp.backends.native.jit import inlined
+from qdp.backends.native.language.routines import inlined
 from qdp.backends.native.simd import bits_of, flipped, multiply_add, splat, where
 
 # (sin x − x) / x³ and (cos x − 1) / x² as polynomials in x², on ±π/4, with the highest power first.

@@ -6,110 +6,88 @@ and vector 2j + 1 the imaginary parts. Places in a tile are given as byte offset
 
 from typing import Any
 
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
-
-from qdp.backends.native.simd import emit_multiply_add
+from qdp.backends.native.simd import multiply_add, shifted_by_bytes
 
 
-def emit_corners(builder: Any, offset: Any, flips: list[Any]) -> list[Any]:
+def corners_of(offset: Any, flips: Any) -> tuple[Any, ...]:
     corners = [offset]
     for flip in flips:
-        corners += [builder.xor(corner, flip) for corner in corners]
-    return corners
+        corners += [corner ^ flip for corner in corners]
+    return tuple(corners)
 
 
-def emit_places(builder: Any, tile: Any, corners: list[Any], part: int) -> list[Any]:
-    base = builder.bitcast(builder.gep(tile, [cgutils.intp_t(part)]), cgutils.voidptr_t)
-    return [builder.bitcast(builder.gep(base, [corner]), tile.type) for corner in corners]
+def places_of(tile: Any, corners: Any, part: int) -> list[Any]:
+    return [shifted_by_bytes(tile + part, corner) for corner in corners]
+
+
+def loaded(places: Any) -> list[Any]:
+    return [place[0] for place in places]
+
+
+def put(places: Any, values: Any) -> None:
+    for place, value in zip(places, values, strict=True):
+        place[0] = value
 
 
 def pairs(count: int, bit: int) -> list[tuple[int, int]]:
     return [(low, low | 1 << bit) for low in range(count) if not low >> bit & 1]
 
 
-def _turn(builder: Any, values: list[Any], turns: Any) -> None:
+def _turn(values: list[Any], turns: Any) -> list[Any]:
     """All but the last rotation leave out their cosine, which halves their multiply-adds.
 
     So turns[t] is (unused, tan), and the last is its (cos, sin) times the others' cosines.
     """
-    factors = [cgutils.unpack_tuple(builder, turn) for turn in cgutils.unpack_tuple(builder, turns)]
-    for bit, (cos, sin) in enumerate(factors):
+    for bit, (cos, sin) in enumerate(turns):
         for low, high in pairs(len(values), bit):
-            a, b = kept = values[low], values[high]
-            if bit == len(factors) - 1:
-                kept = builder.fmul(a, cos), builder.fmul(b, cos)
-            values[low] = emit_multiply_add(builder, builder.fneg(b), sin, kept[0])
-            values[high] = emit_multiply_add(builder, a, sin, kept[1])
+            a, b = values[low], values[high]
+            kept = (a * cos, b * cos) if bit == len(turns) - 1 else (a, b)
+            values[low], values[high] = (
+                multiply_add(-b, sin, kept[0]),
+                multiply_add(a, sin, kept[1]),
+            )
+    return values
 
 
-@intrinsic
-def rotate(_: Any, tile: Any, offset: Any, flips: Any, turns: Any) -> Any:
+def rotate(tile: Any, offset: Any, flips: Any, turns: Any) -> None:
     """Apply one rotation for each flip, by `turns` as `_turn` takes them.
 
     The rotations are real, so the real and imaginary parts are done one after the other.
     """
-
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
-        corners = emit_corners(builder, args[1], cgutils.unpack_tuple(builder, args[2]))
-        for part in range(2):
-            places = emit_places(builder, args[0], corners, part)
-            values = [builder.load(place) for place in places]
-            _turn(builder, values, args[3])
-            for value, place in zip(values, places, strict=True):
-                builder.store(value, place)
-
-    return types.void(tile, types.int64, flips, turns), emit
+    corners = corners_of(offset, flips)
+    for part in range(2):
+        places = places_of(tile, corners, part)
+        put(places, _turn(loaded(places), turns))
 
 
-@intrinsic
-def unrotate(
-    _: Any, tile: Any, cotangent: Any, offset: Any, flips: Any, turns: Any, sums: Any
-) -> Any:
+def unrotate(tile: Any, cotangent: Any, offset: Any, flips: Any, turns: Any, sums: Any) -> Any:
     """As `rotate`, on both tiles. Returns `sums` plus each angle's gradient, Re(λ₁*ψ₀ − λ₀*ψ₁)."""
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        corners = emit_corners(builder, args[2], cgutils.unpack_tuple(builder, args[3]))
-        totals = cgutils.unpack_tuple(builder, args[5])
-        for part in range(2):
-            places = [emit_places(builder, base, corners, part) for base in args[:2]]
-            psi, lam = ([builder.load(place) for place in group] for group in places)
-            # The rotations commute, so every gradient can be had before any is undone.
-            for bit in range(len(flips)):
-                # A separate sum: adding each product to `totals` would make them all wait in turn.
-                chain = None
-                for low, high in pairs(len(corners), bit):
-                    if chain is None:
-                        chain = builder.fmul(lam[high], psi[low])
-                    else:
-                        chain = emit_multiply_add(builder, lam[high], psi[low], chain)
-                    chain = emit_multiply_add(builder, builder.fneg(lam[low]), psi[high], chain)
-                totals[bit] = builder.fadd(totals[bit], chain)
-            for values in (psi, lam):
-                _turn(builder, values, args[4])
-            for value, place in zip(psi + lam, places[0] + places[1], strict=True):
-                builder.store(value, place)
-        return context.make_tuple(builder, sums, totals)
-
-    return sums(tile, cotangent, types.int64, flips, turns, sums), emit
+    corners, totals = corners_of(offset, flips), list(sums)
+    for part in range(2):
+        places = [places_of(base, corners, part) for base in (tile, cotangent)]
+        psi, lam = map(loaded, places)
+        # The rotations commute, so every gradient can be had before any is undone.
+        for bit in range(len(flips)):
+            # A separate sum: adding each product to `totals` would make them all wait in turn.
+            chain = None
+            for low, high in pairs(len(corners), bit):
+                chain = with_product(chain, lam[high], psi[low])
+                chain = with_product(chain, -lam[low], psi[high])
+            totals[bit] += chain
+        put(places[0] + places[1], _turn(psi, turns) + _turn(lam, turns))
+    return tuple(totals)
 
 
-@intrinsic
-def walsh8(_: Any, table: Any, first: Any, stride: Any) -> Any:
+def with_product(total: Any, left: Any, right: Any) -> Any:
+    """`total` is None for a sum that has no term yet."""
+    return left * right if total is None else multiply_add(left, right, total)
+
+
+def walsh8(table: Any, first: Any, stride: Any) -> None:
     """The Walsh transform, in place, of the eight vectors table[first + stride · t]."""
-    is_real = isinstance(table.dtype.element, types.Float)
-
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
-        add, subtract = (builder.fadd, builder.fsub) if is_real else (builder.add, builder.sub)
-        base = builder.gep(args[0], [args[1]])
-        places = [builder.gep(base, [builder.mul(args[2], args[2].type(t))]) for t in range(8)]
-        values = [builder.load(place) for place in places]
-        for bit in range(3):
-            for low, high in pairs(8, bit):
-                a, b = values[low], values[high]
-                values[low], values[high] = add(a, b), subtract(a, b)
-        for value, place in zip(values, places, strict=True):
-            builder.store(value, place)
-
-    return types.void(table, types.int64, types.int64), emit
+    places = [table + first + stride * t for t in range(8)]
+    values = loaded(places)
+    for bit in range(3):
+        for low, high in pairs(8, bit):
+            values[low], values[high] = values[low] + values[high], values[low] - values[high]
+    put(places, values)

@@ -11,7 +11,8 @@ from qdp.backends.cpu.steps import NOTICE
 from qdp.backends.cpu.tile import PassJob, lay_out, ticket_sums, unit_sums
 from qdp.backends.native import simd
 from qdp.backends.native.directory import call, find
-from qdp.backends.native.jit import CompiledKernel, compile_kernel, routine
+from qdp.backends.native.jit import CompiledKernel, compile_kernel
+from qdp.backends.native.language.routines import routine
 from qdp.backends.native.simd import pointer, scalars, shifted, splat, trailing_zeros, width_of
 from qdp.backends.native.threads import NO_BAD_ROW, UNKNOWN_WORK, read
 from qdp.backends.plan import STEP

@@ -8,11 +8,8 @@ of an item's amplitudes a row stands for depends on the lane's base.
 from typing import Any
 
 import numpy as np
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
-from qdp.backends.cpu.butterflies import emit_corners, emit_places
+from qdp.backends.cpu.butterflies import corners_of, loaded, places_of, put, with_product
 from qdp.backends.cpu.tile import (
     TABLE_SIZE,
     add_gradient,
@@ -22,9 +19,8 @@ from qdp.backends.cpu.tile import (
     term_at,
 )
 from qdp.backends.native import simd
-from qdp.backends.native.jit import inlined, routine
+from qdp.backends.native.language.routines import inlined, routine
 from qdp.backends.native.simd import (
-    emit_multiply_add,
     multiply_add,
     negated,
     parity,
@@ -39,68 +35,63 @@ from qdp.backends.native.simd import (
 _ROWS_AT_ONCE = 4
 
 
-@intrinsic
+def _item(tile: Any, corners: Any) -> tuple[Any, ...]:
+    """Its amplitudes, each a real and an imaginary part."""
+    return tuple(zip(*(loaded(places_of(tile, corners, part)) for part in range(2)), strict=True))
+
+
+def _row_groups(size: int) -> tuple[range, ...]:
+    return tuple(range(size)[n : n + _ROWS_AT_ONCE] for n in range(0, size, _ROWS_AT_ONCE))
+
+
+def _products(matrix: Any, item: Any, rows: range) -> dict[tuple[int, int], Any]:
+    """Those rows of the matrix times the item, by row and part."""
+    sums: dict[tuple[int, int], Any] = {}
+    for column, (a, b) in enumerate(item):
+        for row in rows:
+            x, y = (matrix[2 * (row * len(item) + column) + part] for part in range(2))
+            for part, left, right in ((0, x, a), (1, x, b), (0, -y, b), (1, y, a)):
+                sums[row, part] = with_product(sums.get((row, part)), left, right)
+    return sums
+
+
+def _replace(tile: Any, corners: Any, products: Any) -> None:
+    for (row, part), value in products.items():
+        put(places_of(tile, [corners[row]], part), [value])
+
+
+def _blend(tile: Any, corners: Any, products: Any, raised: Any, idle: Any) -> None:
+    for (row, part), value in products.items():
+        (place,) = places_of(tile, [corners[row] ^ raised], part)
+        old = place[0]
+        place[0] = where(idle, old, where(raised, old + value, value))
+
+
+@inlined
 def _multiply(
-    _: Any, tile: Any, matrix: Any, source: Any, raised: Any, flips: Any, idle: Any, is_plain: Any
-) -> Any:
+    tile: Any, matrix: Any, source: Any, raised: Any, flips: Any, idle: Any, is_plain: Any
+) -> None:
     """Replace the item at `source` by its product, or add that to the one at source ^ raised.
 
     A lane is idle if a control fails there, and stays as it is. With `is_plain`, no lane is idle
     and `raised` is 0.
     """
-    size = 1 << len(flips)
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-        base, entries, offset, raised, flips, idle_bits, is_plain = args
-        corners = emit_corners(builder, offset, cgutils.unpack_tuple(builder, flips))
-        real, imag = (
-            [builder.load(place) for place in emit_places(builder, base, corners, part)]
-            for part in range(2)
-        )
-        for first in range(0, size, _ROWS_AT_ONCE):
-            rows, sums = range(size)[first : first + _ROWS_AT_ONCE], dict[tuple[int, int], Any]()
-            for column, row in ((column, row) for column in range(size) for row in rows):
-                x, y = (
-                    builder.load(builder.gep(entries, [offset.type(2 * (row * size + column) + n)]))
-                    for n in range(2)
-                )
-                a, b = real[column], imag[column]
-                for part, p, q in ((0, x, a), (1, x, b), (0, builder.fneg(y), b), (1, y, a)):
-                    total = sums.get((row, part))
-                    sums[row, part] = (
-                        emit_multiply_add(builder, p, q, total) if total else builder.fmul(p, q)
-                    )
-            with builder.if_else(is_plain) as (plain, general):
-                with plain:
-                    for (row, part), value in sums.items():
-                        builder.store(value, *emit_places(builder, base, [corners[row]], part))
-                with general:
-                    is_idle = builder.icmp_signed("!=", idle_bits, context.get_constant_null(idle))
-                    for (row, part), value in sums.items():
-                        target = builder.xor(corners[row], raised)
-                        (place,) = emit_places(builder, base, [target], part)
-                        old = builder.load(place)
-                        adds = cgutils.is_not_null(builder, raised)
-                        new = builder.select(adds, builder.fadd(old, value), value)
-                        builder.store(builder.select(is_idle, old, new), place)
-
-    return types.void(tile, matrix, types.int64, types.int64, flips, idle, types.boolean), emit
+    corners = corners_of(source, flips)
+    item = _item(tile, corners)
+    for rows in _row_groups(len(corners)):
+        products = _products(matrix, item, rows)
+        if is_plain:
+            _replace(tile, corners, products)
+        else:
+            _blend(tile, corners, products, raised, idle)
 
 
-@intrinsic
-def _copy(_: Any, buffer: Any, tile: Any, source: Any, flips: Any, idle: Any) -> Any:
+def _copy(buffer: Any, tile: Any, source: Any, flips: Any, idle: Any) -> None:
     """An item into `buffer`, with zeros in the idle lanes."""
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-        corners = emit_corners(builder, args[2], cgutils.unpack_tuple(builder, args[3]))
-        is_idle = builder.icmp_signed("!=", args[4], context.get_constant_null(idle))
-        for part in range(2):
-            for row, place in enumerate(emit_places(builder, args[1], corners, part)):
-                value = builder.load(place)
-                value = builder.select(is_idle, value.type(None), value)
-                builder.store(value, builder.gep(args[0], [args[2].type(2 * row + part)]))
-
-    return types.void(buffer, tile, types.int64, flips, idle), emit
+    corners = corners_of(source, flips)
+    for part in range(2):
+        for row, place in enumerate(places_of(tile, corners, part)):
+            buffer[2 * row + part] = where(idle, 0, place[0])
 
 
 @routine

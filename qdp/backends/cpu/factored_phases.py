@@ -10,7 +10,7 @@ from qdp.backends.cpu.angles import cos_sin
 from qdp.backends.cpu.phases import apply_phases, multiply, turn_back
 from qdp.backends.cpu.tile import add_gradient, angle_of, term_at
 from qdp.backends.cpu.walsh import project, run_bits
-from qdp.backends.native.jit import inlined, routine
+from qdp.backends.native.language.routines import inlined, routine
 from qdp.backends.native.simd import multiply_add, negated, parity, scalars, shifted, splat
 
 _HALF_BITS = 6  # The most terms in one table.

@@ -9,7 +9,8 @@ import numpy as np
 from qdp.backends import formulas as layout
 from qdp.backends.formulas import NODE, PLAIN, PRODUCT, READ
 from qdp.backends.native.driver import JOB_BYTES
-from qdp.backends.native.jit import CompiledKernel, compile_kernel, inlined
+from qdp.backends.native.jit import CompiledKernel, compile_kernel
+from qdp.backends.native.language.routines import inlined
 from qdp.backends.native.simd import pointer, record
 from qdp.backends.native.threads import JOB_HEAD, integer_fields
 

@@ -10,7 +10,7 @@ import numpy as np
 from qdp.backends.cpu.tile import add_to_units, selector_bits, signed, term_at, unit_sums
 from qdp.backends.cpu.walsh import expand, project, run_bits
 from qdp.backends.native import simd
-from qdp.backends.native.jit import routine
+from qdp.backends.native.language.routines import routine
 from qdp.backends.native.simd import multiply_add, negated, pointer, scalars, splat
 
 

@@ -10,7 +10,7 @@ from qdp.backends.cpu.angles import cos_sin
 from qdp.backends.cpu.tile import add_gradient, angle_of, clear_idle, term_at
 from qdp.backends.cpu.walsh import expand, project, run_bits
 from qdp.backends.native import simd
-from qdp.backends.native.jit import inlined, routine
+from qdp.backends.native.language.routines import inlined, routine
 from qdp.backends.native.simd import multiply_add, negated, parity, scalars, shifted, splat, where
 from qdp.backends.plan import STEP
 

@@ -5,7 +5,7 @@ Every argument points to vectors, with a sample in each lane: 8 for a gate, 16 f
 
 from typing import Any
 
-from qdp.backends.native.jit import inlined, routine
+from qdp.backends.native.language.routines import inlined, routine
 from qdp.backends.native.simd import multiply_add, shifted, splat, square_root
 from qdp.backends.staircases import INERTIA, NEGATIVE_PRODUCTS
 

@@ -7,15 +7,12 @@ powers of two apart, and would evict each other from the cache.
 
 from typing import Any
 
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
-
+from qdp.backends.cpu.butterflies import put
 from qdp.backends.cpu.tile import add_gradient, add_to_units, fetch_ahead, radians_of, term_at
 from qdp.backends.native import simd
-from qdp.backends.native.jit import inlined, routine
+from qdp.backends.native.language.routines import inlined, routine
 from qdp.backends.native.simd import (
-    emit_multiply_add,
+    multiply_add,
     pointer,
     scalars,
     shifted,
@@ -41,72 +38,34 @@ def room_for(current: Pass, block_bits: int, vector_bytes: int) -> tuple[int, in
 
 def _bundle_size(vector: Any) -> int:
     """Two bundles must fit in the registers, of which only AVX-512 surely has 32."""
-    return _LARGEST_BUNDLE if vector.width * vector.element.bitwidth == 512 else 4
+    return _LARGEST_BUNDLE if simd.width_of(vector) * simd.bits_of(vector) == 512 else 4
 
 
-def _places(builder: Any, base: Any, offsets: Any) -> list[Any]:
-    return [builder.gep(base, [offset]) for offset in offsets]
-
-
-@intrinsic
-def _load(_: Any, table: Any, like: Any) -> Any:
+def _load(table: Any, like: Any) -> Any:
     """As many entries of `table` as a bundle of vectors like this has items."""
-    result = types.UniTuple(table.dtype, _bundle_size(like))
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        places = _places(builder, args[0], map(cgutils.intp_t, range(len(result))))
-        return context.make_tuple(builder, result, list(map(builder.load, places)))
-
-    return result(table, like), emit
+    return tuple(table[index] for index in range(_bundle_size(like)))
 
 
-@intrinsic
-def _gather(_: Any, bundle: Any, tile: Any, spread: Any) -> Any:
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
-        sources = _places(builder, args[1], cgutils.unpack_tuple(builder, args[2]))
-        targets = _places(builder, args[0], map(cgutils.intp_t, range(len(spread))))
-        for value, target in zip(list(map(builder.load, sources)), targets, strict=True):
-            builder.store(value, target)
-
-    return types.void(bundle, tile, spread), emit
+def _gather(bundle: Any, tile: Any, spread: Any) -> None:
+    put([bundle + index for index in range(len(spread))], [tile[place] for place in spread])
 
 
-@intrinsic
-def _scatter(_: Any, values: Any, tile: Any, spread: Any) -> Any:
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
-        targets = _places(builder, args[1], cgutils.unpack_tuple(builder, args[2]))
-        for value, target in zip(cgutils.unpack_tuple(builder, args[0]), targets, strict=True):
-            builder.store(value, target)
-
-    return types.void(values, tile, spread), emit
+def _scatter(values: Any, tile: Any, spread: Any) -> None:
+    put([tile + place for place in spread], values)
 
 
-@intrinsic
-def _zeros(_: Any, like: Any) -> Any:
-    bundle = types.UniTuple(like, _bundle_size(like))
-    return bundle(like), lambda context, *_: context.get_constant_null(bundle)
+def _zeros(like: Any) -> Any:
+    return (splat(0, like),) * _bundle_size(like)
 
 
-@intrinsic
-def _add_multiple(_: Any, sums: Any, factor: Any, values: Any) -> Any:
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        pairs = zip(*(cgutils.unpack_tuple(builder, args[n]) for n in (2, 0)), strict=True)
-        return context.make_tuple(
-            builder, sums, [emit_multiply_add(builder, args[1], *pair) for pair in pairs]
-        )
-
-    return sums(sums, factor, values), emit
+def _add_multiple(sums: Any, factor: Any, values: Any) -> Any:
+    return tuple(multiply_add(factor, *pair) for pair in zip(values, sums, strict=True))
 
 
-@intrinsic
-def _add_dot(_: Any, total: Any, left: Any, right: Any) -> Any:
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        result = args[0]
-        for a, b in zip(*(cgutils.unpack_tuple(builder, args[n]) for n in (1, 2)), strict=True):
-            result = emit_multiply_add(builder, a, b, result)
-        return result
-
-    return total(total, left, right), emit
+def _add_dot(total: Any, left: Any, right: Any) -> Any:
+    for a, b in zip(left, right, strict=True):
+        total = multiply_add(a, b, total)
+    return total
 
 
 @routine

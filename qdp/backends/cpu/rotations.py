@@ -15,7 +15,7 @@ from qdp.backends.cpu.tile import (
     term_at,
 )
 from qdp.backends.native import simd
-from qdp.backends.native.jit import inlined, routine
+from qdp.backends.native.language.routines import inlined, routine
 from qdp.backends.native.simd import negated, pointer, scalars, splat, trailing_zeros, where
 
 

@@ -8,7 +8,7 @@ from typing import Any
 from qdp.backends.cpu.tile import add_gradient, clear_idle, radians_of, signed, term_at
 from qdp.backends.cpu.walsh import expand, project, run_bits
 from qdp.backends.native import simd
-from qdp.backends.native.jit import routine
+from qdp.backends.native.language.routines import routine
 from qdp.backends.native.simd import multiply_add, negated, pointer
 
 

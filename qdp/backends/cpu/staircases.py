@@ -13,7 +13,8 @@ import numpy as np
 from qdp.backends.cpu.quaternions import SCRATCH_VECTORS, dot, improve, normalise, write_matrix
 from qdp.backends.devices import Tensor
 from qdp.backends.native import cores, host, threads
-from qdp.backends.native.jit import CompiledKernel, compile_kernel, inlined, routine
+from qdp.backends.native.jit import CompiledKernel, compile_kernel
+from qdp.backends.native.language.routines import inlined, routine
 from qdp.backends.native.simd import (
     bits_of,
     lane_of,

@@ -13,7 +13,8 @@ from qdp.backends.cpu.rotations import apply_controlled, apply_rotations
 from qdp.backends.cpu.shears import apply_shear
 from qdp.backends.cpu.tile import angle_of, lay_out, term_at
 from qdp.backends.native import simd
-from qdp.backends.native.jit import CompiledKernel, compile_kernel, routine
+from qdp.backends.native.jit import CompiledKernel, compile_kernel
+from qdp.backends.native.language.routines import routine
 from qdp.backends.plan import STEP
 
 NOTICE = "qdp: compiling the circuit kernels for this CPU. This happens once for each kind of gate."

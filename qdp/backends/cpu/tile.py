@@ -16,7 +16,7 @@ from qdp.backends.cpu.amplitude_kernel import EncodeJob
 from qdp.backends.cpu.angles import fixed_point
 from qdp.backends.native import simd
 from qdp.backends.native.driver import JOB_BYTES
-from qdp.backends.native.jit import inlined, macro, routine
+from qdp.backends.native.language.routines import inlined, routine
 from qdp.backends.native.simd import negated, parity, pointer, scalars, splat, where, width_of
 from qdp.backends.native.threads import JOB_HEAD, integer_fields
 from qdp.backends.plan import MAX_DENSE_WIRES, MAX_TERMS, PER_SAMPLE, SHARED, TERM
@@ -99,7 +99,6 @@ def scratch_bytes(block_bits: int, vector_bytes: int) -> int:
     return LANES_BYTES + vectors * vector_bytes + (16 << block_bits) + _SPARE_BYTES
 
 
-@macro
 def lay_out(address: int, reals: Any, integers: Any) -> Any:
     job, size = simd.record(address, PASS_JOB), width_of(reals) * simd.bits_of(reals) // 8
     scratch = address + JOB_BYTES
@@ -131,7 +130,6 @@ def lay_out(address: int, reals: Any, integers: Any) -> Any:
     )
 
 
-@macro
 def term_at(job: Any, index: int) -> Any:
     return simd.record(job.terms + index * _TERM_BYTES, TERM)
 

@@ -11,61 +11,51 @@ directions lie within a line, that many stages of a transposition follow.
 
 from typing import Any
 
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
-
-from qdp.backends.cpu.butterflies import pairs
+from qdp.backends.cpu.butterflies import loaded, pairs, put
 from qdp.backends.native import simd
-from qdp.backends.native.jit import inlined, routine
+from qdp.backends.native.language.routines import inlined, routine
+from qdp.backends.native.language.values import shuffled
 from qdp.backends.native.simd import (
-    emit_permute,
-    emit_shuffle,
-    emit_vector_at,
+    load,
+    permuted,
     pointer,
     scalars,
     shifted,
     splat,
+    store,
     trailing_zeros,
     width_of,
 )
 
 
-def _exchanged(builder: Any, rows: list[Any], row_bit: int, lane_bit: int) -> list[Any]:
+def _exchanged(vectors: Any, row_bit: int, lane_bit: int) -> tuple[Any, ...]:
     """One stage of a transposition: swaps a bit of the row number with a bit of the lane's."""
-    rows, width, size = list(rows), len(rows), 1 << lane_bit
+    rows, width, size = list(vectors), len(vectors), 1 << lane_bit
     lows = [lane + width - size if lane & size else lane for lane in range(width)]
     for low, high in pairs(width, row_bit):
         a, b = rows[low], rows[high]
-        rows[low] = emit_shuffle(builder, a, b, lows)
-        rows[high] = emit_shuffle(builder, a, b, [lane + size for lane in lows])
+        rows[low], rows[high] = shuffled(a, b, lows), shuffled(a, b, [n + size for n in lows])
+    return tuple(rows)
+
+
+def _transposed(rows: Any) -> Any:
+    for bit in reversed(range(trailing_zeros(len(rows)))):
+        rows = _exchanged(rows, bit, bit)
     return rows
 
 
-def _make_transposition(to_tile: bool) -> Any:
-    @intrinsic
-    def transpose(_: Any, tile: Any, states: Any, origins: Any, index: Any) -> Any:
-        def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
-            in_tile, in_states = [], []
-            for lane in map(cgutils.intp_t, range(tile.dtype.width)):
-                amplitude = builder.add(builder.load(builder.gep(args[2], [lane])), args[3])
-                scalar = builder.add(amplitude, amplitude)
-                in_states.append(emit_vector_at(builder, args[1], scalar, args[0].type.pointee))
-                in_tile.append(builder.gep(args[0], [lane]))
-            sources, targets = (in_states, in_tile) if to_tile else (in_tile, in_states)
-            rows = [builder.load(place, align=1) for place in sources]
-            for bit in reversed(range(len(rows).bit_length() - 1)):
-                rows = _exchanged(builder, rows, bit, bit)
-            for row, place in zip(rows, targets, strict=True):
-                builder.store(row, place, align=1)
-
-        return types.void(tile, states, origins, types.int64), emit
-
-    return transpose
+def _gather(tile: Any, states: Any, origins: Any, index: Any) -> None:
+    """Loads width / 2 neighbouring amplitudes of every lane, from origins[lane] + index on."""
+    lanes = range(width_of(tile))
+    rows = [load(states, 2 * (origins[lane] + index), tile) for lane in lanes]
+    put([tile + lane for lane in lanes], _transposed(rows))
 
 
-# Move width / 2 neighbouring amplitudes of every lane, from states[origins[lane] + index] on.
-_gather, _scatter = _make_transposition(to_tile=True), _make_transposition(to_tile=False)
+def _scatter(tile: Any, states: Any, origins: Any, index: Any) -> None:
+    places = [2 * (origins[lane] + index) for lane in range(width_of(tile))]
+    rows = _transposed([tile[lane] for lane in range(len(places))])
+    for place, row in zip(places, rows, strict=True):
+        store(states, place, row)
 
 
 @inlined
@@ -95,56 +85,38 @@ def move_states(tile: Any, vectors: Any, address: int, loading: bool) -> None:
             _scatter(shifted(vectors, first), states, tile.origins, first // 2)
 
 
-@intrinsic
-def _exchange(_: Any, vectors: Any, depth: Any) -> Any:
+def _every_other(vectors: Any) -> list[Any]:
+    return [vectors + 2 * row for row in range(width_of(vectors))]
+
+
+@inlined
+def _exchange(vectors: Any, depth: Any) -> None:
     """In `width` amplitudes, swap `depth` low bits of their numbers with the lanes' high bits."""
-    width = vectors.dtype.width
-    bits = width.bit_length() - 1
-
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
-        with cgutils.for_range(builder, cgutils.intp_t(2)) as part:
-            base = builder.gep(args[0], [part.index])
-            places = [builder.gep(base, [cgutils.intp_t(2 * row)]) for row in range(width)]
-            rows, done = [builder.load(place) for place in places], builder.append_basic_block()
-            for stage in range(bits):
-                rows = _exchanged(builder, rows, stage, bits - 1 - stage)
-                with builder.if_then(builder.icmp_signed("==", args[1], args[1].type(stage + 1))):
-                    for row, place in zip(rows, places, strict=True):
-                        builder.store(row, place)
-                    builder.branch(done)
-            builder.branch(done)
-            builder.position_at_end(done)
-
-    return types.void(vectors, types.int64), emit
+    bits = trailing_zeros(width_of(vectors))
+    for part in range(2):
+        places = _every_other(shifted(vectors, part))
+        rows = loaded(places)
+        for stage in tuple(range(bits)):
+            rows = _exchanged(rows, stage, bits - 1 - stage)
+            if depth == stage + 1:
+                put(places, rows)
+                break
 
 
-def _make_shuffle(to_tile: bool) -> Any:
-    @intrinsic
-    def shuffle(_: Any, amplitude: Any, line: Any, order: Any) -> Any:
-        width = order.width
-
-        def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
-            in_tile, in_line = (
-                [builder.gep(base, [cgutils.intp_t(n)]) for n in range(2)] for base in args[:2]
-            )
-            a, b = (builder.load(place, align=1) for place in (in_line if to_tile else in_tile))
-            if to_tile:
-                parts = [emit_shuffle(builder, a, b, range(n, 2 * width, 2)) for n in range(2)]
-                parts = [emit_permute(builder, part, args[2]) for part in parts]
-            else:
-                a, b = (emit_permute(builder, part, args[2]) for part in (a, b))
-                mixed = [lane + part * width for lane in range(width) for part in range(2)]
-                parts = [emit_shuffle(builder, a, b, mixed[n : n + width]) for n in (0, width)]
-            for part, place in zip(parts, in_tile if to_tile else in_line, strict=True):
-                builder.store(part, place, align=1)
-
-        return types.void(amplitude, line, order), emit
-
-    return shuffle
+def _read_line(amplitude: Any, line: Any, order: Any) -> None:
+    """Lane t of the amplitude is line[order[t]]."""
+    width = width_of(line)
+    a, b = (load(scalars(line), start, line) for start in (0, width))
+    parts = [permuted(shuffled(a, b, range(n, 2 * width, 2)), order) for n in range(2)]
+    put([amplitude, amplitude + 1], parts)
 
 
-# Lane t of the amplitude is line[order[t]]; line[t] is lane order[t] of the amplitude.
-_read_line, _write_line = _make_shuffle(to_tile=True), _make_shuffle(to_tile=False)
+def _write_line(amplitude: Any, line: Any, order: Any) -> None:
+    """line[t] is lane order[t] of the amplitude."""
+    width, (a, b) = width_of(line), (permuted(amplitude[part], order) for part in range(2))
+    mixed = [lane + part * width for lane in range(width) for part in range(2)]
+    for start in 0, width:
+        store(scalars(line), start, shuffled(a, b, mixed[start : start + width]))
 
 
 @inlined

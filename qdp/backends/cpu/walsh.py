@@ -8,7 +8,7 @@ from typing import Any
 
 from qdp.backends.cpu.butterflies import walsh8
 from qdp.backends.cpu.tile import term_at
-from qdp.backends.native.jit import inlined, routine
+from qdp.backends.native.language.routines import inlined, routine
 from qdp.backends.native.simd import multiply_add, negated, parity, splat
 
 

@@ -1,1 +1,1 @@
-"""What all code on the host shares: compiling with Numba, vectors, threads and memory."""
+"""What all code on the host shares: compiling, vectors, threads and memory."""

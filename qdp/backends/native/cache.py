@@ -1,21 +1,58 @@
-"""Numba's disk cache, made to survive files that are damaged, stale or cannot be written."""
+"""Compiled kernels on disk, in one folder for all of a user's environments.
+
+A file's name has a digest of all that its code depends on, so it cannot be stale. It ends in a
+digest of its contents, since damaged machine code would still load.
+"""
 
 import hashlib
+import os
 import sys
+import tempfile
+from contextlib import suppress
 from functools import cache
 from pathlib import Path
-from typing import Any
 
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+import platformdirs
 
 _DIGEST_BYTES = hashlib.sha256().digest_size
 
 
+def folder() -> Path:
+    return Path(os.environ.get("QDP_CACHE_DIR") or platformdirs.user_cache_dir("qdp", False))
+
+
 @cache
 def source_digest() -> str:
-    """A digest of all of qdp/backends. Numba checks only a kernel's own file, not what it calls."""
+    """Of all of qdp/backends, since a kernel calls routines and reads layouts in other files."""
     sources = sorted(Path(__file__).parent.parent.rglob("*.py"))
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:10]
+    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+
+
+def path_for(name: str, *dependencies: object) -> Path:
+    digest = hashlib.sha256(repr((source_digest(), dependencies)).encode()).hexdigest()
+    return folder() / f"{name}-{digest[:32]}.bin"
+
+
+def read(path: Path) -> bytes | None:
+    with suppress(OSError):
+        data = path.read_bytes()
+        if hashlib.sha256(code := data[:-_DIGEST_BYTES]).digest() == data[-_DIGEST_BYTES:]:
+            return code
+    return None
+
+
+def write(path: Path, code: bytes) -> None:
+    """A failure is only reported: the kernel still runs."""
+    try:
+        path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        with tempfile.TemporaryDirectory(dir=path.parent) as private:
+            Path(private, path.name).write_bytes(code + hashlib.sha256(code).digest())
+            Path(private, path.name).replace(path)
+    except OSError as error:
+        announce(
+            f"qdp: compiled kernels cannot be kept in {path.parent} ({error.strerror}). "
+            "Set QDP_CACHE_DIR to a writable folder with room."
+        )
 
 
 @cache
@@ -23,47 +60,3 @@ def announce(notice: str) -> None:
     """Prints the notice, once in a process."""
     if notice:
         print(notice, file=sys.stderr, flush=True)
-
-
-class _CheckedFiles(IndexDataCacheFile):
-    """Each file ends in a digest, which pickle ignores. Damaged machine code would still load."""
-
-    def _dump(self, item: Any) -> bytes:
-        data: bytes = super()._dump(item)
-        return data + hashlib.sha256(data).digest()
-
-    def _load_data(self, name: str) -> Any:
-        data = Path(self._data_path(name)).read_bytes()
-        is_whole = hashlib.sha256(data[:-_DIGEST_BYTES]).digest() == data[-_DIGEST_BYTES:]
-        return super()._load_data(name) if is_whole else None
-
-    def _load_index(self) -> dict[Any, str]:
-        try:
-            return dict(super()._load_index())
-        except Exception:  # Unpickling damaged bytes can raise anything.
-            return {}
-
-
-class KernelCache(FunctionCache):
-    """Raises RuntimeError where no folder is writable."""
-
-    def __init__(self, function: Any, notice: str) -> None:
-        super().__init__(function)
-        self._notice = notice
-        stamp = self._impl.locator.get_source_stamp()
-        self._cache_file = _CheckedFiles(self.cache_path, self._impl.filename_base, stamp)
-
-    def load_overload(self, signature: Any, context: Any) -> Any:
-        if (compiled := super().load_overload(signature, context)) is None:
-            announce(self._notice)
-        return compiled
-
-    def save_overload(self, signature: Any, compiled: Any) -> None:
-        try:
-            super().save_overload(signature, compiled)
-        except OSError as error:
-            print(
-                f"qdp: a compiled kernel could not be kept in {self.cache_path} ({error}). "
-                "Set NUMBA_CACHE_DIR to a writable folder with room.",
-                file=sys.stderr,
-            )

@@ -10,10 +10,9 @@ import zlib
 from typing import Any
 
 from llvmlite import binding, ir
-from numba import types
-from numba.extending import intrinsic, register_jitable
 
-from qdp.backends.native.simd import pointer
+from qdp.backends.native.language.routines import routine
+from qdp.backends.native.language.values import ADDRESS, INT64, Pointer, Value, cast, emitting
 
 _SYMBOL = "qdp_directory"
 # It ends at the first key of 0.
@@ -35,37 +34,27 @@ def enter(key: int, function: Any) -> None:
         _pairs[place] = key
 
 
-@intrinsic
-def _directory(_: Any) -> Any:
-    def emit(_: Any, builder: Any, *__: Any) -> Any:
-        module, word = builder.module, ir.IntType(64)
-        symbol = module.globals.get(_SYMBOL) or ir.GlobalVariable(module, word, _SYMBOL)
-        return builder.ptrtoint(symbol, word)
-
-    return types.int64(), emit
+def _directory() -> Any:
+    module = emitting.get().module
+    symbol = module.globals.get(_SYMBOL) or ir.GlobalVariable(module, INT64.llvm, _SYMBOL)
+    symbol.type = ADDRESS
+    return Pointer(symbol, INT64)
 
 
-@register_jitable(no_cfunc_wrapper=True, _nrt=False)
+@routine
 def find(key: int) -> int:
     """The address, or 0."""
-    pairs, place = pointer(_directory(), 0), 0
+    pairs, place = _directory(), 0
     while pairs[place] and pairs[place] != key:
         place += 2
     return int(pairs[place + 1]) if pairs[place] else 0
 
 
-@intrinsic
-def call(_: Any, function: Any, *arguments: Any) -> Any:
+def call(function: Any, *arguments: Any) -> Any:
     """Call the C function at an address with integers or addresses, on this thread.
 
     If its result is narrower than 64 bits, the higher bits of what is returned are undefined.
     """
-    kinds = types.StarArgTuple.from_types([types.int64] * len(arguments))
-
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        word = args[0].type
-        values = [builder.extract_value(args[1], index) for index in range(len(arguments))]
-        signature = ir.FunctionType(word, [word] * len(values))
-        return builder.call(builder.inttoptr(args[0], signature.as_pointer()), values)
-
-    return types.int64(types.int64, kinds), emit
+    builder, signature = emitting.get(), ir.FunctionType(INT64.llvm, [INT64.llvm] * len(arguments))
+    target = builder.inttoptr(function.llvm, signature.as_pointer())
+    return Value(builder.call(target, [cast(item, INT64).llvm for item in arguments]), INT64)

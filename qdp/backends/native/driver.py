@@ -28,7 +28,8 @@ from qdp.backends.executable import (
 )
 from qdp.backends.native import directory, host, threads
 from qdp.backends.native.directory import call, find
-from qdp.backends.native.jit import CompiledKernel, compile_kernel, routine
+from qdp.backends.native.jit import CompiledKernel, compile_kernel
+from qdp.backends.native.language.routines import routine
 from qdp.backends.native.simd import pointer, record
 from qdp.backends.native.threads import NO_BAD_ROW, UNKNOWN_WORK, add_to, lower_to, read
 from qdp.backends.native.workspace import work_bytes

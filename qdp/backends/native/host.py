@@ -6,8 +6,6 @@ from functools import cache
 
 import psutil
 from llvmlite import binding
-from numba import config
-from numba.core.codegen import get_host_cpu_features
 
 from qdp.backends.devices import Device
 from qdp.backends.native import cgroups, cores
@@ -17,16 +15,21 @@ LARGE_BYTES = 1 << 24
 
 
 @cache
-def has_feature(name: str) -> bool:
-    """Whether Numba compiles for this AVX level. Using any other aborts the process.
+def processor() -> tuple[str, str]:
+    """LLVM's name for this CPU, and its features as "+avx2,-avx512f,…"."""
+    try:
+        return binding.get_host_cpu_name(), binding.get_host_cpu_features().flatten()
+    except RuntimeError:  # On some systems LLVM knows the features only by the CPU's name.
+        return binding.get_host_cpu_name(), ""
 
-    NUMBA_CPU_NAME, NUMBA_CPU_FEATURES and NUMBA_ENABLE_AVX take levels away, as does Numba itself
-    on some virtual machines. Without one level, LLVM also drops those above it.
+
+def has_feature(name: str) -> bool:
+    """Whether kernels are compiled for this AVX level. Using any other aborts the process.
+
+    Some virtual machines take a level away, and LLVM then drops those above it too.
     """
-    features = get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
-    levels, listed = ["avx", "avx2", "avx512f"], features.split(",")
-    needed = levels[: levels.index(name) + 1]
-    return f"+{name}" in listed and not any(f"-{level}" in listed for level in needed)
+    levels, listed = ["avx", "avx2", "avx512f"], processor()[1].split(",")
+    return all(f"+{level}" in listed for level in levels[: levels.index(name) + 1])
 
 
 @cache

@@ -1,66 +1,82 @@
-"""Compiling kernels with Numba, and keeping them on disk.
+"""From a kernel's source to machine code in this process, by way of the disk cache.
 
 A kernel is a C function of one argument, the address of its job (see threads.py).
 """
 
+import ctypes
+import inspect
+import threading
 from collections.abc import Callable
+from functools import cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from numba import config, njit, types
-from numba.core.ccallback import CFunc
-from numba.core.compiler_lock import global_compiler_lock
-from numba.extending import register_jitable
+from llvmlite import binding
 
-from qdp.backends.native import directory
-from qdp.backends.native.cache import KernelCache, announce, source_digest
+from qdp.backends.native import cache as disk
+from qdp.backends.native import directory, host
 
-_OPTIONS = {"error_model": "numpy", "_nrt": False}
-_compiled: list[CFunc] = []  # Kept alive, since the directory holds their addresses.
+_SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64)
+_lock = threading.Lock()
 
 
 class CompiledKernel(NamedTuple):
     address: int
-    call: Callable[[int], None]  # Releases the GIL.
-    owner: CFunc
+    call: Callable[[int], int]  # Releases the GIL.
     key: int  # In the directory.
 
 
-def routine(function: Callable[..., Any]) -> Any:
-    """Marks a function that kernels call. It is compiled for each set of argument types."""
-    return register_jitable(no_cfunc_wrapper=True, **_OPTIONS)(function)
-
-
-def inlined(function: Callable[..., Any]) -> Any:
-    """A routine for inner loops, where a call would spill the vector registers."""
-    return register_jitable(no_cfunc_wrapper=True, forceinline=True, **_OPTIONS)(function)
-
-
-def macro(function: Callable[..., Any]) -> Any:
-    """A routine that Numba pastes into its caller, and so may return a reference to a struct."""
-    return njit(inline="always")(function)
-
-
 def compile_kernel(
-    function: Callable[[int], Any], variant: str = "", notice: str = "", returns: bool = False
+    function: Callable[[int], Any], variant: str = "", notice: str = ""
 ) -> CompiledKernel:
-    """Compile `function`, or load it from the disk cache. Compiling shows `notice`, once."""
-    if config.DISABLE_JIT:
-        raise RuntimeError(
-            "NUMBA_DISABLE_JIT is set, but qdp's CPU kernels are vector code that Python cannot "
-            "run. Unset it, or set it to 0."
-        )
-    # A name of its own gives each variant its own cache index. Processes that add different
-    # entries to one index at the same time can leave it pointing at the wrong code.
-    function.__qualname__ = f"{function.__name__}_{variant}_{source_digest()}"
-    signature = (types.int64 if returns else types.void)(types.int64)
-    kernel = CFunc(function, (signature.args, signature.return_type), {}, dict(_OPTIONS))
-    with global_compiler_lock:
-        try:
-            kernel._cache = KernelCache(function, notice)
-        except RuntimeError:  # No folder is writable, so every process compiles.
-            announce(notice and f"{notice} Set NUMBA_CACHE_DIR to a writable folder to keep them.")
-        kernel.compile()
-    _compiled.append(kernel)
-    key = directory.key_of(function.__qualname__)
-    directory.enter(key, kernel.address)
-    return CompiledKernel(kernel.address, kernel.ctypes, kernel, key)
+    """`variant` tells apart the closures of one function. Compiling shows `notice`, once."""
+    name = f"{function.__name__}_{variant}"
+    own_source = Path(inspect.getfile(function)).read_bytes()
+    target = binding.llvm_version_info, binding.get_process_triple(), host.processor()
+    path = disk.path_for(name, target, own_source)
+    # A graph that XLA has kept on disk names its kernels by key, and must find no other version.
+    symbol = f"qdp_{name}_{disk.source_digest()[:10]}"
+    with _lock:
+        engine = _engine()
+        if not engine.get_function_address(symbol):
+            if (code := disk.read(path)) is None:
+                disk.announce(notice)
+                disk.write(path, code := _object_code(function, symbol))
+            engine.add_object_file(binding.ObjectFileRef.from_data(code))
+            engine.finalize_object()
+        address = engine.get_function_address(symbol)
+    directory.enter(key := directory.key_of(symbol), address)
+    return CompiledKernel(address, _SIGNATURE(address), key)
+
+
+def _machine() -> Any:
+    """With the settings under which LLVM's own loader can place the code anywhere."""
+    binding.initialize_native_target()
+    binding.initialize_native_asmprinter()
+    target, (cpu, features) = (
+        binding.Target.from_triple(binding.get_process_triple()),
+        host.processor(),
+    )
+    relocation = {"x86": "static", "ppc": "pic"}.get(target.name[:3], "default")
+    return target.create_target_machine(cpu, features, 3, relocation, "jitdefault", jit=True)
+
+
+@cache
+def _engine() -> Any:
+    """It holds the code of every kernel, and is never freed: threads may be in it at exit."""
+    engine = binding.create_mcjit_compiler(binding.parse_assembly(""), _machine())
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
+    return engine
+
+
+def _object_code(function: Callable[[int], Any], symbol: str) -> bytes:
+    from qdp.backends.native.language.translator import module_for
+
+    machine, module = _machine(), binding.parse_assembly(module_for(function, symbol))
+    module.triple, module.data_layout = binding.get_process_triple(), str(machine.target_data)
+    module.verify()
+    options = binding.create_pipeline_tuning_options(speed_level=3)
+    options.slp_vectorization = False
+    passes = binding.create_pass_builder(machine, options)
+    passes.getModulePassManager().run(module, passes)
+    return bytes(machine.emit_object(module))

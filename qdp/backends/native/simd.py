@@ -1,367 +1,212 @@
-"""A vector type for Numba, with the few operations that the kernels need.
+"""Vectors and pointers, as the kernels use them (see language/).
 
-Numba's loop vectoriser gives up on indexed access, so the kernels state their vectors outright.
-LLVM splits or widens any width to suit the host. Kernels pass an example value, `like`, where C
-would name a type; inside Numba these values have no Python type, hence `Any`.
+A loop vectoriser gives up on indexed access, so the kernels state their vectors outright. LLVM
+splits or widens any width to suit the host. Kernels pass an example value, `like`, where C would
+name a type.
 """
 
-import operator
-from collections.abc import Callable, Sequence
 from typing import Any
 
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
 
 from qdp.backends.native.host import has_feature
+from qdp.backends.native.language.values import (
+    ADDRESS,
+    BYTE,
+    INT32,
+    INT64,
+    Number,
+    Pointer,
+    Record,
+    Value,
+    cast,
+    emitting,
+    external,
+    intrinsic,
+    select,
+    shuffled,
+    value_of,
+)
 
-_I32 = ir.IntType(32)
+# By the lanes and the bits of each.
 _PERMUTES = {
-    "<16 x float>": ("avx512f", "avx512.permvar.sf.512"),
-    "<8 x double>": ("avx512f", "avx512.permvar.df.512"),
-    "<8 x float>": ("avx2", "avx2.permps"),
+    (16, 32): ("avx512f", "avx512.permvar.sf.512"),
+    (8, 64): ("avx512f", "avx512.permvar.df.512"),
+    (8, 32): ("avx2", "avx2.permps"),
 }
 
 
-class Vector(types.Type):
-    def __init__(self, element: Any, width: int) -> None:
-        self.element = element
-        self.width = width
-        super().__init__(name=f"Vector({element}, {width})")
+def zeros(scalar: Any, width: int) -> Any:
+    """A vector of `width` zeros of `scalar`'s type."""
+    kind = value_of(scalar).layout._replace(width=width)
+    return Value(kind.llvm(None), kind)
 
 
-@register_model(Vector)
-class _VectorModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, vector: Vector) -> None:
-        element = manager.lookup(vector.element).get_value_type()
-        super().__init__(manager, vector, ir.VectorType(element, vector.width))
+def width_of(vector: Any) -> Any:
+    return vector.layout.width
 
 
-def _emit_llvm(builder: Any, name: str, args: Sequence[Any], result: Any = None) -> Any:
-    """Call one of LLVM's intrinsics. By default its result has the first argument's type."""
-    kind = ir.FunctionType(result or args[0].type, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}"), args)
+def bits_of(vector: Any) -> Any:
+    """The size of one element."""
+    return 8 * vector.layout.dtype.itemsize
 
 
-def _emit_pointer(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-    cast = builder.inttoptr if isinstance(args[0].type, ir.IntType) else builder.bitcast
-    return cast(args[0], context.get_value_type(signature.return_type))
+def splat(scalar: Any, like: Any) -> Any:
+    """`scalar` in every lane. A vector is passed through."""
+    return cast(scalar, like.layout)
 
 
-def _emit_any(builder: Any, lanes: Any) -> Any:
-    return cgutils.is_not_null(builder, builder.bitcast(lanes, ir.IntType(lanes.type.count)))
+def _at(address: Any) -> Any:
+    return emitting.get().inttoptr(cast(address, INT64).llvm, ADDRESS)
 
 
-def emit_shuffle(builder: Any, left: Any, right: Any, lanes: Sequence[int]) -> Any:
-    mask = ir.Constant(ir.VectorType(_I32, len(lanes)), list(lanes))
-    return builder.shuffle_vector(left, right, mask)
+def pointer(address: Any, like: Any) -> Any:
+    """`address` as a pointer to values of `like`'s type. Vectors must be aligned to their size."""
+    return Pointer(_at(address), value_of(like).layout)
 
 
-def emit_permute(builder: Any, vector: Any, order: Any) -> Any:
+def record(address: Any, layout: Any) -> Any:
+    """The struct at `address`, given its structured NumPy dtype."""
+    return Record(_at(address), layout)
+
+
+def address_of(base: Any) -> Any:
+    return Value(emitting.get().ptrtoint(base.llvm, INT64.llvm), INT64)
+
+
+def shifted(base: Any, count: Any) -> Any:
+    return base + count
+
+
+def shifted_by_bytes(base: Any, count: Any) -> Any:
+    return Pointer((Pointer(base.llvm, BYTE) + count).llvm, base.layout)
+
+
+def scalars(vectors: Any) -> Any:
+    """A pointer to vectors as a pointer to their elements."""
+    return Pointer(vectors.llvm, Number(vectors.layout.dtype))
+
+
+def load(base: Any, index: Any, like: Any) -> Any:
+    """base[index : index + width], unaligned, converted to `like`'s element type."""
+    stored = base.layout._replace(width=width_of(like))
+    found = emitting.get().load((base + index).llvm, align=1, typ=stored.llvm)
+    return cast(Value(found, stored), like.layout)
+
+
+def store(base: Any, index: Any, vector: Any, alignment: int = 1) -> Any:
+    value = cast(vector, base.layout._replace(width=width_of(vector)))
+    return emitting.get().store(value.llvm, (base + index).llvm, alignment)
+
+
+def stream(base: Any, index: Any, vector: Any) -> None:
+    """Bypasses the cache. The address must be aligned to the vector's size, or to 64 bytes."""
+    hint = emitting.get().module.add_metadata([INT32.llvm(1)])
+    size = min(64, width_of(vector) * base.layout.dtype.itemsize)
+    store(base, index, vector, size).set_metadata("nontemporal", hint)
+
+
+def prefetch(base: Any) -> None:
+    # The flags mean: to be read, into the second level of cache, data.
+    external("llvm.prefetch.p0", None, base, *(Value(INT32.llvm(n), INT32) for n in (0, 2, 1)))
+
+
+def convert(vector: Any, scalar: Any) -> Any:
+    """`vector` with elements of the floating-point type of `scalar`."""
+    return cast(vector, value_of(scalar).layout._replace(width=width_of(vector)))
+
+
+def as_complex(real: Any) -> Any:
+    """[a, b, …] as [a, 0, b, 0, …]."""
+    lanes = [index for lane in range(width_of(real)) for index in (lane, width_of(real))]
+    return shuffled(real, splat(0, real), lanes)
+
+
+def permuted(vector: Any, order: Any) -> Any:
     """Lane t is vector[order[t]]. LLVM has no portable instruction for that."""
-    feature, name = _PERMUTES.get(str(vector.type), ("", ""))
+    feature, name = _PERMUTES.get((width_of(vector), bits_of(vector)), ("", ""))
     if feature and has_feature(feature):
-        return _emit_llvm(builder, f"x86.{name}", [vector, order])
+        return external(f"llvm.x86.{name}", vector.layout, vector, order)
     result = vector
-    for lane in map(_I32, range(vector.type.count)):
-        value = builder.extract_element(vector, builder.extract_element(order, lane))
-        result = builder.insert_element(result, value, lane)
+    for lane in range(width_of(vector)):
+        result = with_lane(result, lane, lane_of(vector, lane_of(order, lane)))
     return result
 
 
-def emit_multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
-    bits = 32 if isinstance(a.type.element, ir.FloatType) else 64
-    return _emit_llvm(builder, f"fmuladd.v{a.type.count}f{bits}", [a, b, c])
-
-
-def _emit_splat(context: Any, builder: Any, value: Any, source: Any, vector: Vector) -> Any:
-    if isinstance(source, Vector):
-        return value
-    empty = ir.Constant(context.get_value_type(vector), ir.Undefined)
-    one = builder.insert_element(
-        empty, context.cast(builder, value, source, vector.element), _I32(0)
-    )
-    return emit_shuffle(builder, one, empty, [0] * vector.width)
-
-
-def _emit_convert(context: Any, builder: Any, value: Any, source: Any, target: Any) -> Any:
-    result = ir.VectorType(context.get_value_type(target), value.type.count)
-    if source == target:
-        return value
-    if isinstance(source, types.Integer):
-        return (builder.sitofp if source.signed else builder.uitofp)(value, result)
-    return (builder.fpext if source.bitwidth < target.bitwidth else builder.fptrunc)(value, result)
-
-
-@intrinsic(prefer_literal=True)
-def zeros(_: Any, scalar: Any, width: Any) -> Any:
-    """A vector of `width` zeros of `scalar`'s type."""
-    vector = Vector(types.unliteral(scalar), width.literal_value)
-    return vector(scalar, width), lambda context, *_: context.get_constant_null(vector)
-
-
-@intrinsic
-def width_of(_: Any, vector: Any) -> Any:
-    return types.int64(vector), lambda context, *_: context.get_constant(types.int64, vector.width)
-
-
-@intrinsic
-def bits_of(_: Any, vector: Any) -> Any:
-    """The size of one element."""
-    bits = vector.element.bitwidth
-    return types.int64(vector), lambda context, *_: context.get_constant(types.int64, bits)
-
-
-@intrinsic
-def splat(_: Any, scalar: Any, like: Any) -> Any:
-    """`scalar` in every lane. A vector is passed through."""
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return _emit_splat(context, builder, args[0], scalar, like)
-
-    return like(scalar, like), emit
-
-
-@intrinsic
-def pointer(_: Any, address: Any, like: Any) -> Any:
-    """`address` as a pointer to values of `like`'s type. Vectors must be aligned to their size."""
-    return types.CPointer(types.unliteral(like))(types.int64, like), _emit_pointer
-
-
-@intrinsic
-def address_of(_: Any, base: Any) -> Any:
-    return types.int64(base), lambda _, builder, __, args: builder.ptrtoint(*args, ir.IntType(64))
-
-
-@intrinsic
-def record(_: Any, address: Any, layout: Any) -> Any:
-    """The struct at `address`, given its structured NumPy dtype."""
-    return layout.dtype(types.int64, layout), _emit_pointer
-
-
-@intrinsic
-def shifted(_: Any, base: Any, count: Any) -> Any:
-    return base(base, types.int64), lambda _, builder, __, args: builder.gep(args[0], [args[1]])
-
-
-@intrinsic
-def scalars(_: Any, vectors: Any) -> Any:
-    """A pointer to vectors as a pointer to their elements."""
-    return types.CPointer(vectors.dtype.element)(vectors), _emit_pointer
-
-
-def emit_vector_at(builder: Any, base: Any, index: Any, vector_type: Any) -> Any:
-    return builder.bitcast(builder.gep(base, [index]), vector_type.as_pointer())
-
-
-@intrinsic
-def load(_: Any, base: Any, index: Any, like: Any) -> Any:
-    """base[index : index + width], unaligned, converted to `like`'s element type."""
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        stored = ir.VectorType(context.get_value_type(base.dtype), like.width)
-        value = builder.load(emit_vector_at(builder, args[0], args[1], stored), align=1)
-        return _emit_convert(context, builder, value, base.dtype, like.element)
-
-    return like(base, types.int64, like), emit
-
-
-@intrinsic
-def prefetch(_: Any, base: Any) -> Any:
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> None:
-        # The flags mean: to be read, into the second level of cache, data.
-        place, flags = builder.bitcast(args[0], cgutils.voidptr_t), map(_I32, (0, 2, 1))
-        _emit_llvm(builder, "prefetch.p0", [place, *flags], ir.VoidType())
-
-    return types.void(base), emit
-
-
-def _make_store(streaming: bool) -> Any:
-    @intrinsic
-    def store(_: Any, base: Any, index: Any, vector: Any) -> Any:
-        def emit(context: Any, builder: Any, _: Any, args: Any) -> None:
-            value = _emit_convert(context, builder, args[2], vector.element, base.dtype)
-            place = emit_vector_at(builder, args[0], args[1], value.type)
-            if streaming:
-                size = min(64, vector.width * base.dtype.bitwidth // 8)
-                hint = builder.module.add_metadata([_I32(1)])
-                builder.store(value, place, align=size).set_metadata("nontemporal", hint)
-            else:
-                builder.store(value, place, align=1)
-
-        return types.void(base, types.int64, vector), emit
-
-    return store
-
-
-store = _make_store(streaming=False)
-# Bypasses the cache. The address must be aligned to the vector's size, or to 64 bytes.
-stream = _make_store(streaming=True)
-
-
-@intrinsic
-def convert(_: Any, vector: Any, scalar: Any) -> Any:
-    """`vector` with elements of the floating-point type of `scalar`."""
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        return _emit_convert(context, builder, args[0], vector.element, scalar)
-
-    return Vector(scalar, vector.width)(vector, scalar), emit
-
-
-@intrinsic
-def as_complex(_: Any, real: Any) -> Any:
-    """[a, b, …] as [a, 0, b, 0, …]."""
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        lanes = [index for lane in range(real.width) for index in (lane, real.width)]
-        return emit_shuffle(builder, args[0], context.get_constant_null(real), lanes)
-
-    return Vector(real.element, 2 * real.width)(real), emit
-
-
-@intrinsic
-def multiply_add(_: Any, a: Any, b: Any, c: Any) -> Any:
+def multiply_add(a: Any, b: Any, c: Any) -> Any:
     """a * b + c, where b and c may be scalars."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        pairs = zip(args, signature.args, strict=True)
-        return emit_multiply_add(builder, *(_emit_splat(context, builder, *p, a) for p in pairs))
-
-    return a(a, b, c), emit
+    return intrinsic("fmuladd", a, splat(b, a), splat(c, a))
 
 
-@intrinsic
-def total(_: Any, vector: Any) -> Any:
+def total(vector: Any) -> Any:
     """The sum of the lanes, as a balanced tree."""
-
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        value, width = args[0], vector.width
-        while width > 1:
-            width //= 2
-            low = emit_shuffle(builder, value, value, range(width))
-            high = emit_shuffle(builder, value, value, range(width, 2 * width))
-            value = builder.fadd(low, high)
-        return builder.extract_element(value, _I32(0))
-
-    return vector.element(vector), emit
+    while half := width_of(vector) // 2:
+        low, high = (shuffled(vector, vector, range(n, n + half)) for n in (0, half))
+        vector = low + high
+    return lane_of(vector, 0)
 
 
-@intrinsic
-def lane_of(_: Any, vector: Any, lane: Any) -> Any:
-    return vector.element(vector, types.int64), lambda _, b, __, args: b.extract_element(*args)
+def lane_of(vector: Any, lane: Any) -> Any:
+    found = emitting.get().extract_element(vector.llvm, cast(lane, INT64).llvm)
+    return Value(found, Number(vector.layout.dtype))
 
 
-@intrinsic
-def with_lane(_: Any, vector: Any, lane: Any, scalar: Any) -> Any:
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        value = context.cast(builder, args[2], scalar, vector.element)
-        return builder.insert_element(args[0], value, args[1])
-
-    return vector(vector, types.int64, scalar), emit
+def with_lane(vector: Any, lane: Any, scalar: Any) -> Any:
+    value, place = cast(scalar, Number(vector.layout.dtype)), cast(lane, INT64)
+    return Value(emitting.get().insert_element(vector.llvm, value.llvm, place.llvm), vector.layout)
 
 
-@intrinsic
-def where(_: Any, condition: Any, chosen: Any, otherwise: Any) -> Any:
-    """Lane by lane, `chosen` where the integer `condition` is not zero."""
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        is_set = builder.icmp_signed("!=", args[0], context.get_constant_null(condition))
-        return builder.select(is_set, args[1], args[2])
-
-    return chosen(condition, chosen, otherwise), emit
+# Lane by lane, the second where the integer first is not zero, and else the third.
+where = select
 
 
-def _define_operator(function: Callable[..., Any], integer: str, real: str | None = None) -> None:
-    @intrinsic
-    def apply(_: Any, vector: Any, other: Any) -> Any:
-        def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-            name = real if real and isinstance(vector.element, types.Float) else integer
-            right = _emit_splat(context, builder, args[1], other, vector)
-            return getattr(builder, name)(args[0], right)
-
-        return vector(vector, other), emit
-
-    @overload(function, strict=False)
-    def for_vectors(vector: Any, other: Any) -> Any:
-        return (lambda vector, other: apply(vector, other)) if isinstance(vector, Vector) else None
+def negated(vector: Any) -> Any:
+    return -vector
 
 
-# The right operand may be a scalar.
-_define_operator(operator.add, "add", "fadd")
-_define_operator(operator.sub, "sub", "fsub")
-_define_operator(operator.mul, "mul", "fmul")
-_define_operator(operator.truediv, "sdiv", "fdiv")
-_define_operator(operator.and_, "and_")
-_define_operator(operator.xor, "xor")
-_define_operator(operator.lshift, "shl")
-_define_operator(operator.rshift, "ashr")
+def square_root(vector: Any) -> Any:
+    return intrinsic("sqrt", vector)
 
 
-@intrinsic
-def negated(_: Any, vector: Any) -> Any:
-    is_real = isinstance(vector.element, types.Float)
-    return vector(vector), lambda _, b, __, args: (b.fneg if is_real else b.neg)(args[0])
+def _as_bits(vector: Any, like: Any) -> Any:
+    return Value(emitting.get().bitcast(vector.llvm, like.layout.llvm), like.layout)
 
 
-@intrinsic
-def square_root(_: Any, vector: Any) -> Any:
-    name = f"sqrt.v{vector.width}f{vector.element.bitwidth}"
-    return vector(vector), lambda _, builder, __, args: _emit_llvm(builder, name, args)
-
-
-@intrinsic
-def flipped(_: Any, vector: Any, signs: Any) -> Any:
+def flipped(vector: Any, signs: Any) -> Any:
     """Reals, negated where the integers `signs` are negative."""
-
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        kind = args[1].type
-        top = builder.and_(args[1], ir.Constant(kind, -1 << signs.element.bitwidth - 1))
-        return builder.bitcast(builder.xor(builder.bitcast(args[0], kind), top), args[0].type)
-
-    return vector(vector, signs), emit
+    return _as_bits(_as_bits(vector, signs) ^ signs & -1 << bits_of(signs) - 1, vector)
 
 
-@intrinsic
-def any_below(_: Any, vector: Any, limit: Any) -> Any:
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        limits = _emit_splat(context, builder, args[1], limit, vector)
-        return _emit_any(builder, builder.fcmp_ordered("<", args[0], limits))
-
-    return types.boolean(vector, limit), emit
+def _any(flags: Any) -> Any:
+    builder = emitting.get()
+    bits = builder.bitcast(flags.llvm, ir.IntType(width_of(flags)))
+    return Value(builder.zext(bits, INT64.llvm), INT64) != 0
 
 
-@intrinsic
-def all_set(_: Any, vector: Any) -> Any:
+def any_below(vector: Any, limit: Any) -> Any:
+    return _any(vector < limit)
+
+
+def all_set(vector: Any) -> Any:
     """Whether no lane of an integer vector is zero."""
-
-    def emit(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        lanes = builder.icmp_signed("==", args[0], context.get_constant_null(vector))
-        return builder.not_(_emit_any(builder, lanes))
-
-    return types.boolean(vector), emit
+    return _any(vector == 0) ^ True
 
 
-def _make_count(mask: int) -> Any:
-    @intrinsic
-    def count_bits(_: Any, bits: Any) -> Any:
-        kind = bits if isinstance(bits, Vector) else types.int64
-
-        def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-            suffix = f"v{bits.width}i{bits.element.bitwidth}" if isinstance(bits, Vector) else "i64"
-            count = _emit_llvm(builder, f"ctpop.{suffix}", args)
-            return builder.and_(count, ir.Constant(count.type, mask))
-
-        return kind(kind), emit
-
-    return count_bits
+def _set_bits(bits: Any) -> Any:
+    return intrinsic("ctpop", bits if value_of(bits).layout.width else cast(bits, INT64))
 
 
-# How many bits are set, modulo 2 and modulo 4; of an integer, or lane by lane.
-parity, count_modulo_4 = _make_count(1), _make_count(3)
+def parity(bits: Any) -> Any:
+    """How many bits are set, modulo 2; of an integer, or lane by lane."""
+    return _set_bits(bits) & 1
 
 
-@intrinsic
-def trailing_zeros(_: Any, bits: Any) -> Any:
-    return types.int64(types.int64), lambda _, b, __, args: b.cttz(args[0], cgutils.true_bit)
+def count_modulo_4(bits: Any) -> Any:
+    return _set_bits(bits) & 3
+
+
+def trailing_zeros(bits: Any) -> Any:
+    """`bits` must not be 0."""
+    if isinstance(bits, int):
+        return (bits & -bits).bit_length() - 1
+    return intrinsic("cttz", cast(bits, INT64), True)

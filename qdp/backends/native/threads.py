@@ -4,21 +4,20 @@ A job is a C struct whose first field is a ticket counter, starting at 0. Every 
 same kernel on the same job, and takes numbered pieces of work, by adding 1 to it, until none is
 left. A piece's result never depends on which thread took it.
 
-Numba's own threading layers reset torch's thread count, break forked workers or abort on
-concurrent calls, so none is used. Where torch runs on GNU OpenMP its threads are borrowed: they
-spin for a while after each torch operation, and threads of our own would have to fight them for
-the cores. Elsewhere, and after a fork, which that runtime does not survive, a pool does the work.
+Where torch runs on GNU OpenMP its threads are borrowed: they spin for a while after each torch
+operation, and threads of our own would have to fight them for the cores. Elsewhere, and after a
+fork, which that runtime does not survive, a pool does the work.
 """
 
 import ctypes
 import os
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from functools import partial
 from typing import Any
 
-from numba import types
-from numba.extending import intrinsic
-
 from qdp.backends.native import openmp
+from qdp.backends.native.language.values import INT64, Value, cast, emitting
+from qdp.backends.native.simd import pointer
 
 # How the job of a launch begins (see driver.py). The kernel does tickets `ticket` to `last_ticket`.
 JOB_HEAD = "ticket last_ticket first_bad"
@@ -32,33 +31,19 @@ def integer_fields(names: str) -> list[tuple[str, Any]]:
     return [(name, ctypes.c_int64) for name in names.split()]
 
 
-def _word_at(builder: Any, address: Any) -> Any:
-    return builder.inttoptr(address, address.type.as_pointer())
+def _update(operation: str, address: Any, value: Any) -> Any:
+    """Changes the int64 at `address` atomically, and returns its old value."""
+    place, operand = pointer(address, 0).llvm, cast(value, INT64).llvm
+    return Value(emitting.get().atomic_rmw(operation, place, operand, "seq_cst"), INT64)
 
 
-def _atomic(operation: str) -> Any:
-    @intrinsic
-    def update(_: Any, address: Any, value: Any) -> Any:
-        def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-            return builder.atomic_rmw(operation, _word_at(builder, args[0]), args[1], "seq_cst")
-
-        return types.int64(types.int64, types.int64), emit
-
-    return update
+add_to, lower_to = partial(_update, "add"), partial(_update, "min")
 
 
-# Each takes (address, value), changes the int64 there atomically, and returns its old value.
-add_to, lower_to = _atomic("add"), _atomic("min")
-
-
-@intrinsic
-def read(_: Any, address: Any) -> Any:
+def read(address: Any) -> Any:
     """The int64 at `address`. What its writer stored earlier is then visible too."""
-
-    def emit(_: Any, builder: Any, __: Any, args: Any) -> Any:
-        return builder.load_atomic(_word_at(builder, args[0]), "acquire", 8)
-
-    return types.int64(types.int64), emit
+    place = pointer(address, 0).llvm
+    return Value(emitting.get().load_atomic(place, "acquire", 8, typ=INT64.llvm), INT64)
 
 
 _pool = ThreadPoolExecutor(os.cpu_count(), "qdp")

@@ -10,7 +10,8 @@ from qdp.backends.executable import HEADER
 from qdp.backends.native import directory
 from qdp.backends.native.directory import call, find
 from qdp.backends.native.driver import BUFFERS_OFFSET, CONTROL_RECORD, Control, driver, wait_for
-from qdp.backends.native.jit import CompiledKernel, compile_kernel, routine
+from qdp.backends.native.jit import CompiledKernel, compile_kernel
+from qdp.backends.native.language.routines import routine
 from qdp.backends.native.simd import pointer, record
 from qdp.backends.native.threads import NO_BAD_ROW, UNKNOWN_WORK, add_to
 from qdp.backends.xla import frame as xla_frame
@@ -72,7 +73,7 @@ def _handle_on_cpu(frame: int) -> int:
     words, length = attribute(frame, 1)
     address = calloc(1, _CONTROL_BYTES + length)
     if not address:
-        return xla_frame.failure(frame, xla_frame.text("qdp is out of memory."))
+        return xla_frame.failure(frame, "qdp is out of memory.")
     control = record(address, CONTROL_RECORD)
     control.words = xla_frame.copied(words, length, address + _CONTROL_BYTES)
     header = record(control.words, HEADER)
@@ -93,4 +94,4 @@ def _handle_on_cpu(frame: int) -> int:
 def handler() -> CompiledKernel:
     directory.enter(_DRIVER, driver().address)
     directory.enter(_HELPER, compile_kernel(_help).address)
-    return compile_kernel(_handle_on_cpu, returns=True)
+    return compile_kernel(_handle_on_cpu)

@@ -17,7 +17,8 @@ from qdp.backends.executable import CONTROL, HEADER, LAUNCH, WORKSPACE
 from qdp.backends.native import directory
 from qdp.backends.native.directory import call, find
 from qdp.backends.native.driver import aligned, next_launch, write_arguments
-from qdp.backends.native.jit import CompiledKernel, compile_kernel, routine
+from qdp.backends.native.jit import CompiledKernel, compile_kernel
+from qdp.backends.native.language.routines import routine
 from qdp.backends.native.simd import pointer, record
 from qdp.backends.xla import frame as xla_frame
 from qdp.backends.xla.frame import API, FRAME, attribute, calloc, failure, free, stack, text
@@ -88,7 +89,7 @@ def _handle_on_gpu(address: int) -> int:
     words, length = attribute(address, 1)
     copy = calloc(1, length)
     if not copy:
-        return failure(address, text("qdp is out of memory."))
+        return failure(address, "qdp is out of memory.")
     error = _queue(
         address, xla_frame.copied(words, length, copy), stream.stream, ordinal.device_ordinal
     )
@@ -105,4 +106,4 @@ def handler() -> CompiledKernel:
     library = driver_library()
     for name in FUNCTIONS:
         directory.enter(directory.key_of(name), getattr(library, name))
-    return compile_kernel(_handle_on_gpu, returns=True)
+    return compile_kernel(_handle_on_gpu)

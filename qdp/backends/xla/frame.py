@@ -3,18 +3,17 @@
 qdp's calls have two attributes, both strings: what to say of a bad row, and `Executable.words`.
 """
 
+from functools import partial
 from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
-from numba.core import cgutils
-from numba.extending import intrinsic
 
 from qdp.backends.executable import BUFFERS, CONTROL, NULL, TABLES, WORKSPACE
 from qdp.backends.native.directory import call
-from qdp.backends.native.jit import routine
-from qdp.backends.native.simd import pointer, record
+from qdp.backends.native.language.routines import inlined, routine
+from qdp.backends.native.language.values import BYTE, INT64, Pointer, emitting, external, on_stack
+from qdp.backends.native.simd import address_of, pointer, record, store, zeros
 
 
 def _struct(fields: str, size: str = "struct_size extension_start") -> np.dtype:
@@ -55,31 +54,23 @@ MAJOR, MINOR = 0, 1
 _METADATA_TYPE, _INVALID_ARGUMENT, _INTERNAL = 1, 3, 13
 _FRAME_BYTES, _API_BYTES, _VERSION_BYTES, _ERROR_BYTES = FRAME.itemsize, API.itemsize, 24, 28
 STACK_WORDS = 128
-calloc = types.ExternalFunction("calloc", types.int64(types.int64, types.int64))
-free = types.ExternalFunction("free", types.void(types.int64))
+calloc, free = partial(external, "calloc", INT64), partial(external, "free", None)
 
 
-@intrinsic
-def stack(_: Any) -> Any:
+def stack() -> Any:
     """The address of STACK_WORDS zeroed words, which last as long as the calling function."""
-
-    def emit(_: Any, builder: Any, *__: Any) -> Any:
-        word = ir.IntType(64)
-        words = cgutils.alloca_once(builder, ir.ArrayType(word, STACK_WORDS), zfill=True)
-        return builder.ptrtoint(words, word)
-
-    return types.int64(), emit
+    words = on_stack(INT64, STACK_WORDS)
+    store(words, 0, zeros(0, STACK_WORDS))
+    return address_of(words)
 
 
-@intrinsic(prefer_literal=True)
-def text(_: Any, literal: Any) -> Any:
-    """The address of a string literal, which ends in a zero."""
-
-    def emit(context: Any, builder: Any, *_: Any) -> Any:
-        string = context.insert_const_string(builder.module, literal.literal_value)
-        return builder.ptrtoint(string, ir.IntType(64))
-
-    return (types.int64(literal), emit) if isinstance(literal, types.StringLiteral) else None
+def text(literal: str) -> Any:
+    """The address of the string, which ends in a zero."""
+    module, data = emitting.get().module, bytearray(f"{literal}\0".encode())
+    kind = ir.ArrayType(BYTE.llvm, len(data))
+    constant = ir.GlobalVariable(module, kind, module.get_unique_name("text"))
+    constant.initializer, constant.linkage, constant.global_constant = kind(data), "private", True
+    return address_of(Pointer(constant, BYTE))
 
 
 @routine
@@ -97,12 +88,17 @@ def answered_metadata(frame: int) -> bool:
 
 
 @routine
-def failure(frame: int, message: int, code: int = _INTERNAL) -> int:
+def _error(frame: int, message: int, code: int) -> int:
     """What a handler returns to raise an error."""
     address = stack()
     args = record(address, _ERROR)
     args.struct_size, args.message, args.errc = _ERROR_BYTES, message, code
     return int(call(record(record(frame, FRAME).api, API).XLA_FFI_Error_Create, address))
+
+
+@inlined
+def failure(frame: int, message: str) -> int:
+    return _error(frame, text(message), _INTERNAL)
 
 
 @routine
@@ -119,7 +115,7 @@ def unknown_layout(address: int) -> int:
         and frame.attrs__size == 2
     ):
         return 0
-    return failure(address, text("qdp does not know this XLA's FFI. Install qdp's jax extra."))
+    return failure(address, "qdp does not know this XLA's FFI. Install qdp's jax extra.")
 
 
 @routine
@@ -161,7 +157,7 @@ def numbered(frame: int, before: int, number: int, after: int, length: int) -> i
         out[end], end, power = 48 + number // power % 10, end + 1, power // 10
     out[end] = 32
     copied(after, min(length, 8 * STACK_WORDS - end - 2), address + end + 1)
-    return failure(frame, address, _INVALID_ARGUMENT if length else _INTERNAL)
+    return _error(frame, address, _INVALID_ARGUMENT if length else _INTERNAL)
 
 
 @routine
@@ -172,6 +168,4 @@ def bad_row(frame: int, row: int) -> int:
 
 @routine
 def unknown_work(frame: int) -> int:
-    return failure(
-        frame, text("qdp has not loaded these kernels. Trace the circuit in this process.")
-    )
+    return failure(frame, "qdp has not loaded these kernels. Trace the circuit in this process.")

@@ -14,7 +14,7 @@ from qdp.tracing.guard.purity import is_library
 
 class HeldSignals:
     """A context whose signals are handled at `deliver`, and at its end. A second Ctrl-C is not
-    held, and nor is a signal that finds the user's own code running, or the compiler."""
+    held, and nor is a signal that finds the user's own code running."""
 
     def __init__(self) -> None:
         self.held: list[int] = []
@@ -50,5 +50,5 @@ class HeldSignals:
         is_urgent = number == signal.SIGINT and number in self.held
         self.held += [] if number in self.held else [number]
         module = "qdp" if frame is None else str(frame.f_globals.get("__name__"))
-        if is_urgent or not is_library(module) or module.startswith("numba.core."):
+        if is_urgent or not is_library(module):
             self.deliver(frame)
