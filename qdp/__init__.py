@@ -10,11 +10,11 @@ if TYPE_CHECKING:  # For editors and the API reference. At run time, see __getat
     from qdp.encoding.api import encode
     from qdp.encoding.fidelity import fidelity
     from qdp.encoding.synthesis import synthesize
-    from qdp.nn.jit import jit
     from qdp.pennylane.embedding import AmplitudeEmbedding
     from qdp.pennylane.metric import metric_tensor
     from qdp.pennylane.shallow_embedding import ShallowEmbedding
     from qdp.profiling import profile, stage
+    from qdp.tracing.jit import jit
 
 __version__ = "0.1.0"
 __all__ = [
@@ -39,7 +39,7 @@ _HOMES = {
     "ShallowEmbedding": "qdp.pennylane.shallow_embedding",
     "encode": "qdp.encoding.api",
     "fidelity": "qdp.encoding.fidelity",
-    "jit": "qdp.nn.jit",
+    "jit": "qdp.tracing.jit",
     "metric_tensor": "qdp.pennylane.metric",
     "profile": "qdp.profiling",
     "stage": "qdp.profiling",

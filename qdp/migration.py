@@ -1,8 +1,8 @@
 """Opening the pickles of formats 1 and 2, which name classes by private modules.
 
 Later pickles name only what is public: each class that they hold has its public `__module__`. The
-old ones also name `qdp.nn.layer.QuantumLayer`, `qdp.nn.jit.Jitted` and
-`qdp.backends.plan.Preparation`, which are still there.
+old ones also name `qdp.nn.layer.QuantumLayer` and `qdp.backends.plan.Preparation`, which are still
+there.
 """
 
 import sys
@@ -12,6 +12,7 @@ from typing import Any
 
 # For each old module, the module that now has each of its classes.
 _MOVED: dict[str, dict[str, str]] = {
+    "qdp.nn.jit": {"Jitted": "qdp.tracing.jit"},
     "qdp.plugin": {},
     "qdp.plugin.device": {"QdpQubit": "qdp.pennylane", "QdpMixed": "qdp.pennylane"},
     "qdp.plugin.embedding": {"AmplitudeEmbedding": "qdp", "Embedding": __name__},

@@ -26,8 +26,8 @@ LIBRARIES = {
     "pennylane": "pennylane tracing nn qiskit/for_pennylane",
     "qiskit": "qiskit",
     "qiskit_machine_learning": "qiskit",
-    "torch": "frameworks/torch backends/reference encoding data tracing nn cli mahout profiling "
-    "qiskit/connector",
+    "torch": "frameworks/torch backends/reference encoding data nn cli mahout profiling "
+    "qiskit/connector tracing/compiling tracing/record/memory tracing/record/torch_recorder",
     "jax": "frameworks/jax",
     "platformdirs": "backends/native",
     "cupy": "",

@@ -5,13 +5,14 @@ import inspect
 import math
 import pickle
 from collections import namedtuple
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
 import pennylane as qml
 import pytest
 import torch
-from circuits import rand, with_gradients
+from circuits import rand, replays, with_gradients
 
 import qdp
 
@@ -96,14 +97,19 @@ STATIC = {
     "int": (int, lambda k: k),
     "float": (float, lambda k: k),
     "string": (str, int),
-    "NumPy scalar": (np.float32, float),
-    "array": (lambda k: np.array([k]), lambda a: float(a[0])),
+    "NumPy integer": (np.int32, float),
+    "array of integers": (lambda k: np.array([k]), lambda a: float(a[0])),
+    "data: NumPy scalar": (np.float32, lambda k: k),
+    "data: array": (lambda k: np.array([k], float), lambda a: a[0]),
     "list": (lambda k: [k], lambda items: items[0]),
     "dict": (lambda k: {"k": k}, lambda table: table["k"]),
     "named tuple": (lambda k: Pair(0, k), lambda pair: pair.second),
     "wires": (lambda k: qml.wires.Wires(range(k)), len),
     "operator": (lambda k: qml.RX(float(k), 0), lambda op: op.data[0]),
-    "tensor in a dict": (lambda k: {"k": [torch.tensor(float(k))]}, lambda table: table["k"][0]),
+    "data: tensor in a dict": (
+        lambda k: {"k": [torch.tensor(float(k))]},
+        lambda table: table["k"][0],
+    ),
 }
 
 
@@ -113,11 +119,11 @@ def test_equal_arguments_share_a_trace_and_others_get_their_own(kind):
     circuit = jitted(lambda x, argument: turn(x, read(argument)))
     for k in (1, 2, 1, 2):
         assert circuit(torch.ones(()), make(k)).item() == pytest.approx(math.cos(k), abs=1e-6)
-    assert len(circuit._tracer.traces) == (1 if "tensor" in kind else 2)
+    assert len(circuit._tracer.traces) == (1 if "data" in kind else 2)
 
 
 @pytest.mark.parametrize(
-    "holder", [np.ones(1), [1.0], SimpleNamespace(k=1.0)], ids=lambda h: type(h).__name__
+    "holder", [np.ones(1, int), [1.0], SimpleNamespace(k=1.0)], ids=lambda h: type(h).__name__
 )
 def test_an_argument_that_is_changed_in_place_is_seen(holder):
     is_object = isinstance(holder, SimpleNamespace)
@@ -146,15 +152,69 @@ def test_what_has_no_trace_is_the_qnodes_own_answer_with_one_warning():
         found = [branching(torch.tensor(x)).item() for x in (1.0, -1.0)]
     assert len(caught) == 1 and caught[0].filename == __file__
     assert found == pytest.approx([math.cos(2), math.cos(1)])
-    with pytest.warns(UserWarning, match="no torch tensor among its arguments"):
-        assert jitted(turn)(1.0, 2) == pytest.approx(math.cos(2))
 
 
 def test_what_it_cannot_take_is_refused_with_the_remedy():
     with pytest.raises(TypeError, match=r"takes a QNode, not function.*@qml\.qnode"):
         qdp.jit(turn)
-    with pytest.raises(TypeError, match=r"takes torch tensors.*qml\.grad"):
-        qml.grad(jitted(turn))(qml.numpy.array(1.0), 1)
+
+
+def test_under_jax_it_runs_on_the_engine_whatever_the_simulator(monkeypatch):
     jax = pytest.importorskip("jax")
-    with pytest.raises(TypeError, match=r"takes torch tensors.*jax\.jit"):
-        jitted(turn)(jax.numpy.ones(()), 1)
+    circuit = jitted(turn, "default.qubit")
+    monkeypatch.setattr(qml.devices.qubit, "apply_operation", None)
+    monkeypatch.setattr(qml.devices.default_qubit, "simulate", None)
+    for function in (jax.grad(circuit), jax.jit(jax.grad(circuit))):
+        assert function(jax.numpy.ones(()), 2.0) == pytest.approx(-2 * math.sin(2), abs=1e-5)
+    closed = jax.jit(lambda w: jitted(lambda x: turn(w, x))(np.float64(2)))
+    assert closed(1.0) == pytest.approx(math.cos(2), abs=1e-5)
+
+
+def twice(x):
+    qml.RX(x[0], 0), qml.RX(x[1], 0), qml.Snapshot("a"), qml.CNOT([0, 1])
+    return qml.expval(qml.Z(1))
+
+
+TOOLS = {
+    "draw": qml.draw,
+    "specs": lambda qnode: lambda x: qml.specs(qnode)(x).resources,
+    "tape": lambda qnode: lambda x: qml.workflow.construct_tape(qnode)(x).draw(),
+    "OpenQASM": qml.to_openqasm,
+    "matrix": qml.matrix,
+    "transform": qml.transforms.merge_rotations,
+    "drawn transform": lambda qnode: qml.draw(qml.transforms.merge_rotations(qnode)),
+    "shots": lambda qnode: lambda x: qml.set_shots(qnode, 100_000)(x).round(1),
+    "update": lambda qnode: qnode.update(diff_method="parameter-shift"),
+    "snapshots": lambda qnode: lambda x: qml.snapshots(qnode)(x)["a"],
+    "gradient transform": qml.gradients.param_shift,
+    "metric": lambda qnode: qml.metric_tensor(qnode, approx="block-diag"),
+    "our metric": qdp.metric_tensor,
+    "natural gradient": lambda qnode: partial(qml.QNGOptimizer(0.1).step, qnode),
+}
+
+
+@pytest.mark.parametrize("tool", TOOLS)
+def test_pennylanes_tools_take_it_as_they_take_the_qnode(tool):
+    circuit, x = jitted(twice, "default.qubit"), qml.numpy.array([0.3, 0.5])
+    circuit(x)
+    found, expected = (TOOLS[tool](qnode)(x) for qnode in (circuit, circuit.qnode))
+    if isinstance(expected, np.ndarray | float):
+        np.testing.assert_allclose(found, expected, atol=1e-12)
+    else:
+        assert found == expected and found
+    assert not circuit.compile_pipeline and not circuit.shots
+
+
+def test_a_transformed_one_is_still_replayed_and_a_change_to_its_settings_is_seen():
+    circuit, x = qml.transforms.cancel_inverses(jitted(twice)), np.array([0.3, 0.5])
+    circuit = qml.set_shots(circuit, 1)
+    assert {float(circuit(x)) for _ in range(100)} == {-1, 1} and replays(circuit) == 99
+    circuit.func = lambda x: qml.expval(qml.Z(0))
+    assert {float(circuit(x)) for _ in range(100)} == {1}
+
+
+def test_torch_layers_take_it():
+    circuit = jitted(lambda inputs, w: turn(inputs[..., 0], w))
+    for kind in (qml.qnn.TorchLayer, qdp.nn.QuantumLayer):
+        layer = kind(circuit, {"w": ()}, torch.nn.init.ones_)
+        assert layer(torch.ones(2, 1)).tolist() == pytest.approx([math.cos(1)] * 2, abs=1e-6)

@@ -6,7 +6,7 @@ from copy import copy
 from typing import Any, NamedTuple
 
 from qdp.backends.memory import require_memory
-from qdp.circuits.readings import Reading
+from qdp.circuits.readings import Reading, Selection
 from qdp.circuits.sources import Arguments, Sources
 from qdp.circuits.starts import Start
 from qdp.circuits.structure import Structure
@@ -71,8 +71,10 @@ class Circuit(ABC):
         return self.read(values, states, arguments)
 
     def read(self, values: Any, states: Any, arguments: Arguments) -> list[Any]:
-        results = [reading(values, states, arguments) for reading in self.readings]
-        return results if self.batch_size is not None else [result[0] for result in results]
+        run = values, states, arguments
+        if self.batch_size is not None:
+            return [reading(*run) for reading in self.readings]
+        return [r.of_first(values) if type(r) is Selection else r(*run)[0] for r in self.readings]
 
     def evolve(self, arguments: Arguments) -> tuple[Any, Any]:
         """The values and the states."""

@@ -40,9 +40,14 @@ class Selection:
     count: int | None = None
 
     def __call__(self, values: Any, *_: Any) -> Any:
-        if self.count is None:
-            return values[:, self.start]
-        return values[:, self.start : self.start + self.count]
+        return values[:, self._columns]
+
+    def of_first(self, values: Any) -> Any:
+        return values[0, self._columns]
+
+    @property
+    def _columns(self) -> int | slice:
+        return self.start if self.count is None else slice(self.start, self.start + self.count)
 
 
 class Readings(ABC):

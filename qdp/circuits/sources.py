@@ -100,7 +100,7 @@ class Sources:
 
     def angles(self, parameter: Any, ndim: int = 0) -> Angles:
         """The elements, flattened, of a parameter that has `ndim` axes unless it is batched."""
-        if isinstance(parameter, float):
+        if issubclass(type(parameter), float):  # A tracer's stand-in would pass `isinstance`.
             return self.numbers([parameter])
         parameter = self.stacked(parameter)
         if is_batched := parameter.ndim > ndim:

@@ -50,7 +50,8 @@ class NumPy(Framework):
         return value if hasattr(getval(value), "shape") else value * np.float64(1)
 
     def dtype_of(self, array: Any) -> np.dtype:
-        return readable_dtype(np.asarray(getval(array)).dtype)
+        value = getval(array)
+        return readable_dtype(value.dtype if hasattr(value, "dtype") else np.asarray(value).dtype)
 
     def cast(self, array: Any, dtype: np.dtype, copy: bool = False) -> Any:
         if not isbox(array):

@@ -27,13 +27,13 @@ def is_tensor(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("torch"), "Tensor", ()))
 
 
-def _is_jax_array(value: Any) -> bool:
+def is_jax_array(value: Any) -> bool:
     return isinstance(value, getattr(sys.modules.get("jax"), "Array", ()))
 
 
 def is_array(value: Any) -> bool:
     """Whether a framework may want the derivative by it."""
-    return is_tensor(value) or _is_jax_array(value) or isbox(value)
+    return is_tensor(value) or is_jax_array(value) or isbox(value)
 
 
 def placement(
@@ -44,7 +44,7 @@ def placement(
     if any(map(isbox, arrays)):
         return autograd(), _DOUBLE
     tensors = list(filter(is_tensor, arrays))
-    theirs = list(filter(_is_jax_array, arrays)) if len(tensors) < len(arrays) else []
+    theirs = list(filter(is_jax_array, arrays)) if len(tensors) < len(arrays) else []
     if theirs or (prefers_jax and not (tensors or prefers_torch)):
         from qdp.frameworks.jax.adapter import adapter
 

@@ -9,6 +9,7 @@ import torch
 
 from qdp.engine.errors import BadRowError
 from qdp.tracing.form import Form
+from qdp.tracing.jit import Jitted
 from qdp.tracing.tracer import Owner, Tracer
 
 _OWNER = Owner("QuantumLayer", "TorchLayer", "Pass trace=False to accept that.")
@@ -39,6 +40,7 @@ class QuantumLayer(qml.qnn.TorchLayer):
         trace: bool = True,
         validate: bool = True,
     ) -> None:
+        qnode = qnode.qnode if isinstance(qnode, Jitted) else qnode
         super().__init__(qnode, weight_shapes, init_method)
         self._is_tracing, self._validate = trace, validate
         self._tracer = Tracer(qnode, validate, _OWNER)

@@ -1,6 +1,7 @@
 """Taking a tape apart into its Structure, which is lowered once, and the values of this call."""
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Hashable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import pennylane as qml
@@ -11,11 +12,13 @@ from qdp.circuits.kinds import new_draft
 from qdp.circuits.settings import Settings
 from qdp.circuits.sources import Sources
 from qdp.circuits.starts import Embedding
+from qdp.engine.framework import Framework
 from qdp.frameworks.placement import placement
 from qdp.pennylane.embedding import AmplitudeEmbedding
 from qdp.pennylane.measurements.processes import reading_of
 from qdp.pennylane.operations.gates import noise_node
 from qdp.pennylane.operations.nodes import NOISE, is_taken_whole, nodes_of
+from qdp.pennylane.operations.runs import GateRun
 from qdp.pennylane.parameters import parameters_of
 from qdp.pennylane.queuing import not_recording
 from qdp.pennylane.settings import is_under_jax
@@ -31,8 +34,23 @@ _HELD = (
     "shots."
 )
 
-# Gives the features and the embedding that a state came from, if they are known.
-Origin = Callable[[Any], tuple[Any, Embedding] | None]
+
+class Tracing:
+    """What a tracer adds to `bind`. This one stands for none."""
+
+    def origin(self, states: Any) -> tuple[Any, Embedding] | None:
+        """The features and the embedding that the states came from, if they are known."""
+        return None
+
+    def placement(self, parameters: Sequence[Any], prefers_torch: bool) -> tuple[Framework, Any]:
+        return placement(parameters, prefers_torch)
+
+    def aside(self) -> AbstractContextManager[Any]:
+        """For loops over many gates, which ask their arrays only for shapes and types."""
+        return nullcontext()
+
+
+UNTRACED = Tracing()
 
 
 def nested(binding: Binding, results: Sequence[Any]) -> Any:
@@ -49,27 +67,33 @@ def unless_single(items: Sequence[Any]) -> Any:
 
 def is_kept_whole(op: Any) -> bool:
     """Whether preprocessing should leave `op` for `bind`."""
-    return type(op) in _PREPARATIONS or is_taken_whole(op)
+    return type(op) in (*_PREPARATIONS, GateRun) or is_taken_whole(op)
 
 
 def bind(
     tape: Any,
     settings: Settings,
     prefers_torch: bool = False,
-    origin: Origin | None = None,
+    tracing: Tracing = UNTRACED,
     is_double: bool = False,
 ) -> Binding:
-    """`tape` has been through the device's preprocessing. Only a tracer gives an `origin`."""
+    """`tape` has been through the device's preprocessing."""
+    with tracing.aside():
+        xp, dtype = tracing.placement(parameters := parameters_of(tape), prefers_torch)
     # Within a function that JAX traces, draws from plain numbers would be made once and kept.
-    xp, dtype = placement(parameters_of(tape), prefers_torch, bool(tape.shots) and is_under_jax())
-    shots, freezes = tuple(tape.shots), origin is not None
+    if tape.shots and is_under_jax():
+        xp, dtype = placement(parameters, prefers_torch, prefers_jax=True)
+    shots, freezes = tuple(tape.shots), tracing is not UNTRACED
     sources = Sources(wire_order(tape), xp, dtype, settings, shots, is_double, freezes)
     draft, fresh = new_draft(sources), set(tape.wires)
     with not_recording():
         for op in tape.operations:
             # Nothing has touched fresh wires, so their state may as well be there from the start.
             if fresh and type(op) in _STARTS and fresh.issuperset(op.wires):
-                draft.prepare(sources.wires(op.wires), *_features(op, origin))
+                draft.prepare(sources.wires(op.wires), *_features(op, tracing))
+            elif type(op) is GateRun:
+                with tracing.aside() if op.is_ready_for(xp) else nullcontext():
+                    draft.add(*op.nodes(sources))
             elif isinstance(op, NOISE) and settings.is_mixed:
                 draft.add(noise_node(op, sources))
             else:
@@ -94,13 +118,13 @@ def wire_order(tape: Any) -> list[Hashable]:
     return numbers if acted_on == set(range(len(acted_on))) else labels
 
 
-def _features(op: Any, origin: Origin | None) -> tuple[Any, Embedding]:
+def _features(op: Any, tracing: Tracing) -> tuple[Any, Embedding]:
     features, wires = op.data[0], op.wires
     if isinstance(op, AmplitudeEmbedding):
         embedding = op.embedding
     elif type(op) in UNITARY_PREPARATIONS:
         embedding = Embedding.of(qml.math.shape(features), len(wires), None, True, False)
-    elif origin and (known := origin(features)):
+    elif known := tracing.origin(features):
         features, embedding = known
     else:
         if op.is_sparse:

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 import pennylane as qml
+from autograd.tracer import isbox
 from pennylane.operation import Operation
 
 from qdp.circuits.starts import Embedding
@@ -12,7 +13,7 @@ from qdp.frameworks.placement import is_tensor, placement
 
 
 def states_of(features: Any, embedding: Embedding, validate: bool = True) -> Any:
-    """For a tensor or a NumPy array, in the precision that `qdp.encode` would choose."""
+    """In the precision that `qdp.encode` would choose."""
     is_double = str(features.dtype).endswith(("float64", "complex128"))
     dtype = np.dtype(np.complex128 if is_double else np.complex64)
     return embedding.states(placement([features])[0], features, dtype, validate)
@@ -42,7 +43,8 @@ class AmplitudeEmbedding(Operation):
         pad_with: complex | None = None,
         normalize: bool = False,
     ) -> None:
-        if not hasattr(features, "shape") or qml.math.get_interface(features) == "numpy":
+        is_plain = not isbox(features) and qml.math.get_interface(features) == "numpy"
+        if is_plain or not hasattr(features, "shape"):
             # Only the user's own tensors decide the circuit's interface and precision.
             features = as_array(features, "features")
             if is_tensor(features) and features.is_cpu and not features.requires_grad:

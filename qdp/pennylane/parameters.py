@@ -35,7 +35,7 @@ def parameters_in(op: Any) -> Sequence[Any]:
 def _is_flat(kind: type) -> bool:
     is_named_control = issubclass(kind, Controlled) and kind not in (Controlled, ControlledOp)
     is_gate = is_named_control or not issubclass(kind, SymbolicOp | CompositeOp)
-    return is_gate and kind.__module__.startswith("pennylane.ops.")
+    return is_gate and kind.__module__.startswith(("pennylane.ops.", "qdp.pennylane.operations."))
 
 
 def parameters_of(tape: Any) -> list[Any]:

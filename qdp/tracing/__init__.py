@@ -1,1 +1,1 @@
-"""Recording a call of a QNode on torch tensors, so that later calls need no PennyLane."""
+"""Recording a call of a QNode on arrays, so that later calls need no PennyLane."""

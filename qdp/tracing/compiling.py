@@ -18,7 +18,7 @@ from torch.compiler import assume_constant_result
 
 from qdp.frameworks.torch.dynamo import followed, wants_whole_graph
 from qdp.frameworks.torch.levels import outside_transforms
-from qdp.tracing.record.recorder import modes
+from qdp.tracing.record.modes import modes
 from qdp.tracing.tracer import BY_NAME, FormOf, Tracer
 
 

@@ -12,6 +12,10 @@ class QNodeOnlyError(UntraceableError):
     """The engine may not give this QNode's numbers, so the QNode itself must be called."""
 
 
+class StandInError(UntraceableError):
+    """A call on stand-ins has failed, or may not have gone as one on the real arrays would."""
+
+
 class Place(NamedTuple):
     file: str
     line: int

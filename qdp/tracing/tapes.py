@@ -11,8 +11,10 @@ from pennylane.workflow.qnode import _to_qfunc_output_type, _validate_qfunc_outp
 from pennylane.workflow.resolution import _resolve_execution_config
 
 from qdp.circuits.settings import Settings
+from qdp.pennylane.binding import Tracing
 from qdp.pennylane.device import SHIFT_METHODS
 from qdp.pennylane.gradients.methods import has_own_recipes, is_postselection
+from qdp.pennylane.operations.runs import with_runs
 from qdp.pennylane.preprocessing import is_shadow, preprocessing
 from qdp.pennylane.settings import PURE, settings_of
 from qdp.tracing.refusals import QNodeOnlyError
@@ -44,12 +46,21 @@ def settings_for(qnode: Any) -> Settings:
     if qnode.gradient_kwargs:
         raise QNodeOnlyError("has gradient_kwargs")
     for transform in qnode.compile_pipeline:
-        if transform.is_informative or transform.classical_cotransform:
+        if calls_the_qnode(transform):
             raise QNodeOnlyError(f"has the transform {transform!r}, which must call the QNode")
     if qnode.shots and (getattr(device, "_mcmc", False) or not hasattr(device, "_rng")):
         raise QNodeOnlyError(f"has shots that {device.name} draws in a way of its own")
     fills_shots = qnode.execute_kwargs["postselect_mode"] == "fill-shots"
     return settings_of(device, device.name in _MIXED_DEVICES)._replace(fills_shots=fills_shots)
+
+
+def calls_the_qnode(transform: Any) -> bool:
+    return bool(transform.is_informative or transform.classical_cotransform)
+
+
+def is_inspected(device: Any) -> bool:
+    """Whether a tracker, or `qml.snapshots`, is waiting to hear from the device itself."""
+    return bool(device.tracker.active or getattr(device, "_debugger", None))
 
 
 def _is_replaced(method: Any) -> bool:
@@ -62,21 +73,28 @@ def _is_transformed(device: Any) -> bool:
 
 
 def tapes_of(
-    qnode: Any, is_mixed: bool, args: Sequence[Any], kwargs: dict[str, Any]
+    qnode: Any,
+    is_mixed: bool,
+    args: Sequence[Any],
+    kwargs: dict[str, Any],
+    is_torch: bool,
+    tracing: Tracing,
 ) -> tuple[Sequence[Any], Callable[[Any], Any]]:
     """The tapes, ready to lower, and what turns their results into the QNode's."""
     with qml.queuing.AnnotatedQueue() as queue:
         returned = qnode.func(*args, **kwargs)
-    tape = qml.tape.QuantumScript.from_queue(queue, qnode.shots)
+    with tracing.aside():
+        tape = qml.tape.QuantumScript.from_queue(queue, qnode.shots)
     _validate_qfunc_output(returned, tape.measurements)
     tape = _in_measured_order(tape)
-    tape.trainable_params = qml.math.get_trainable_indices(tape.get_parameters(False))
 
     device, transforms = qnode.device, list(qnode.compile_pipeline)
     is_transformed, split = _is_transformed(device), qml.transforms.broadcast_expand.tape_transform
     # A split that nothing follows changes no result, and the engine is faster on a whole batch.
     if transforms and transforms[-1].tape_transform is split and not is_transformed:
         transforms.pop()
+    if transforms or is_transformed:
+        tape.trainable_params = qml.math.get_trainable_indices(tape.get_parameters(False))
     tapes, users = CompilePipeline(*transforms)([tape])
     if any(tape.shots for tape in tapes) and qnode.diff_method not in SHIFT_METHODS:
         raise QNodeOnlyError(f"has shots and diff_method={qnode.diff_method!r}")
@@ -90,8 +108,10 @@ def tapes_of(
         raise QNodeOnlyError(f"has shots and mid-circuit measurements on {device.name}")
     steps = [users]
     if is_transformed and tapes:
-        tapes, devices = device.preprocess_transforms(_config(qnode, tapes))(tapes)
+        tapes, devices = device.preprocess_transforms(_config(qnode, tapes, is_torch))(tapes)
         steps.append(devices)
+    with tracing.aside():
+        tapes = list(map(with_runs, tapes))
     # Wires that the device's own pipeline has added need not be on it.
     tapes, ours = preprocessing(None if is_transformed else device.wires, is_mixed)(tapes)
     steps.append(ours)
@@ -104,10 +124,10 @@ def tapes_of(
     return tapes, postprocess
 
 
-def _config(qnode: Any, tapes: Sequence[Any]) -> Any:
+def _config(qnode: Any, tapes: Sequence[Any], is_torch: bool) -> Any:
     settings = qnode.execute_kwargs
     config = qml.devices.ExecutionConfig(
-        interface="torch",
+        interface="torch" if is_torch else "auto",
         gradient_method=qnode.diff_method,
         use_device_jacobian_product=settings["device_vjp"],
         mcm_config=qml.devices.MCMConfig(settings["mcm_method"], settings["postselect_mode"]),
@@ -120,6 +140,8 @@ def _config(qnode: Any, tapes: Sequence[Any]) -> Any:
 
 def _in_measured_order(tape: Any) -> Any:
     """PennyLane sorts the measurements in `m0 & m1` by random ids, so no two tapes would agree."""
+    if not any(issubclass(kind, qml.ops.MidMeasure) for kind in set(map(type, tape.operations))):
+        return tape
     places = {op: n for n, op in enumerate(tape.operations) if isinstance(op, qml.ops.MidMeasure)}
 
     def ordered(value: Any) -> Any:

@@ -10,18 +10,20 @@ from types import SimpleNamespace
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
-import torch
 from pennylane.exceptions import DeviceError
 
 import qdp
 from qdp.engine.builder import TooManyWiresError
+from qdp.frameworks.placement import is_tensor, loaded_torch
+from qdp.pennylane.settings import is_under_jax
 from qdp.tracing.direct import call_directly
 from qdp.tracing.form import Form
 from qdp.tracing.guard.guard import Change
-from qdp.tracing.record.recorder import modes
+from qdp.tracing.record.modes import modes
 from qdp.tracing.record.saving import has_hooks
 from qdp.tracing.record.trace import Recording, Trace
-from qdp.tracing.refusals import QNodeOnlyError, Refusal
+from qdp.tracing.refusals import QNodeOnlyError, Refusal, StandInError
+from qdp.tracing.tapes import calls_the_qnode, is_inspected
 
 _MAX_TRACES = 256
 # Tracing has not paid after this many traces in a row that each served fewer calls than this.
@@ -60,6 +62,9 @@ class Tracer:
         self.traces: dict[Hashable, _Entry] = {}
         # Kinds of call that have no trace, each with whether the engine can run it all the same.
         self._refused: dict[Hashable, bool] = {}
+        self._met: dict[
+            Hashable, None
+        ] = {}  # Among many kinds, each is recorded only if it recurs.
         self._warned: set[str] = set()
         self._short_lived = self._unrecorded = 0
         # For torch.compile, which can pass only plain values, and keeps graphs on disk.
@@ -67,35 +72,49 @@ class Tracer:
         BY_NAME[self.name] = self
 
     def __call__(
-        self, tensors: list[torch.Tensor], layout: Any, form_of: FormOf, is_tracing: bool = True
+        self, arrays: list[Any], layout: Any, form_of: FormOf, is_tracing: bool = True
     ) -> Any:
-        """`layout` is hashable, and settles all that the QNode is given but the tensors' shapes."""
-        # A tracker counts the device's work, and torch.jit.trace follows torch's calls alone.
-        if self.qnode.device.tracker.active or torch.jit.is_tracing():
-            return form_of(layout).call(self.qnode, tensors)
-        key: Any = (layout, modes(), torch._C._len_torch_dispatch_stack())
-        for tensor in tensors:
+        """`layout` is hashable, and settles all that the QNode is given but its tensors' shapes."""
+        torch = loaded_torch()
+        # torch.jit.trace follows torch's calls alone.
+        if is_inspected(self.qnode.device) or (torch and torch.jit.is_tracing()):
+            return form_of(layout).call(self.qnode, arrays)
+        key: Any = (layout, modes(), torch and torch._C._len_torch_dispatch_stack())
+        for tensor in filter(is_tensor, arrays):
             # Strides count: `contiguous()`, for one, is recorded only where it did something.
             key += (tensor.shape, tensor.stride(), tensor.requires_grad)
-        if (trace := self.replayable(key)) is not None:
-            return trace(tensors)
+        # JAX follows the function itself, and would keep the shots of a replay for ever.
+        if (trace := self.replayable(key)) is not None and not (trace.is_random and is_under_jax()):
+            return trace(arrays)
         # A checkpoint wants its second run to go the way that its first did.
-        is_recorded = is_tracing and (has_hooks() or self._is_worth_recording(key))
+        is_recorded = is_tracing and not is_under_jax()
+        is_recorded = is_recorded and (has_hooks() or self._is_worth_recording(key))
         form = form_of(layout)
         if not self._refused.get(key, True):
-            return form.call(self.qnode, tensors)
+            return form.call(self.qnode, arrays)
         try:
             if is_recorded:
-                return self.record(key, tensors, form)
-            return call_directly(self.qnode, tensors, form, self._validate)
+                return self._recorded_or_direct(key, arrays, form)
+            return call_directly(self.qnode, arrays, form, self._validate)
         except (QNodeOnlyError, DeviceError, TooManyWiresError, MemoryError) as error:
             if not self._may_do_better(error):
                 raise
             is_ours = isinstance(error, QNodeOnlyError)
             refusal = Refusal(str(error) if is_ours else f"is refused by qdp's engine ({error})")
         # If the fault is the circuit's, this raises it as TorchLayer would, and tracing goes on.
-        output = form.call(self.qnode, tensors)
-        self._refuse(key, refusal if is_tracing else None, is_on_engine=False)
+        output = form.call(self.qnode, arrays)
+        # A transform such as `qml.matrix` leaves no circuit that a trace could speed up.
+        is_circuit = not any(map(calls_the_qnode, self.qnode.compile_pipeline))
+        self._refuse(key, refusal if is_tracing and is_circuit else None, is_on_engine=False)
+        return output
+
+    def _recorded_or_direct(self, key: Hashable, arrays: list[Any], form: Form) -> Any:
+        try:
+            return self.record(key, arrays, form)
+        except StandInError as error:
+            refusal = Refusal(str(error))
+        output = call_directly(self.qnode, arrays, form, self._validate)
+        self._refuse(key, refusal)
         return output
 
     def replayable(self, key: Hashable) -> Trace | None:
@@ -106,11 +125,11 @@ class Tracer:
         entry.replays += 1
         return entry.trace
 
-    def exported(self, tensors: list[torch.Tensor], form: Form) -> Any:
+    def exported(self, arrays: list[Any], form: Form) -> Any:
         """A call on the engine that leaves no trace, since `torch.export` makes its own."""
         try:
             for _ in range(2):  # The first may fill a cache.
-                recording = Recording(self.qnode, tensors, form, self._validate, is_for_export=True)
+                recording = Recording(self.qnode, arrays, form, self._validate, is_for_export=True)
                 if not (change := recording.guard.change()):
                     break
             refusal = recording.unwatchable or (change and _changes(change))
@@ -120,11 +139,11 @@ class Tracer:
             raise ValueError(f"this circuit cannot be exported, because {refusal}")
         return recording.output
 
-    def record(self, key: Hashable, tensors: list[torch.Tensor], form: Form) -> Any:
+    def record(self, key: Hashable, arrays: list[Any], form: Form) -> Any:
         old = self.traces.get(key)
         if old is not None and old.trace is not None:
             self._note_churn(old.trace.guard.change(), old.replays)
-        recording = Recording(self.qnode, tensors, form, self._validate)
+        recording = Recording(self.qnode, arrays, form, self._validate)
         own_change = recording.guard.change()
         if key in self._refused:
             return recording.output
@@ -138,12 +157,15 @@ class Tracer:
             _keep(self.traces, key, entry)
         if len(self.traces) >= _MANY_KINDS:
             reason = f"it has met {_MANY_KINDS} shapes of input or static values. "
-            reason += "Pad the batches to a few sizes, and pass what changes as a tensor"
+            reason += "Pad the batches to a few sizes, and pass what changes as an array"
             self._warn_once("churn", _AGAIN.format(reason))
         return recording.output
 
     def _is_worth_recording(self, key: Hashable) -> bool:
         if key in self._refused:
+            return False
+        if len(self.traces) >= _MANY_KINDS and key not in self.traces and key not in self._met:
+            _keep(self._met, key, None)
             return False
         if self._short_lived < _CHURN or key not in self.traces:
             return True
@@ -170,17 +192,16 @@ class Tracer:
         _keep(self._refused, key, is_on_engine)
         self.traces.pop(key, None)
         if refusal:
-            self.warn_untraced(refusal)
-
-    def warn_untraced(self, refusal: Refusal) -> None:
-        self._warn_once("refusal", _SLOWER.format(self._owner.peer, refusal, self._owner.remedy))
+            peer, remedy = self._owner.peer, self._owner.remedy
+            self._warn_once("refusal", _SLOWER.format(peer, refusal, remedy))
 
     def _warn_once(self, topic: str, message: str) -> None:
         """Warns at the user's own line, however many modules and wrappers lie between."""
         if topic in self._warned:
             return
         self._warned.add(topic)
-        folders = tuple(package.__path__[0] + os.sep for package in (qdp, torch))
+        packages = qdp, *map(sys.modules.get, ("torch", "autograd", "pennylane"))
+        folders = tuple(package.__path__[0] + os.sep for package in packages if package)
         frame, level = sys._getframe(), 1
         while frame.f_back and frame.f_code.co_filename.startswith(folders):
             frame, level = frame.f_back, level + 1

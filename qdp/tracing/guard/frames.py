@@ -7,6 +7,8 @@ import sysconfig
 import threading
 import weakref
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from enum import Enum, auto
 from types import CodeType, FrameType
 from typing import Any
 
@@ -20,55 +22,102 @@ _ASIDE_NAMES = {"_find_and_load", "__del__", "_showwarnmsg"}
 _ASIDE_CODES = (weakref.finalize.__call__.__code__, logging.Logger._log.__code__)
 
 
-def observed(
-    function: Callable[[], Any], on_frame: Callable[[FrameType], bool], on_line: OnLine
-) -> tuple[Any, bool]:
-    """The function's result, and whether every frame was seen. The hooks are this thread's.
+class Watch(Enum):
+    """What else should be seen of a frame that has started."""
 
-    `on_frame` says whether `on_line` should be given that frame's lines, each before it runs.
-    """
-    # A debugger or a coverage tool holds one hook, and a profiler the other.
-    is_taken = sys.gettrace() is not None and sys.getprofile() is None
-    current: Any = sys.getprofile if is_taken else sys.gettrace
-    install: Any = sys.setprofile if is_taken else sys.settrace
-    thread, is_collecting = threading.get_ident(), False
+    NOTHING = auto()
+    LINES = auto()
+    NEVER_AGAIN = auto()  # Nor any later frame of the same code.
+    NEW_CODE = auto()  # Within it, no frame whose code has been given NOTHING before.
 
-    def hook(frame: FrameType, event: str, _: Any) -> Any:
-        if event == "call" and not is_collecting and on_frame(frame):
-            if not is_taken:
-                return line_hook
-            on_line(frame, None)  # A profiler's hook is told of no lines.
-        return None
 
-    def line_hook(frame: FrameType, event: str, _: Any) -> Any:
-        if event == "line":
-            on_line(frame, frame.f_lineno)
-        return line_hook
+class Observer:
+    """Its hooks are this thread's."""
 
-    # What the garbage collector runs is not the call's doing.
-    def first(phase: str, _: Any) -> None:
-        nonlocal is_collecting
-        is_collecting |= phase == "start" and threading.get_ident() == thread
+    def __init__(self) -> None:
+        self._hook: Any = None
+        # A debugger or a coverage tool holds one hook, and a profiler the other.
+        self._is_taken = sys.gettrace() is not None and sys.getprofile() is None
+        self._current: Any = sys.getprofile if self._is_taken else sys.gettrace
+        self._install: Any = sys.setprofile if self._is_taken else sys.settrace
+        # By their ids. The codes are kept, so that no other gets the same.
+        self._ignored: dict[int, CodeType] = {}
+        self._met: dict[int, CodeType] = {}
+        self.is_whole = True  # Whether every frame was seen.
 
-    def last(phase: str, _: Any) -> None:
-        nonlocal is_collecting
-        is_collecting &= phase == "start"
+    def run(
+        self, function: Callable[[], Any], on_frame: Callable[[FrameType], Watch], on_line: OnLine
+    ) -> Any:
+        """`on_line` is given each line before it runs."""
+        is_taken = self._is_taken
+        thread, is_collecting, skipped = threading.get_ident(), False, self._ignored
 
-    before = current()
-    gc.callbacks[:] = first, *gc.callbacks, last
-    install(hook)
-    try:
-        # Hooks are off at a debugger's prompt, except within call_tracing.
-        return sys.call_tracing(function, ()), current() is hook
-    finally:
-        if current() in (hook, None):
-            install(before)
-        gc.callbacks[:] = [each for each in gc.callbacks if each not in (first, last)]
+        def hook(frame: FrameType, event: str, _: Any) -> Any:
+            nonlocal skipped
+            if id(frame.f_code) in skipped or event != "call" or is_collecting:
+                return None
+            if (watch := on_frame(frame)) is Watch.LINES:
+                return on_line(frame, None) if is_taken else line_hook  # A profiler has no lines.
+            if watch is Watch.NEW_CODE and not is_taken and skipped is self._ignored:
+                skipped, frame.f_trace_lines = self._met, False
+                return end_hook
+            code = self._met[id(frame.f_code)] = frame.f_code
+            if watch is Watch.NEVER_AGAIN:
+                self._ignored[id(code)] = code
+            return None
+
+        def line_hook(frame: FrameType, event: str, _: Any) -> None:
+            if event == "line":
+                on_line(frame, frame.f_lineno)
+
+        def end_hook(_: FrameType, event: str, __: Any) -> Any:
+            nonlocal skipped
+            skipped = self._ignored
+            return None
+
+        # What the garbage collector runs is not the call's doing.
+        def first(phase: str, _: Any) -> None:
+            nonlocal is_collecting
+            is_collecting |= phase == "start" and threading.get_ident() == thread
+
+        def last(phase: str, _: Any) -> None:
+            nonlocal is_collecting
+            is_collecting &= phase == "start"
+
+        before, self._hook = self._current(), hook
+        gc.callbacks[:] = first, *gc.callbacks, last
+        self._install(hook)
+        try:
+            # Hooks are off at a debugger's prompt, except within call_tracing.
+            return sys.call_tracing(function, ())
+        finally:
+            self.is_whole &= self._current() is hook
+            if self._current() in (hook, None):
+                self._install(before)
+            gc.callbacks[:] = [each for each in gc.callbacks if each not in (first, last)]
+            self._hook = None
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        if self._current() is not self._hook:
+            yield
+            return
+        self._install(None)
+        try:
+            yield
+        finally:
+            self._install(self._hook)
+
+
+def is_observed() -> bool:
+    """Whether an Observer has a hook on this thread."""
+    hooks = sys.gettrace(), sys.getprofile()
+    return any(getattr(hook, "__module__", None) == __name__ for hook in hooks)
 
 
 def callers(frame: FrameType | None) -> Iterator[FrameType]:
     """The frame and those above it, up to the observed call."""
-    while frame is not None and frame.f_code is not observed.__code__:
+    while frame is not None and frame.f_code is not Observer.run.__code__:
         yield frame
         frame = frame.f_back
 

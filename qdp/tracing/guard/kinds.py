@@ -12,13 +12,13 @@ import weakref
 from abc import ABC
 from collections import defaultdict, namedtuple
 from contextvars import ContextVar
-from functools import lru_cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
 import pennylane as qml
-import torch
 
+from qdp.frameworks.placement import loaded_torch
 from qdp.tracing.guard.generators import GENERATORS
 from qdp.tracing.guard.guard import CONTAINERS, PLAIN
 
@@ -40,7 +40,6 @@ def _cache_link() -> type:
 IMMUTABLE: tuple[Any, ...] = (
     *(types.EllipsisType, types.NotImplementedType, types.CodeType, types.GenericAlias),
     *(types.UnionType, types.GetSetDescriptorType, types.MemberDescriptorType, re.Pattern),
-    *(torch.dtype, torch.device, torch.layout, torch.memory_format, torch.finfo, torch.iinfo),
     *(np.dtype, type(vars(ABC)["_abc_impl"]), _cache_link(), type(vars(_Pair)["first"])),
     *(qml.wires.Wires, qml.pauli.PauliWord, qml.measurements.Shots),
 )
@@ -52,8 +51,6 @@ _HIDDEN_STATE: list[tuple[Any, set[str]]] = [
     (_TIMES, {"now", "today", "utcnow"}),
     (GENERATORS, {"bit_generator", "get_state", "getstate", "state", "jumped", "seed_seq"}),
     (GENERATORS, {"spawn", "seed", "set_state", "setstate"}),
-    (torch.Generator, {"seed", "manual_seed", "initial_seed", "get_state", "set_state"}),
-    (torch.Generator, {"get_offset", "set_offset", "clone_state"}),
     (type(lru_cache(id)), {"cache_info", "cache_clear"}),
 ]
 METHODS = (types.MethodType, types.BuiltinMethodType)
@@ -70,10 +67,28 @@ NAME_READERS = (operator.attrgetter, operator.methodcaller)
 _OTHERS: tuple[Any, ...] = (
     *(object, type, tuple, frozenset, defaultdict, types.ModuleType, types.FunctionType),
     *(types.SimpleNamespace, types.CellType, threading.local, ContextVar, weakref.ref),
-    *(torch.Generator, torch._C.TensorBase, type(torch.Tensor), torch.Size),
 )
 _VISIBLE = {*PLAIN, *HOLDERS, *BUFFERS, *NAME_READERS, *CONTAINERS, *_LOCKS, *_TIMES, *_OTHERS}
 _VISIBLE.add(datetime.tzinfo)
+# torch's classes. Nothing is a subclass of these until `note_torch` has found it loaded.
+TENSOR: Any = ()
+MODULE: Any = ()
+
+
+def note_torch() -> None:
+    if torch := loaded_torch():
+        _add_types_of(torch)
+
+
+@cache
+def _add_types_of(torch: Any) -> None:
+    global IMMUTABLE, MODULE, TENSOR
+    TENSOR, MODULE = torch.Tensor, torch.nn.Module
+    IMMUTABLE += (torch.dtype, torch.device, torch.layout, torch.memory_format)
+    IMMUTABLE += (torch.finfo, torch.iinfo)
+    hidden = "seed manual_seed initial_seed get_state set_state get_offset set_offset clone_state"
+    _HIDDEN_STATE.append((torch.Generator, set(hidden.split())))
+    _VISIBLE.update((torch.Generator, torch._C.TensorBase, type(torch.Tensor), torch.Size))
 
 
 @lru_cache(maxsize=1024)

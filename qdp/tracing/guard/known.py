@@ -30,11 +30,12 @@ _NAME_READERS = frozenset(map(id, (getattr, hasattr, vars, dir, *kinds.NAME_READ
 
 class KnownObjects:
     def __init__(self, guard: Guard) -> None:
+        kinds.note_torch()
         self.by_id: dict[int, Known] = {}
         self.generators = Generators()
         self.new_functions: list[Known] = []  # For the caller to take.
         self.users_classes: set[int] = set()
-        self.reads_globals = False
+        self.reads_globals = self.has_type = False
         self._guard, self._count, self._names = guard, 0, set[str]()
         self._unopened: list[Known] = []
         self._namespaces: list[Known] = []
@@ -83,6 +84,7 @@ class KnownObjects:
         if id(value) in _NAME_READERS:
             self.read_everywhere({ANY_ATTRIBUTE})
         self.reads_globals |= value is globals
+        self.has_type |= value is type
         if not callable(value):
             return True
         if kind in kinds.METHODS and issubclass(type(value.__self__), GENERATORS):

@@ -16,7 +16,6 @@ from typing import Any
 
 import numpy as np
 import pennylane as qml
-import torch
 
 from qdp.tracing.guard import kinds
 from qdp.tracing.guard.guard import CONTAINERS, MISSING, Guard
@@ -66,7 +65,7 @@ class Known:
 
     def read_by_library(self, names: Set[str]) -> Found:
         """What a library keeps in its own classes is its own affair, but for replaced methods."""
-        if issubclass(type(self.value), torch.Tensor):
+        if issubclass(type(self.value), kinds.TENSOR):
             return []
         if issubclass(type(self.value), qml.operation.Operator):
             names = {name for name in names if name[:1] != "_"}  # The rest are caches, or open.
@@ -94,7 +93,7 @@ class Known:
     @property
     def is_machinery(self) -> bool:
         """Whether it is a part of a library or a program, rather than the user's plain data."""
-        machinery = torch.nn.Module | ModuleType | type | FunctionType
+        machinery = (kinds.MODULE, ModuleType, type, FunctionType)
         return self._package in PACKAGES or issubclass(type(self.value), machinery)
 
     @property
@@ -198,7 +197,7 @@ class Known:
         if tables and (is_users or issubclass(kind, threading.local)):
             # A threading.local has a table for each thread.
             self._guard.watch(self.label, *_table_reader(value))
-        if issubclass(kind, torch.nn.Module):
+        if issubclass(kind, kinds.MODULE):
             tables += [tables[0][name] for name in ("_parameters", "_buffers", "_modules")]
         # These gain only caches.
         is_settled = value is os.environ or self.is_pennylanes

@@ -52,6 +52,11 @@ class Reach:
         except UntraceableError as reason:
             self.refusal = Refusal(str(reason))
 
+    @property
+    def has_type(self) -> bool:
+        """Whether the code can reach the builtin `type`."""
+        return self._known.has_type
+
     def sees(self, value: Any) -> bool:
         return id(value) in self._known.by_id
 

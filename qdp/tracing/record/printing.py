@@ -1,4 +1,4 @@
-"""Telling when a tensor's value is read only to be printed, which cannot steer the circuit."""
+"""Telling when an array's value is read only to be printed, which cannot steer the circuit."""
 
 import dis
 import sys
@@ -6,7 +6,7 @@ from types import FrameType
 
 from qdp.tracing.guard.frames import callers
 
-_READS = ("__repr__", "__format__", "item", "tolist")
+_READS = ("__repr__", "__format__", "repr", "str", "format", "item", "tolist")
 _MAKE_TEXT = ("FORMAT_", "CONVERT_VALUE", "BUILD_STRING", "LOAD_CONST", "PRECALL", "KW_NAMES")
 _PASSED_THROUGH = ("torch.", "qdp.nn.", "qdp.tracing.")
 _PRINT = "LOAD_GLOBAL", "print"
@@ -14,7 +14,7 @@ _Span = tuple[tuple[int, int], tuple[int, int]]
 
 
 def is_printed(name: str) -> bool:
-    """Whether the result of the tensor method that is being called goes only to `print`."""
+    """Whether the result of the method that is being called goes only to `print`."""
     if name not in _READS:
         return False
     for frame in callers(sys._getframe()):

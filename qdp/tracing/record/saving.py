@@ -3,14 +3,13 @@
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
-import torch
-
-from qdp.tracing.record.memory import copy_of
+from qdp.frameworks.placement import loaded_torch
 
 
 def has_hooks() -> bool:
     """Whether an activation checkpoint, or the like, is counting the tensors that are saved."""
-    return torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
+    torch = loaded_torch()
+    return bool(torch) and torch._C._autograd._top_saved_tensors_default_hooks(False) is not None
 
 
 def saving_copies(is_wanted: bool = True) -> AbstractContextManager[Any]:
@@ -21,14 +20,16 @@ def saving_copies(is_wanted: bool = True) -> AbstractContextManager[Any]:
     """
     # torch.func forbids these hooks, and the compiler would drop the copies.
     if (
-        not is_wanted
+        not (is_wanted and (torch := loaded_torch()))
         or torch._C._are_functorch_transforms_active()
-        or not torch._C._autograd._saved_tensors_hooks_is_enabled()  # type: ignore[attr-defined]
+        or not torch._C._autograd._saved_tensors_hooks_is_enabled()
         or torch.compiler.is_compiling()
     ):
         return nullcontext()
-    return torch.autograd.graph.saved_tensors_hooks(copy_of, _itself)
+    from qdp.tracing.record.memory import copy_of
+
+    return torch.autograd.graph.saved_tensors_hooks(copy_of, _itself)  # type: ignore[no-any-return]
 
 
-def _itself(tensor: torch.Tensor) -> torch.Tensor:
+def _itself(tensor: Any) -> Any:
     return tensor

@@ -1,10 +1,11 @@
-"""One tape of a trace: its operands made from the trace's tensors, and its circuit run."""
+"""One tape of a trace: its operands made from the trace's arrays, and its circuit run."""
 
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
+import numpy as np
+from autograd.tracer import getval, isbox
 
 from qdp.backends.executable import real_of
 from qdp.circuits.circuit import Binding
@@ -14,19 +15,19 @@ from qdp.circuits.structure import Node
 from qdp.engine.evaluation import Evaluation
 from qdp.engine.operands import Operand
 from qdp.engine.program import Angle
-from qdp.frameworks.torch.rows import TORCH_DTYPES
+from qdp.frameworks.placement import is_tensor, loaded_torch
 from qdp.tracing.record.angles import FoundAngles
 from qdp.tracing.record.recorder import Recorder
 from qdp.tracing.record.saving import has_hooks, saving_copies
 
 
 class TracedTape:
-    """Its methods take the trace's tensors by slot, and read those in `roots`."""
+    """Its methods take the trace's arrays by slot, and read those in `roots`."""
 
     def __init__(self, binding: Binding, recorder: Recorder, validate: bool) -> None:
         sources, size = binding.sources, binding.batch_size
         self._xp, self._real, self._error = sources.xp, real_of(sources.dtype), sources.error
-        self._kind = real, _ = TORCH_DTYPES[self._real], sources.xp.device
+        real = self._real
         pairs = zip(sources.operands, sources.is_per_sample, strict=True)
         found = FoundAngles(recorder, [(t, size if flag else None) for t, flag in pairs], real)
         factors = FoundAngles(recorder, [(t, None) for t in sources.coefficients], real)
@@ -41,48 +42,58 @@ class TracedTape:
         self._unready: list[int] | None = None  # The operands of another dtype or device.
         self._factors = tuple(angle for (angle,) in factors.angles)
         self._coefficients: Evaluation | None = None
-        self._arrays = [recorder.uncloned(recorder.slot_of(tensor)) for tensor in sources.arrays]
+        self._arrays = [recorder.uncopied(recorder.slot_of(array)) for array in sources.arrays]
         self.roots = {*self._arrays, *(slot for slot, _ in found.roots + factors.roots)}
         self.batch_size, self._has_shots = size, bool(binding.sampling)
 
-    def __call__(self, slots: Sequence[Any]) -> list[torch.Tensor]:
+    def __call__(self, slots: Sequence[Any]) -> list[Any]:
         """One result for each measurement."""
         return self._circuit(self._arguments(slots))
 
     def selection(
-        self, arrange: Callable[[Any], torch.Tensor], dtype: torch.dtype, recorded: Sequence[Any]
-    ) -> Callable[[Sequence[Any]], torch.Tensor] | None:
-        """A quicker `arrange(self(slots))`, if the readings only pick values. Otherwise None."""
-        circuit, xp = self._circuit, self._xp
+        self, arrange: Callable[[Any], Any], output: Any, recorded: Sequence[Any]
+    ) -> Callable[[Sequence[Any]], Any] | None:
+        """A quicker `arrange(self(slots))`, which once gave `output`, if the readings only pick
+        values. Otherwise None."""
+        circuit, xp, is_torch = self._circuit, self._xp, is_tensor(output)
         if self._has_shots or not all(isinstance(r, Selection) for r in circuit.readings):
             return None
-        places = torch.arange(math.prod(circuit.values_shape), device="cpu")
-        nothing = Arguments([], None, [])
-        picked = arrange(circuit.read(places.view(circuit.values_shape), None, nothing))
-        shape, indices = picked.shape, xp.array(picked.flatten())
-        if is_in_order := picked.flatten().equal(places):
-            circuit = circuit.reshaped(tuple(shape), self._arguments(recorded))
+        places = np.arange(math.prod(circuit.values_shape)).reshape(circuit.values_shape)
+        given = xp.library.from_numpy(places) if is_torch else places
+        picked = np.asarray(arrange(circuit.read(given, None, Arguments([], None, []))))
+        shape, indices, dtype = picked.shape, xp.array(picked.ravel()), output.dtype
+        if is_in_order := np.array_equal(picked.ravel(), places.ravel()):
+            circuit = circuit.reshaped(shape, self._arguments(recorded))
+        is_scalar = not (shape or is_torch or isbox(output))
 
-        def run(slots: Sequence[Any]) -> torch.Tensor:
-            values: torch.Tensor = circuit.evolve(self._arguments(slots))[0]
+        def run(slots: Sequence[Any]) -> Any:
+            values = circuit.evolve(self._arguments(slots))[0]
             if not is_in_order:
                 with saving_copies(has_hooks()):
-                    values = xp.pick(values.flatten(), indices).view(shape)
-            return values if values.dtype is dtype else values.to(dtype)
+                    values = xp.pick(values.flatten(), indices).reshape(shape)
+            if is_torch:
+                return values if values.dtype is dtype else values.to(dtype)
+            return values[()] if is_scalar else values
 
         return run
+
+    def _is_ready(self, operand: Any) -> bool:
+        xp = self._xp
+        if xp.library is loaded_torch():
+            is_there = is_tensor(operand) and operand.device == xp.device
+            return is_there and operand.dtype is getattr(xp.library, self._real.name)
+        return isinstance(value := getval(operand), np.ndarray) and value.dtype == self._real
 
     def _arguments(self, slots: Sequence[Any]) -> Arguments:
         operands, coefficients = [getter(slots) for getter in self._getters], None
         if self._unready is None:
-            kinds = [(operand.dtype, operand.device) for operand in operands]
-            self._unready = [index for index, kind in enumerate(kinds) if kind != self._kind]
+            self._unready = [n for n, operand in enumerate(operands) if not self._is_ready(operand)]
         for index in self._unready:
             operands[index] = as_angles(self._xp, operands[index], self._real, self._error)
         if self._factors:
             operands, own = operands[: self._angles], operands[self._angles :]
             if self._coefficients is None:
-                layouts = [Operand.of(tensor.shape, (1,), False) for tensor in own]
+                layouts = [Operand.of(array.shape, (1,), False) for array in own]
                 dtype = self._circuit.dtype
                 self._coefficients = Evaluation(self._xp, dtype, self._factors, layouts)
             coefficients = self._coefficients(own)[0]
