@@ -1,5 +1,7 @@
 """qdp.metric_tensor, against differences of default.qubit's states and against PennyLane's own."""
 
+from functools import partial
+
 import numpy as np
 import pennylane as qml
 import pytest
@@ -194,3 +196,21 @@ def test_the_benchmark_compares_with_both_of_pennylanes_ways(capsys, monkeypatch
     monkeypatch.setattr(qdp, "metric_tensor", lambda qnode: lambda w: 1.001 * usual(qnode)(w))
     with pytest.raises(BenchmarkError, match="differ by"):
         benchmark_metric.main(flags)
+
+
+@pytest.mark.parametrize("make", [qml.numpy.array, partial(torch.tensor, requires_grad=True)])
+def test_many_amplitudes_that_depend_on_few_weights_take_no_square_of_memory(make):
+    """An identity matrix for these 131,072 numbers would take 128 GiB."""
+    rows, given = np.random.default_rng(0).uniform(1, 2, (2, 8192, 16)), np.array([0.3, 0.7])
+
+    def circuit(weights, count):
+        a, b = (qml.math.convert_like(part[:count], weights) for part in rows)
+        qdp.AmplitudeEmbedding(weights[0] * a + weights[1] ** 2 * b, range(4), normalize=True)
+        return qml.expval(qml.Z(0))
+
+    found = qdp.metric_tensor(qml.QNode(circuit, qml.device("qdp.qubit")))(make(given), 8192)
+    a, b = rows[:, 0]
+    vector, slopes = given[0] * a + given[1] ** 2 * b, np.array([a, 2 * given[1] * b])
+    slopes -= np.outer(slopes @ vector, vector) / (vector @ vector)
+    expected = slopes @ slopes.T / (vector @ vector)
+    np.testing.assert_allclose(qml.math.toarray(qml.math.detach(found))[0], expected, atol=1e-12)

@@ -14,13 +14,18 @@ Contenders = dict[str, Callable[[], Any]]
 
 def measure(contenders: Contenders, tolerance: float, rounds: int, budget: float) -> dict[str, Any]:
     """Each one's seconds, and the ratio of the fastest peer's to qdp's."""
-    mine, *others = (run() for run in contenders.values())  # That also warms them up.
+    found, first = list[Any](), dict[str, float]()
+    for name, run in contenders.items():  # That also warms them up.
+        first[name] = timing.time_calls(lambda: found.append(run()), 1)  # noqa: B023
+    mine, *others = found
     for name, theirs in zip(list(contenders)[1:], others, strict=True):
         if not (gap := agreement.relative_gap(mine, theirs)) <= tolerance:
             raise BenchmarkError(f"qdp and {name} differ by {gap:.1e}.")
-    timers = {name: partial(timing.time_calls, run) for name, run in contenders.items()}
+    # A peer that took over a minute, and twice as long as another, cannot be the fastest.
+    limit = max(60.0, 2 * min(list(first.values())[1:]))
+    timers = {n: partial(timing.time_calls, r) for n, r in contenders.items() if first[n] <= limit}
     turns = timing.take_turns(timers, rounds, budget_seconds=budget)
-    seconds = {name: statistics.median(each) for name, each in turns.items()}
+    seconds = first | {name: statistics.median(each) for name, each in turns.items()}
     own, *rest = seconds.values()
     return {"seconds": seconds, "ratio": min(rest) / own}
 

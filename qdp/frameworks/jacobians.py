@@ -3,9 +3,14 @@
 Each array is followed back by itself. A framework's own `jacobian` would go through all of them
 for each element, and a circuit that is written gate by gate has an array for each gate. Nor is
 `torch.func` used there, since PennyLane's embeddings read their values and so fail under it.
+
+An array that is larger than the value is followed forward instead, as the derivative of its
+backward pass, so that the work never grows with the square of its size.
 """
 
-from collections.abc import Callable, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import autograd.numpy as anp
@@ -34,6 +39,10 @@ def pushed(function: Callable[[Any], Any], arrays: Sequence[Any], tangents: Sequ
     return make_jvp(function, traced_list(arrays))(traced_list(tangents))
 
 
+def _units(shape: tuple[int, ...]) -> Iterator[np.ndarray]:
+    return (np.eye(1, math.prod(shape), n).reshape(shape) for n in range(math.prod(shape)))
+
+
 def _in_autograd(function: Callable[[Any], list[Any]], value: Any) -> _Found:
     arrays, jacobians = list[Any](), list[Any]()
 
@@ -42,8 +51,11 @@ def _in_autograd(function: Callable[[Any], list[Any]], value: Any) -> _Found:
             return np.eye(value.size).reshape(value.size, *value.shape)
         if array.dtype.kind == "c":
             return jacobian(anp.real(array), root) + 1j * jacobian(anp.imag(array), root)
-        units = (np.eye(1, array.size, n).reshape(array.shape) for n in range(array.size))
-        columns = [anp.ravel(backward_pass(unit, array._node)) for unit in units]
+        pull = partial(backward_pass, end_node=array._node)
+        if array.size > value.size:
+            push = make_vjp(pull, np.zeros(array.shape))[0]
+            return anp.stack([push(unit) for unit in _units(value.shape)])
+        columns = [anp.ravel(pull(unit)) for unit in _units(array.shape)]
         return anp.reshape(anp.stack(columns, -1), (value.size, *array.shape))
 
     def traced(root: Any) -> Any:
@@ -61,19 +73,28 @@ def _in_torch(function: Callable[[Any], list[Any]], value: Any) -> _Found:
     torch, size = loaded_torch(), value.numel()
     options = {"retain_graph": True, "create_graph": torch.is_grad_enabled(), "allow_unused": True}
 
+    def rows_of(array: Any, root: Any) -> Any:
+        count = array.numel()
+        units = torch.eye(count, dtype=array.dtype, device=array.device).view(count, *array.shape)
+        given = {"is_grads_batched": True, "grad_outputs": units} if count > 1 else {}
+        (rows,) = (
+            (units,) if array is root else torch.autograd.grad(array, root, **options, **given)
+        )
+        return None if rows is None else rows.reshape(count, root.numel())
+
     def jacobian(array: Any, root: Any) -> Any:
         if not array.requires_grad:
             return None
         if array.is_complex():
             real, imaginary = (jacobian(part, root) for part in (array.real, array.imag))
             return None if real is None else torch.complex(real, imaginary)
-        count = array.numel()
-        units = torch.eye(count, dtype=array.dtype, device=array.device).view(count, *array.shape)
-        if array is root:
-            return units
-        given = {"is_grads_batched": True, "grad_outputs": units}
-        (rows,) = torch.autograd.grad(array, root, **options, **(given if count > 1 else {}))
-        return None if rows is None else rows.reshape(count, size).T.reshape(size, *array.shape)
+        if array.numel() <= size:
+            rows = rows_of(array, root)
+            return None if rows is None else rows.T.reshape(size, *array.shape)
+        seed = torch.zeros_like(array, requires_grad=True)
+        (pulled,) = torch.autograd.grad(array, root, seed, create_graph=True, allow_unused=True)
+        rows = rows_of(pulled, seed) if pulled is not None and pulled.requires_grad else None
+        return None if rows is None else rows.reshape(size, *array.shape)
 
     with torch.inference_mode(False), torch.enable_grad():
         # A node of its own, since the same tensor may be another argument too.

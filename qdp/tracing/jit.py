@@ -52,7 +52,7 @@ class Jitted(qml.QNode):
     __slots__ = ("_tracer", "_validate")
 
     def __init__(self, qnode: Any, validate: bool) -> None:
-        self.__dict__ = vars(qnode)
+        self.__dict__ = vars(qnode)  # type: ignore[misc]
         self._validate, self._tracer = validate, Tracer(qnode, validate, _OWNER)
 
     @property

@@ -95,7 +95,7 @@ def _exchange(vectors: Any, depth: Any) -> None:
     bits = trailing_zeros(width_of(vectors))
     for part in range(2):
         places = _every_other(shifted(vectors, part))
-        rows = loaded(places)
+        rows = tuple(loaded(places))
         for stage in tuple(range(bits)):
             rows = _exchanged(rows, stage, bits - 1 - stage)
             if depth == stage + 1:

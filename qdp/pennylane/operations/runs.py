@@ -40,7 +40,8 @@ class GateRun(Operation):
             self._gates.append((RULES[type(op)], wires, controls, own))
         self.data, self._wires = tuple(data), qml.wires.Wires(list(dict.fromkeys(labels)))
         self._kinds = set(map(type, data))
-        self._name, self._id, self._pauli_rep, self._hyperparameters = "gates", None, None, {}
+        self._name, self._id, self._pauli_rep = "gates", None, None
+        self._hyperparameters: dict[str, Any] = {}
 
     def is_ready_for(self, xp: Framework) -> bool:
         """Whether `nodes` will make no array."""
@@ -67,7 +68,7 @@ def with_runs(tape: Any) -> Any:
     kinds = set(map(type, tape.operations))
     if any(issubclass(kind, (qml.ops.MidMeasure, qml.allocation.Allocate)) for kind in kinds):
         return tape
-    operations = []
+    operations: list[Any] = []
     for is_common, group in groupby(tape.operations, lambda op: type(op) in COMMON_GATES):
         ops = list(group)
         operations += [GateRun(ops)] if is_common and len(ops) >= _SHORTEST else ops

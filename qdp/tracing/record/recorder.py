@@ -146,8 +146,8 @@ class Recorder:
     def append(self, name: str, function: Any, args: Any, kwargs: Any, result: Any) -> Any:
         """The same, for a call that is known to be replayable."""
         inputs: list[int] = []
-        call = Call(name, function, *self._noted((args, kwargs), inputs), inputs, [])
-        call.is_made, first = numpy_calls.is_numeric, len(self.arrays)
+        (args, kwargs), first = self._noted((args, kwargs), inputs), len(self.arrays)
+        call = Call(name, function, args, kwargs, inputs, [], numpy_calls.is_numeric)
         result = mapped(self._followed, result)
         call.outputs = list(range(first, len(self.arrays)))
         self.calls.append(call)
@@ -163,7 +163,7 @@ class Recorder:
         if self.is_recording and target._slot in self._unshared and not is_tensor(other):
             old, new = target._array, self.call(function.__name__, function, (target, other), {})
             if is_stand_in(new) and (new.__class__, new.shape, new.dtype) == _kind_of(old):
-                return point(target, new._array, new)
+                return point(target, new._array, self, new._slot)
         return self.call("changes it in place", changing, (target, other), {})
 
     def _note_read(self, name: str, what: str) -> None:

@@ -87,7 +87,7 @@ class StandIn:
             return self._array
         if tracer.isbox(self._array):
             return self._call("_value", operator.attrgetter("_value"), self)
-        return point(object.__new__(_class_for(type(self._array), False)), self._array, self)
+        return stand_in(self._array, self._recorder, self._slot, is_box=False)
 
 
 def is_stand_in(item: Any) -> bool:
@@ -103,16 +103,14 @@ def unwrapped(item: Any) -> Any:
     return mapped(array_of, item)
 
 
-def stand_in(array: Any, recorder: Any, slot: int) -> Any:
-    made = object.__new__(_class_for(type(array), True))
+def stand_in(array: Any, recorder: Any, slot: int, is_box: bool = True) -> Any:
+    kind: Any = type(array)
+    return point(object.__new__(_class_for(kind, is_box)), array, recorder, slot)
+
+
+def point(target: Any, array: Any, recorder: Any, slot: int) -> Any:
+    """Makes `target` stand for that array."""
     for name, value in ("_array", array), ("_recorder", recorder), ("_slot", slot):
-        object.__setattr__(made, name, value)
-    return made
-
-
-def point(target: Any, array: Any, other: Any) -> Any:
-    """Makes `target` stand for what `other` does."""
-    for name, value in ("_array", array), ("_recorder", other._recorder), ("_slot", other._slot):
         object.__setattr__(target, name, value)
     return target
 
@@ -183,7 +181,7 @@ _SPECIAL_METHODS = _special_methods()
 
 
 @cache
-def _class_for(kind: type, is_box: bool) -> type:
+def _class_for(kind: Any, is_box: bool) -> Any:
     members: dict[str, Any] = {"__slots__": (), "__hash__": None}
     members |= {name: each for name, each in _SPECIAL_METHODS.items() if getattr(kind, name, None)}
     if kind in Box.types:

@@ -313,8 +313,11 @@ class _Call(ast.NodeVisitor):
     def visit_BoolOp(self, node: ast.BoolOp) -> Any:
         def rest(first: ast.expr, *others: ast.expr) -> Any:
             value = self.visit(first)
-            ways = [partial(rest, *others), lambda: value][:: 1 if type(node.op) is ast.And else -1]
-            return _either(value, *ways) if others else value
+            if not others:
+                return value
+            if isinstance(node.op, ast.And):
+                return _either(value, partial(rest, *others), lambda: value)
+            return _either(value, lambda: value, partial(rest, *others))
 
         return rest(*node.values)
 
