@@ -30,7 +30,7 @@ def measure(contenders: Contenders, tolerance: float, rounds: int, budget: float
     return {"seconds": seconds, "ratio": min(rest) / own}
 
 
-def report(name: str, row: dict[str, Any], target: float) -> None:
+def report(name: str, row: dict[str, Any], target: float | None, at_most: bool = False) -> None:
     times = ", ".join(f"{who} {1000 * s:,.2f} ms" for who, s in row["seconds"].items())
-    verdict = results.verdict(row["ratio"], target)
-    print(f"{name}: {results.times(row['ratio'])} ({times}); {verdict}", flush=True)
+    verdict = results.verdict(row["ratio"], target, at_most=at_most)
+    print(f"{name}: {results.times(row['ratio'])} ({times}){verdict and '; '}{verdict}", flush=True)

@@ -24,7 +24,7 @@ def policy(observation, scales, weights):
 
 
 def moved(state, action):
-    place, speed, angle, spin = state
+    _, speed, angle, spin = state
     push = ((20 * action - 10) + 0.05 * spin**2 * math.sin(angle)) / 1.1
     turn = (9.8 * math.sin(angle) - math.cos(angle) * push) / (2 / 3 - math.cos(angle) ** 2 / 22)
     return state + 0.02 * np.array([speed, push - turn * math.cos(angle) / 22, spin, turn])

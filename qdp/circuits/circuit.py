@@ -91,7 +91,10 @@ class Circuit(ABC):
 
     def _layouts(self, arguments: Arguments, batch: Shape) -> list[Operand]:
         pairs = zip(arguments.angles, self._is_per_sample, strict=True)
-        return [Operand.of(array.shape, batch, flag) for array, flag in pairs]
+        kinds = [(tuple(array.shape), flag) for array, flag in pairs]
+        # A circuit that is written gate by gate has many operands, of few kinds.
+        layouts = {kind: Operand.of(kind[0], batch, kind[1]) for kind in set(kinds)}
+        return [layouts[kind] for kind in kinds]
 
     def _running(
         self,

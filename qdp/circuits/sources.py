@@ -102,15 +102,16 @@ class Sources:
         """The elements, flattened, of a parameter that has `ndim` axes unless it is batched."""
         if issubclass(type(parameter), float):  # A tracer's stand-in would pass `isinstance`.
             return self.numbers([parameter])
-        parameter = self.stacked(parameter)
-        if is_batched := parameter.ndim > ndim:
-            self.note_batch(parameter.shape[0])
-            parameter = self.xp.array(parameter)
-        elif not self.xp.owns(parameter):
+        is_own = self.xp.owns(parameter)
+        parameter = self.xp.array(parameter) if is_own else self.stacked(parameter)
+        if is_batched := len(shape := parameter.shape) > ndim:
+            self.note_batch(shape[0])
+            parameter = parameter if is_own else self.xp.array(parameter)
+        elif not (is_own or self.xp.owns(parameter)):
             if parameter.dtype.kind == "c" and parameter.imag.any():
                 raise self.error(_COMPLEX_ANGLE)
             return self.numbers(parameter.real.astype(float).ravel().tolist())
-        count = int(math.prod(parameter.shape[is_batched:]))
+        count = int(math.prod(shape[is_batched:]))
         return Angles(self._operand(parameter, is_batched), range(count))
 
     def numbers(self, values: list[float], is_fixed: bool = False) -> Angles:

@@ -71,7 +71,10 @@ class Node(NamedTuple):
         ]
 
     def with_angles(self, change: Callable[[Angle], Angle]) -> "Node":
-        return self._replace(angles=(Angles(None, tuple(map(change, self.flat_angles()))),))
+        if not self.angles:
+            return self
+        angles = (Angles(None, tuple(map(change, self.flat_angles()))),)
+        return Node(*self[:3], angles, *self[4:])
 
     def instructions(self) -> list[Any]:
         """Its instructions, in the order in which they act. An adjoint's are not yet inverted."""

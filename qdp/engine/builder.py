@@ -73,7 +73,7 @@ class Builder:
         moving = [wire for wire, pauli in paulis.items() if pauli != "Z"]
         if not moving:
             self._phase(angle.times(-0.5), tuple(paulis), controls)
-        elif sum(pauli == "Y" for pauli in paulis.values()) % 2:
+        elif [*paulis.values()].count("Y") % 2:
             # With an odd number of Ys, −iP is the real matrix ± X^flip Z^sign.
             flip, sign, factor, _ = self.word(paulis)
             self._gates.append(Rotation(flip, sign, angle.times(factor / 2), self._bits(controls)))
@@ -134,7 +134,7 @@ class Builder:
     def word(self, paulis: Paulis) -> Word:
         """The Pauli word, as it stands in the present frame."""
         flip = sign = 0
-        negations = sum(pauli == "Y" for pauli in paulis.values()) // 2
+        negations = [*paulis.values()].count("Y") // 2
         for wire, pauli in paulis.items():
             if pauli != "Z":
                 flip ^= self._flips[wire]
@@ -170,7 +170,8 @@ class Builder:
             yield Word(flip, sign, weight * factor, number > 0)
 
     def _bits(self, controls: Controls) -> tuple[Bit, ...]:
-        return tuple(Bit(self._reads[wire], self._inverted[wire] ^ on) for wire, on in controls)
+        reads, inverted = self._reads, self._inverted
+        return controls and tuple([Bit(reads[wire], inverted[wire] ^ on) for wire, on in controls])
 
     def _phase(self, angle: Angle, wires: tuple[int, ...], controls: Controls) -> None:
         """exp(i · angle · Z…Z) where every control has its value."""

@@ -75,9 +75,9 @@ class _OneAngle:
     def angles(self) -> tuple[Angle, ...]:
         return (self.angle,)
 
-    @cached_property
+    @property
     def reads(self) -> tuple[int, ...]:
-        return self.sign, *(bit.mask for bit in self.controls)
+        return (self.sign, *[bit.mask for bit in self.controls]) if self.controls else (self.sign,)
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ class Rotation(_OneAngle):
     angle: Angle
     controls: tuple[Bit, ...] = ()
 
-    @cached_property
+    @property
     def flips(self) -> tuple[int, ...]:
         return (self.flip,)
 

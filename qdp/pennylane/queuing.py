@@ -4,8 +4,9 @@ import os
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
-from pennylane.queuing import AnnotatedQueue, QueuingManager
+from pennylane.queuing import AnnotatedQueue, QueuingError, QueuingManager
 
 
 @contextmanager
@@ -14,6 +15,51 @@ def not_recording() -> Iterator[None]:
     # Alone, stop_recording would also stop a thread that is building a tape. A queue holds a lock.
     with AnnotatedQueue(), QueuingManager.stop_recording():
         yield
+
+
+class _Queue:
+    """What `QueuingManager` asks of an `AnnotatedQueue`, which hashes each operation in Python."""
+
+    def __init__(self) -> None:
+        self._entries: dict[int, tuple[Any, dict[str, Any]]] = {}
+
+    def append(self, item: Any, **notes: Any) -> None:
+        self._entries[id(item)] = item, notes
+
+    def remove(self, item: Any) -> None:
+        self._entries.pop(id(item), None)
+
+    def update_info(self, item: Any, **notes: Any) -> None:
+        self._entries.get(id(item), (item, {}))[1].update(notes)
+
+    def get_info(self, item: Any) -> dict[str, Any]:
+        if item not in self:
+            raise QueuingError(f"Object {item} not in the queue.")
+        return self._entries[id(item)][1]
+
+    def items(self) -> tuple[Any, ...]:
+        return tuple(self._entries.values())
+
+    @property
+    def queue(self) -> list[Any]:
+        return [item for item, _ in self._entries.values()]
+
+    def __contains__(self, item: Any) -> bool:
+        return id(item) in self._entries
+
+    def __len__(self) -> int:
+        return len(self._entries)
+
+
+@contextmanager
+def recording() -> Iterator[Any]:
+    """A queue for the operations that are made within it."""
+    with AnnotatedQueue():  # For its lock.
+        QueuingManager.add_active_queue(queue := _Queue())
+        try:
+            yield queue
+        finally:
+            QueuingManager.remove_active_queue()
 
 
 def _forget_other_threads() -> None:

@@ -16,6 +16,7 @@ from qdp.pennylane.device import SHIFT_METHODS
 from qdp.pennylane.gradients.methods import has_own_recipes, is_postselection
 from qdp.pennylane.operations.runs import with_runs
 from qdp.pennylane.preprocessing import is_shadow, preprocessing
+from qdp.pennylane.queuing import recording
 from qdp.pennylane.settings import PURE, settings_of
 from qdp.tracing.refusals import QNodeOnlyError
 
@@ -81,7 +82,7 @@ def tapes_of(
     tracing: Tracing,
 ) -> tuple[Sequence[Any], Callable[[Any], Any]]:
     """The tapes, ready to lower, and what turns their results into the QNode's."""
-    with qml.queuing.AnnotatedQueue() as queue:
+    with recording() as queue:
         returned = qnode.func(*args, **kwargs)
     with tracing.aside():
         tape = qml.tape.QuantumScript.from_queue(queue, qnode.shots)

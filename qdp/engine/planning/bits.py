@@ -11,7 +11,10 @@ def parity(bits: int) -> int:
 
 def parities(vector: int, masks: Sequence[int]) -> int:
     """Bit t of the result is ⟨masks[t], vector⟩."""
-    return sum(((vector & mask).bit_count() & 1) << bit for bit, mask in enumerate(masks))
+    found = 0
+    for mask in reversed(masks):
+        found = found << 1 | (vector & mask).bit_count() & 1
+    return found
 
 
 class Span:
@@ -51,9 +54,6 @@ class Span:
         self.by_pivot = before
         return False
 
-    def is_orthogonal_to(self, vector: int) -> bool:
-        return not any((vector & member).bit_count() & 1 for member in self.by_pivot.values())
-
     def basis(self) -> list[int]:
         return sorted(self.by_pivot.values())
 
@@ -62,9 +62,8 @@ def null_space(masks: Iterable[int], bits: int) -> list[int]:
     """A basis, lowest vectors first, of the vectors that are orthogonal to every mask."""
     basis = [1 << bit for bit in range(bits)]
     for mask in masks:
-        odd = [vector for vector in basis if parity(vector & mask)]
-        if odd:
-            basis = [v ^ odd[0] if parity(v & mask) else v for v in basis if v != odd[0]]
+        if odd := [vector for vector in basis if (vector & mask).bit_count() & 1]:
+            basis = [v ^ odd[0] if v in odd else v for v in basis if v != odd[0]]
     return basis
 
 

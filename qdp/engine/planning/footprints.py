@@ -1,17 +1,18 @@
 """Which bits gates change and read, and so which gates commute."""
 
+from collections.abc import Collection, Iterable
+
 from qdp.engine.planning.bits import Span
 from qdp.engine.program import Gate
 
 
-def independent(a: Gate, b: Gate) -> bool:
-    """Neither changes a bit that the other reads, so they commute and can share a step."""
-    for flips, reads in ((a.flips, b.reads), (b.flips, a.reads)):
-        for flip in flips:
-            for mask in reads:
-                if (flip & mask).bit_count() & 1:
-                    return False
-    return True
+def changes_any(flips: Iterable[int], reads: Collection[int]) -> bool:
+    """Gates commute, and can share a step, if neither changes a bit that the other reads."""
+    for flip in flips:
+        for mask in reads:
+            if (flip & mask).bit_count() & 1:
+                return True
+    return False
 
 
 class Footprint:
@@ -27,5 +28,5 @@ class Footprint:
             self.reads.add(mask)
 
     def is_independent_of(self, gate: Gate) -> bool:
-        changes_nothing_read = all(map(self.reads.is_orthogonal_to, gate.flips))
-        return changes_nothing_read and all(map(self.flips.is_orthogonal_to, gate.reads))
+        flips, reads = self.flips.by_pivot.values(), self.reads.by_pivot.values()
+        return not (changes_any(gate.flips, reads) or changes_any(flips, gate.reads))

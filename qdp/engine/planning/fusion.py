@@ -2,8 +2,9 @@
 
 import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
-from qdp.engine.planning.footprints import Footprint, independent
+from qdp.engine.planning.footprints import Footprint, changes_any
 from qdp.engine.planning.merging import merged_into_matrices
 from qdp.engine.program import Angle, Dense, Gate, Phase, Program, Rotation, Sparse, Twist
 
@@ -19,12 +20,23 @@ class Layer:
     movers: list[Rotation | Dense | Sparse | Twist] = field(default_factory=list)
 
 
+class _Masks(NamedTuple):
+    """What a layer's movers change and read, and what its phases read."""
+
+    flips: set[int]
+    reads: set[int]
+    phase_reads: set[int]
+
+
 def fuse(program: Program) -> list[Layer]:
-    layers: list[Layer] = []
+    layers, masks = list[Layer](), list[_Masks]()
     for gate in merged_into_matrices(_light_cone(program)):
-        level = _lowest_level(layers, gate)
+        level = _lowest_level(masks, gate)
         if level == len(layers):
             layers.append(Layer())
+            masks.append(_Masks(set(), set(), set()))
+        masks[level].flips.update(gate.flips)
+        (masks[level].phase_reads if type(gate) is Phase else masks[level].reads).update(gate.reads)
         if isinstance(gate, Phase):
             layers[level].phases.append(gate)
         elif isinstance(gate, Rotation | Dense | Sparse | Twist):
@@ -61,19 +73,20 @@ def _light_cone(program: Program) -> list[Gate]:
     kept = []
     for gate in reversed(program.gates):
         if not (gate.is_unitary and later.is_independent_of(gate)):
-            later.add(gate)
+            if min(len(later.flips), len(later.reads)) < program.num_qubits or program.is_real:
+                later.add(gate)
             kept.append(gate)
     return kept[::-1]
 
 
-def _lowest_level(layers: list[Layer], gate: Gate) -> int:
-    level = len(layers)
+def _lowest_level(layers: list[_Masks], gate: Gate) -> int:
+    level, flips, reads = len(layers), gate.flips, gate.reads
     while level > max(0, len(layers) - _REACH):
         below = layers[level - 1]
-        if not all(independent(gate, other) for other in below.movers):
+        if changes_any(below.flips, reads) or changes_any(flips, below.reads):
             break
         level -= 1
-        if gate.flips and not all(independent(gate, other) for other in below.phases):
+        if changes_any(flips, below.phase_reads):
             break
     return level
 

@@ -42,6 +42,8 @@ class PassWriter:
         on_top = [1 << bit for bit in range(program.num_qubits, program.state_qubits)]
         self._basis = stretch.span.basis() + on_top
         self._pivots = sorted(stretch.span.by_pivot) + on_top
+        # Then a place within the block is the amplitude's own index.
+        self._is_whole = len(stretch.span) == program.num_qubits
         self._all_raised = self._local_flip(sum(on_top))
         self._tangents: dict[int | None, list[tuple[int, int]]] = {}
         for operand, of, raised in program.tangents:
@@ -105,7 +107,7 @@ class PassWriter:
         self._steps.append(Step(kind, *places, **fields))
         self._terms += [*terms, *selectors]
         masks = [selector.local for selector in selectors]
-        self._walks += walk(vector | parities(vector, masks) << 32 for vector in basis)
+        self._walks += walk([v | parities(v, masks) << 32 for v in basis] if masks else basis)
 
     def _add_diagonal(self, kind: int, terms: Iterable[Term], **fields: Any) -> None:
         for piece in _pieces(sorted(terms, key=lambda term: term.local), layout.MAX_TERMS):
@@ -117,10 +119,10 @@ class PassWriter:
         return {"selectors": self._selectors(controls), "basis": every_place}
 
     def _local_sign(self, sign: int) -> int:
-        return sign and parities(sign, self._basis)
+        return sign if self._is_whole else sign and parities(sign, self._basis)
 
     def _local_flip(self, flip: int) -> int:
-        return parities(flip, self._pivots)
+        return flip if self._is_whole else parities(flip, self._pivots)
 
     def _term(self, sign: int, angle: Angle, has_sink: bool = True) -> Term:
         offset, scale, slot, operand = angle

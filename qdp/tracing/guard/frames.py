@@ -28,7 +28,6 @@ class Watch(Enum):
     NOTHING = auto()
     LINES = auto()
     NEVER_AGAIN = auto()  # Nor any later frame of the same code.
-    NEW_CODE = auto()  # Within it, no frame whose code has been given NOTHING before.
 
 
 class Observer:
@@ -40,9 +39,7 @@ class Observer:
         self._is_taken = sys.gettrace() is not None and sys.getprofile() is None
         self._current: Any = sys.getprofile if self._is_taken else sys.gettrace
         self._install: Any = sys.setprofile if self._is_taken else sys.settrace
-        # By their ids. The codes are kept, so that no other gets the same.
-        self._ignored: dict[int, CodeType] = {}
-        self._met: dict[int, CodeType] = {}
+        self._ignored: dict[int, CodeType] = {}  # By id. Each is kept, so no other gets the same.
         self.is_whole = True  # Whether every frame was seen.
 
     def run(
@@ -50,30 +47,20 @@ class Observer:
     ) -> Any:
         """`on_line` is given each line before it runs."""
         is_taken = self._is_taken
-        thread, is_collecting, skipped = threading.get_ident(), False, self._ignored
+        thread, is_collecting, ignored = threading.get_ident(), False, self._ignored
 
         def hook(frame: FrameType, event: str, _: Any) -> Any:
-            nonlocal skipped
-            if id(frame.f_code) in skipped or event != "call" or is_collecting:
+            if id(frame.f_code) in ignored or event != "call" or is_collecting:
                 return None
             if (watch := on_frame(frame)) is Watch.LINES:
                 return on_line(frame, None) if is_taken else line_hook  # A profiler has no lines.
-            if watch is Watch.NEW_CODE and not is_taken and skipped is self._ignored:
-                skipped, frame.f_trace_lines = self._met, False
-                return end_hook
-            code = self._met[id(frame.f_code)] = frame.f_code
             if watch is Watch.NEVER_AGAIN:
-                self._ignored[id(code)] = code
+                ignored[id(frame.f_code)] = frame.f_code
             return None
 
         def line_hook(frame: FrameType, event: str, _: Any) -> None:
             if event == "line":
                 on_line(frame, frame.f_lineno)
-
-        def end_hook(_: FrameType, event: str, __: Any) -> Any:
-            nonlocal skipped
-            skipped = self._ignored
-            return None
 
         # What the garbage collector runs is not the call's doing.
         def first(phase: str, _: Any) -> None:

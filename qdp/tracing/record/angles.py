@@ -118,7 +118,7 @@ class FoundAngles:
         is_followed = dtype == self._real and slot not in recorder.constants
         if call and depth and is_followed and (function := _function_of(call)):
             branches = [
-                self._tree(arg.number, shape, batch_size, leaves, depth - 1)
+                self._tree(int(arg), shape, batch_size, leaves, depth - 1)
                 if type(arg) is Slot
                 else float(arg)
                 for arg in call.args
@@ -189,7 +189,7 @@ def _name_of(dtype: Any) -> str:
 def _function_of(call: Call) -> Callable[..., Angle] | None:
     if call.name in _SELECTIONS or call.kwargs:
         return None
-    if not all(isinstance(arg, Slot | Real) for arg in call.args):
+    if not all(isinstance(arg, Real) for arg in call.args):
         return None
     if "pow" in call.name and type(call.args[-1]) is Slot:
         return None

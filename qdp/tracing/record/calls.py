@@ -3,17 +3,15 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from types import EllipsisType, NoneType
-from typing import Any, NamedTuple
+from typing import Any
 
 from qdp.frameworks.placement import is_tensor
 
 _PLAIN_INDICES = frozenset((int, slice, NoneType, EllipsisType))
 
 
-class Slot(NamedTuple):
+class Slot(int):
     """Stands for an array in a call's arguments."""
-
-    number: int
 
 
 @dataclass(eq=False, slots=True)
@@ -31,7 +29,7 @@ class Call:
         """Make the call on `arrays[slot]`."""
 
         def fill(item: Any) -> Any:
-            return arrays[item.number] if type(item) is Slot else item
+            return arrays[item] if type(item) is Slot else item
 
         result = self.function(*mapped(fill, self.args), **mapped(fill, self.kwargs))
         return found_in(result, self.is_made)

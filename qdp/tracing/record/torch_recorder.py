@@ -79,6 +79,7 @@ class TorchRecorder(Recorder, TorchFunctionMode):
         self._lent: dict[int, torch.Tensor] = {}
         self._postponed: dict[int, tuple[Any, ...]] = {}
         self._modes, self._watcher = modes(), _Watcher(self)
+        self._gradients = torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()
         self._is_alone = not torch._C._len_torch_dispatch_stack()
 
     @contextmanager
@@ -213,7 +214,7 @@ class TorchRecorder(Recorder, TorchFunctionMode):
             or self._lent_memory
             or slot in self.constants
             or id(tensor) in self._postponed
-            or modes() != self._modes
+            or (torch.is_grad_enabled(), torch._C._is_fwd_grad_enabled()) != self._gradients
         ):
             return None
         with torch._C._DisableTorchDispatch():

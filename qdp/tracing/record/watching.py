@@ -1,5 +1,6 @@
 """What a recording does as each Python frame starts."""
 
+import inspect
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from types import FrameType
@@ -26,8 +27,15 @@ from qdp.tracing.refusals import Refusal
 
 _OPERATOR_TYPE: Any = type(qml.RX)
 _NEW_OPERATOR = _OPERATOR_TYPE.__call__.__code__
+_CALLING_CLASS = inspect.getclosurevars(_OPERATOR_TYPE.__call__).nonlocals["f"].__code__
+_IS_CAPTURING = qml.capture.enabled.__code__
 _LABELS = frozenset((int, str, np.int64))
 _NUMBERS = _LABELS | {float, np.float64, range}
+
+
+class _Made:
+    def __new__(cls, gate: Any) -> Any:
+        return gate
 
 
 class Watcher(Tracing):
@@ -68,24 +76,39 @@ class Watcher(Tracing):
         return both
 
     def _on_frame(self, frame: FrameType) -> Watch:
-        code, module = frame.f_code, frame.f_globals.get("__name__")
+        code, module = frame.f_code, frame.f_globals.get("__name__", "")
         if code is _NEW_OPERATOR:
             if self._signals.held:
                 self._signals.deliver(frame)
-            if self._is_like_an_earlier_gate(**frame.f_locals):
-                return Watch.NEW_CODE
+            if self._has_made_gate(frame.f_locals):
+                return Watch.NOTHING
+        elif code is _CALLING_CLASS and frame.f_locals["cls"] is _Made:
+            return Watch.NOTHING
         elif id(code) in ENTRIES and ENTRIES[id(code)](frame):
             return Watch.NOTHING  # Another look at its variables would undo the change.
         elif code is PREPROCESS:
             self._embeddings.enter(frame)
             return Watch.NOTHING
-        elif type(module) is str and module.startswith("qdp.tracing.record."):
+        elif code is _IS_CAPTURING or str(module).startswith("qdp.tracing.record."):
             return Watch.NEVER_AGAIN
         elif self._reach.refusal and not is_library(module):
             self._names_type |= "type" in code.co_names
         return Watch.LINES if self._reach.enter(frame) else Watch.NOTHING
 
-    def _is_like_an_earlier_gate(self, args: Any, kwargs: Any, **_: Any) -> bool:
+    def _has_made_gate(self, variables: Any) -> bool:
+        """Makes it here in the hook, where its dozens of frames are not observed. The frame that
+        was to make it then only hands it on."""
+        args, kwargs = variables["args"], variables["kwargs"]
+        if not self._is_like_an_earlier_gate(args, kwargs):
+            return False
+        try:
+            gate = args[0](*args[1:], **kwargs)
+        except Exception:
+            return False  # The frame will raise it.
+        variables.update({"args": (_Made, gate), "kwargs": {}})
+        return True
+
+    def _is_like_an_earlier_gate(self, args: Any, kwargs: Any) -> bool:
         """A common gate that is made of plain values leads to nothing that could be guarded but its
         class, and that is done for the first."""
         if not args or type(args[0]) is not _OPERATOR_TYPE or args[0] not in COMMON_GATES:
