@@ -17,7 +17,7 @@ from typing import Any
 import numpy as np
 import pennylane as qml
 
-from qdp.tracing.guard import kinds
+from qdp.tracing.guard import kinds, qiskit_circuits
 from qdp.tracing.guard.guard import CONTAINERS, MISSING, Guard
 from qdp.tracing.guard.namespaces import Found, Namespace, Slots
 from qdp.tracing.guard.purity import PACKAGES, is_library
@@ -114,6 +114,10 @@ class Known:
         if not self._once(f"cell {name}"):
             return [(name, _contents(cell, None))]
         value = self._guard.watch(name, *_reader_of(cell))
+        if qiskit_circuits.is_converted_circuit(function, name):
+            contents = qiskit_circuits.fixed_contents_of(value)
+            self._guard.watch("a Qiskit circuit", qiskit_circuits.has_contents, value, contents)
+            return []
         if function.__code__ is _NOISE_ON_WIRES and name == "arg_params":
             # It notes each gate's wires among its arguments, which nothing else can change.
             return [pair for pair in value.items() if pair[0] != "wires"]

@@ -30,6 +30,7 @@ PACKAGES = frozenset(
     """
     qdp pennylane pennylane_lightning torch numpy scipy autoray autograd networkx rustworkx
     cachetools packaging opt_einsum optree typing_extensions jax jaxlib numba llvmlite cupy
+    pennylane_qiskit qiskit sympy mpmath
     """.split()
 )
 # The longest prefix of a dotted name decides. One with a minus sign is not pure. Printing and
@@ -44,7 +45,7 @@ _RULES = {
     os.getenv os._Environ os._createenviron os._create_environ_mapping
     pathlib.PurePath time.sleep datetime.timedelta
     importlib._bootstrap _frozen_importlib codecs -codecs.open encodings threading.RLock
-    pennylane pennylane_lightning autoray autograd cachetools opt_einsum
+    pennylane pennylane_lightning pennylane_qiskit.converter autoray autograd cachetools opt_einsum
     networkx -networkx.readwrite -networkx.drawing
     """,
     "builtins.": "-input -breakpoint -__import__ -open",

@@ -17,6 +17,7 @@ from qdp.pennylane.queuing import not_recording
 from qdp.tracing.guard import kinds
 from qdp.tracing.guard.frames import Observer, Watch
 from qdp.tracing.guard.purity import is_library
+from qdp.tracing.guard.qiskit_circuits import CONVERTER, keep_symbolic
 from qdp.tracing.guard.reach import Reach
 from qdp.tracing.record.embeddings import PREPROCESS, Embeddings
 from qdp.tracing.record.recorder import Recorder
@@ -91,6 +92,8 @@ class Watcher(Tracing):
             return Watch.NOTHING
         elif code is _IS_CAPTURING or str(module).startswith("qdp.tracing.record."):
             return Watch.NEVER_AGAIN
+        elif module == CONVERTER:
+            keep_symbolic(frame, _is_array)
         elif self._reach.refusal and not is_library(module):
             self._names_type |= "type" in code.co_names
         return Watch.LINES if self._reach.enter(frame) else Watch.NOTHING
@@ -122,4 +125,8 @@ class Watcher(Tracing):
 def _is_plain(item: Any) -> bool:
     if type(item) in (list, tuple):
         return _LABELS.issuperset(map(type, item))
-    return type(item) in _NUMBERS or issubclass(type(item), (kinds.TENSOR, StandIn))
+    return type(item) in _NUMBERS or _is_array(item)
+
+
+def _is_array(item: Any) -> bool:
+    return issubclass(type(item), (kinds.TENSOR, StandIn))
