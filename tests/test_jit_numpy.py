@@ -135,6 +135,18 @@ def changed_through_a_view(x, w):
     return view
 
 
+def changed_after_torch_took_it(x, w):
+    tensor = torch.as_tensor(doubled := 2 * x)
+    doubled += 1
+    return tensor.tolist()
+
+
+def changed_behind_getval(x, w):
+    alias = getval(doubled := 2 * x)
+    doubled += 1
+    return alias
+
+
 def written_out(x, w):
     pnp.add(x, 1.0, buffer := np.zeros(3))
     return buffer
@@ -182,6 +194,8 @@ READING = {
     "unknown function": lambda x, w: scipy.special.softmax(x),
     "filled buffer": filled,
     "view": changed_through_a_view,
+    "view in torch": changed_after_torch_took_it,
+    "getval": changed_behind_getval,
     "out": written_out,
     "changed argument": changes_its_argument,
     "caught error": caught,
@@ -342,6 +356,25 @@ def test_a_fault_in_the_circuit_or_a_row_is_raised_as_it_is():
             ours(np.array([[0, 0, 0], [0, math.nan, 0]]), np.ones((2, 3)))
         ours(np.ones((2, 3)), np.ones((2, 3)))
     assert replays(ours) == 2
+
+
+@pytest.mark.parametrize(
+    "change",
+    [np.asfortranarray, lambda x: x[::-1], lambda x: x.astype("f4"), lambda x: x.astype(">f8")],
+)
+def test_arrays_of_any_layout_share_a_trace_or_get_their_own(change):
+    circuit = circuit_of(lambda x, w: [qml.RX(x.T.ravel()[n] * x[:, n], n) for n in range(3)])
+    ours, rng = qdp.jit(qml.QNode(circuit, qml.device("qdp.qubit"))), np.random.default_rng(0)
+    for arrange in [np.array, change] * 2:
+        arguments = arrange(rng.random((4, 3))), arrange(rng.random((2, 3)))
+        np.testing.assert_allclose(ours(*arguments), ours.qnode(*arguments), atol=1e-12)
+    assert replays(ours) >= 2
+
+
+def test_an_empty_batch():
+    ours = qdp.jit(qml.QNode(REPLAYED["angle embedding"], qml.device("qdp.qubit")))
+    for _ in range(2):
+        assert ours(np.ones((0, 3)), np.ones((2, 3))).shape == (0,)
 
 
 def test_an_array_that_the_function_keeps_still_works():

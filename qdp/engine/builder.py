@@ -171,7 +171,7 @@ class Builder:
 
     def _bits(self, controls: Controls) -> tuple[Bit, ...]:
         reads, inverted = self._reads, self._inverted
-        return controls and tuple([Bit(reads[wire], inverted[wire] ^ on) for wire, on in controls])
+        return tuple([Bit(reads[wire], inverted[wire] ^ on) for wire, on in controls])
 
     def _phase(self, angle: Angle, wires: tuple[int, ...], controls: Controls) -> None:
         """exp(i · angle · Z…Z) where every control has its value."""

@@ -74,8 +74,9 @@ class FoundAngles:
         trees, used = [], dict[_Root, dict[int, None]]()
         for array, size in arrays:
             slot, leaves = recorder.slot_of(array), list[_Leaf]()
-            count = math.prod(shape := _shape_of(recorder.arrays[slot])) // (size or 1)
-            if (tree := self._tree(slot, shape, size, leaves, _MAX_DEPTH)) is None:
+            shape = _shape_of(recorder.arrays[slot])
+            count = math.prod(shape[size is not None :])
+            if size == 0 or (tree := self._tree(slot, shape, size, leaves, _MAX_DEPTH)) is None:
                 leaves = [tree := _Leaf((slot, size is not None), range(count))]
             trees.append((tree, count))
             for root, indices in leaves:

@@ -155,8 +155,12 @@ class Recorder:
         if name in numpy_calls.ELEMENTWISE and name not in numpy_calls.VIEWS:
             self._unshared.update(call.outputs)
         else:
-            self._unshared.difference_update(inputs)
+            self.share(inputs)
         return result
+
+    def share(self, slots: Iterable[int]) -> None:
+        """Something other than its stand-in may now lead to each of these arrays."""
+        self._unshared.difference_update(slots)
 
     def call_in_place(self, function: Any, changing: Any, target: Any, other: Any) -> Any:
         """If only the stand-in leads to an array, that need not change: the stand-in moves on."""

@@ -87,6 +87,7 @@ class StandIn:
             return self._array
         if tracer.isbox(self._array):
             return self._call("_value", operator.attrgetter("_value"), self)
+        self._recorder.share([self._slot])
         return stand_in(self._array, self._recorder, self._slot, is_box=False)
 
 

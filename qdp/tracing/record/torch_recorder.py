@@ -178,6 +178,7 @@ class TorchRecorder(Recorder, TorchFunctionMode):
                 return self._make(func, args, kwargs)
         inputs: list[int] = []
         arg_slots, kwarg_slots = self._noted((args, kwargs), inputs)
+        self.share(inputs)
         is_constant = not self.has_mutation and self.constants.issuperset(inputs)
         if "batch_norm" in name or "instance_norm" in name:
             self.refuse("updates running statistics")
