@@ -4,7 +4,6 @@ import ctypes
 import mmap
 from functools import cache
 
-import psutil
 from llvmlite import binding
 
 from qdp.backends.devices import Device
@@ -56,4 +55,6 @@ def advise_huge_pages(address: int, size: int) -> None:
 
 
 def available_bytes(device: Device) -> int:
+    import psutil  # Only large jobs ask, and it is slow to import.
+
     return int(min(psutil.virtual_memory().available, cgroups.room()))
