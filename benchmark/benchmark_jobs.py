@@ -25,9 +25,9 @@ JOBS = {
     "classifier": Job(150, _JIT, _PURE[::-1]),
     "kernel": Job(48, _JIT, _PURE),
     "natural_gradient": Job(18, ("qml.adjoint_metric_tensor(", "qdp.metric_tensor("), _PURE),
-    "lstm": Job(105, _LAYER, _PURE),
+    "lstm": Job(140, _LAYER, _PURE),
     "reinforcement": Job(5300, _JIT, _PURE[::-1]),
-    "jax_model": Job(1700, ('"default.qubit"', '"qdp.qubit"'), _PURE),
+    "jax_model": Job(4200, ('"default.qubit"', '"qdp.qubit"'), _PURE),
     "noisy": Job(190, _LAYER, ["default.mixed"]),
 }
 

@@ -328,3 +328,13 @@ def test_tracing_builds_no_states():
     output = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert len(output.stdout.split()) == 2, output.stderr
     assert int(output.stdout.split()[1]) < 64
+
+
+@pytest.mark.parametrize("is_enabled", [True, False])
+def test_the_garbage_collector_is_left_as_it_was_even_after_a_fault(is_enabled, request):
+    request.addfinalizer(gc.enable)
+    gc.enable() if is_enabled else gc.disable()
+    layer_of(turn)(torch.zeros(1, 1))
+    with pytest.raises(ZeroDivisionError):
+        layer_of(lambda w: turn(w * (1 / 0)))(torch.zeros(1, 1))
+    assert gc.isenabled() == is_enabled

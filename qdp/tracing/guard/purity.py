@@ -30,7 +30,7 @@ PACKAGES = frozenset(
     """
     qdp pennylane pennylane_lightning torch numpy scipy autoray autograd networkx rustworkx
     cachetools packaging opt_einsum optree typing_extensions jax jaxlib numba llvmlite cupy
-    pennylane_qiskit qiskit sympy mpmath
+    platformdirs psutil pennylane_qiskit qiskit sympy mpmath
     """.split()
 )
 # The longest prefix of a dotted name decides. One with a minus sign is not pure. Printing and
