@@ -1,5 +1,7 @@
 """The steps over real states, against their twin, on every backend."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
@@ -16,7 +18,7 @@ from programs import (
 
 from qdp.backends import backend_for
 from qdp.backends.plan import MIN_QUBITS, Plan, Preparation
-from qdp.engine.program import Angle, Program, Readout, Sparse, Twist
+from qdp.engine.program import Angle, Pick, Program, Readout, Sparse, Twist
 
 
 def random_sparse(rng, qubits):
@@ -39,14 +41,17 @@ def make(qubits, size, dtype=torch.complex128, device="cpu", count=12, is_given=
     rng = np.random.default_rng([qubits, size, count])
     gates = [random_sparse(rng, qubits) for _ in range(count)]
     gates.insert(int(rng.integers(count)), Twist(qubits))
-    bits = 2 * qubits - 1
+    bits, first = 2 * qubits - 1, 0
+    for place, most in (len(gates), 150), (int(rng.integers(count)), 3), (count // 2, 1):
+        reals = tuple(rng.permutation(4**qubits)[:most].tolist())
+        gates.insert(place, Pick(reals, first, 4**qubits - 1))
+        first += len(reals)
     program = Program(
         max(bits, MIN_QUBITS),
         Preparation(bits, 0j, False) if is_given else None,
         tuple(gates),
         readout=Readout(0, tuple(1 << bit for bit in reversed(range(bits)))) if reads else None,
         is_real=True,
-        picks=tuple(rng.permutation(4**qubits)[:150].tolist()),
     )
     return program, random_batch(rng, program, size, dtype, device)
 
@@ -70,6 +75,18 @@ def test_tiled_passes(qubits, size, dtype, device, small_blocks):
     plan = backward_plan(program)
     assert plan.block_bits < plan.num_qubits
     assert len(plan.legs) > 3
+
+
+@COMPLEX_DTYPES
+@pytest.mark.parametrize(("qubits", "width"), [(3, 5), (5, 8), (6, 7), (6, 10)])
+def test_a_matrix_on_many_bits(qubits, width, dtype, device, small_blocks):
+    program, batch = make(qubits, 3, dtype, device, count=4)
+    rng, size = np.random.default_rng(width), 1 << width
+    places = [(row, int(rng.integers(size))) for row in range(size)]
+    angles = [Angle(rng.normal(), 0.1, row % COLUMNS, PER_SAMPLE) for row in range(size)]
+    bits = tuple(1 << int(bit) for bit in 1 + rng.permutation(2 * qubits - 1)[:width])
+    gates = (*program.gates[:2], Sparse(bits, tuple(places), tuple(angles)), *program.gates[2:])
+    assert_matches_twin(replace(program, gates=gates), batch)
 
 
 @pytest.mark.parametrize("frozen", [("rows",), ("shared",), ("shared", "per_sample")])

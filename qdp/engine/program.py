@@ -5,7 +5,7 @@ Everything is stated in bit masks over the index i of an amplitude *in memory*, 
 masks later gates get (see builder.py).
 
 A *real* Program takes amplitude i for the real numbers 2i and 2i + 1. Its gates are Sparse and
-Twist, and it measures by picking. Density matrices are run in this way (see circuits/mixed/).
+Twist, and it measures by Picks among them. Density matrices are run in this way (see circuits/mixed/).
 """
 
 from collections.abc import Iterable
@@ -161,8 +161,28 @@ class Twist:
         return tuple(1 << bit for bit in range(2 * self.half - 1))
 
 
+@dataclass(frozen=True)
+class Pick:
+    """Gives these `reals`, no two the same, as the values from number `first` on.
+
+    It may trade places with any gate that changes none of these `bits` of a real's index.
+    """
+
+    reals: tuple[int, ...]
+    first: int
+    bits: int
+
+    flips: ClassVar[tuple[int, ...]] = ()
+    angles: ClassVar[tuple[Angle, ...]] = ()
+    is_unitary: ClassVar[bool] = False
+
+    @property
+    def reads(self) -> tuple[int, ...]:
+        return tuple(1 << n for n in range(self.bits.bit_length()) if self.bits >> n + 1 & 1)
+
+
 # Every gate says which bits it changes (`flips`) and which it looks at (`reads`).
-Gate = Phase | Rotation | Dense | Sparse | Twist
+Gate = Phase | Rotation | Dense | Sparse | Twist | Pick
 
 
 def constant_entries(matrix: Any) -> tuple[Angle, ...]:
@@ -200,9 +220,9 @@ class Tangent(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Program:
-    """Its values are those of `words`, then of `marginals`; or the reals numbered in `picks`, no
-    two the same. With a `readout` it also gives the state, in memory order. The results are NaN
-    unless the `checked` angles are finite. One whose values are `computed` has nothing else.
+    """Its values are those of `words`, then of `marginals`; or those of its Picks. With a
+    `readout` it also gives the state, in memory order. The results are NaN unless the `checked`
+    angles are finite, if no gate follows a Pick. One whose values are `computed` has nothing else.
 
     The derivative of a Program along some directions is a Program too. Each direction adds a qubit
     on top: where that is 1, the state holds its derivative along the direction. The values are
@@ -218,7 +238,6 @@ class Program:
     order: int = 0
     tangents: tuple[Tangent, ...] = ()
     is_real: bool = False
-    picks: tuple[int, ...] = ()
     checked: tuple[Angle, ...] = ()
     computed: tuple[Angle, ...] = ()
     # Shared with its derivatives, which have the same gates.
@@ -232,7 +251,8 @@ class Program:
     @cached_property
     def outputs(self) -> int:
         outcomes = sum(1 << len(bits) for bits in self.marginals)
-        return len(set(self.word_outputs)) + outcomes + len(self.picks) + len(self.computed)
+        picked = sum(len(gate.reals) for gate in self.gates if isinstance(gate, Pick))
+        return len(set(self.word_outputs)) + outcomes + picked + len(self.computed)
 
     @property
     def state_qubits(self) -> int:

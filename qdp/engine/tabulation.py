@@ -27,7 +27,7 @@ from qdp.engine.formulas import (
     tangents,
 )
 from qdp.engine.planning.tables import Places, Wanted
-from qdp.engine.program import Angle, Gate, Phase, Program, Rotation, Twist, operands_in
+from qdp.engine.program import Angle, Gate, Phase, Pick, Program, Rotation, Twist, operands_in
 
 # Operands that stand for the kernel's third and fourth source: the gradients by the two tables.
 _GRADIENTS = {SHARED: -2, PER_SAMPLE: -1}
@@ -77,7 +77,9 @@ def _with_columns(program: Program) -> tuple[Program, list[Column]]:
     def gate(old: Gate) -> Gate:
         if isinstance(old, Phase | Rotation):
             return replace(old, angle=moved(old.angle))
-        return old if isinstance(old, Twist) else replace(old, angles=tuple(map(moved, old.angles)))
+        if isinstance(old, Twist | Pick):
+            return old
+        return replace(old, angles=tuple(map(moved, old.angles)))
 
     gates, checked = tuple(map(gate, program.gates)), tuple(map(moved, program.checked))
     plain = replace(program, gates=gates, checked=checked, order=0, tangents=(), cache={})

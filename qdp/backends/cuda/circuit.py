@@ -214,9 +214,15 @@ class Writer(BaseWriter):
         lengths, kinds = current.steps["length"], current.steps["kind"]
         staged = np.where(np.isin(kinds, (DENSE, SPARSE)), -(-lengths // 4), lengths)
         capacity = int(staged[kinds != PICK].max(initial=1))
-        groups, lanes, tile_bytes, _ = _block(
+        groups, lanes, tile_bytes, share = _block(
             self._limits, bits, chunk.dtype, capacity, 1 + is_backward + (SPARSE in kinds)
         )
+        if not share:
+            raise MemoryError(
+                f"a step of this circuit works on {1 << bits} amplitudes at once, which this GPU's "
+                "shared memory cannot hold. Use smaller amplitude embeddings, single precision or "
+                "the CPU."
+            )
         spread = self._spread_walks(current, bits, chunk.dtype)
         steps, terms, walks = map(self.table, (current.steps, current.terms, spread))
         shape = (plan.num_qubits, bits, lanes, capacity, tile_bytes, slices, chunk.size)

@@ -7,7 +7,7 @@ import numpy as np
 from qdp.backends.plan import MIN_QUBITS, Preparation
 from qdp.circuits.mixed.maps import Map, fused, product
 from qdp.circuits.mixed.paulis import TO_MATRIX, bits_of
-from qdp.engine.program import Gate, Program, Readout, Sparse, Twist
+from qdp.engine.program import Gate, Pick, Program, Readout, Sparse, Twist
 
 # From nothing but the identity's weight, to |0⟩⟨0|.
 _GROUND = {(0, 0): 1.0, (3, 0): 1.0}
@@ -59,11 +59,11 @@ class Compiler:
     ) -> Program:
         bits = 2 * len(self._places) - 1
         readout = Readout(0, tuple(1 << bit for bit in reversed(range(bits))))
+        ending = [Pick(tuple(picks), 0, (2 << bits) - 1)] if picks else []
         return Program(
             max(bits, MIN_QUBITS),
             Preparation(bits, 0j, False) if is_given else None,
-            tuple(gates),
+            (*gates, *ending),
             readout=readout if picks is None else None,
             is_real=True,
-            picks=tuple(picks or ()),
         )

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from qdp.engine.planning.footprints import Footprint, changes_any
 from qdp.engine.planning.merging import merged_into_matrices
-from qdp.engine.program import Angle, Dense, Gate, Phase, Program, Rotation, Sparse, Twist
+from qdp.engine.program import Angle, Dense, Gate, Phase, Pick, Program, Rotation, Sparse, Twist
 
 # How many layers a gate may move back. The bound keeps fusion linear in the circuit's length.
 _REACH = 16
@@ -17,7 +17,7 @@ class Layer:
     """A diagonal, the product of `phases`, and then `movers`: all other gates, which commute."""
 
     phases: list[Phase] = field(default_factory=list)
-    movers: list[Rotation | Dense | Sparse | Twist] = field(default_factory=list)
+    movers: list[Rotation | Dense | Sparse | Twist | Pick] = field(default_factory=list)
 
 
 class _Masks(NamedTuple):
@@ -39,7 +39,7 @@ def fuse(program: Program) -> list[Layer]:
         (masks[level].phase_reads if type(gate) is Phase else masks[level].reads).update(gate.reads)
         if isinstance(gate, Phase):
             layers[level].phases.append(gate)
-        elif isinstance(gate, Rotation | Dense | Sparse | Twist):
+        elif isinstance(gate, Rotation | Dense | Sparse | Twist | Pick):
             layers[level].movers.append(gate)
         else:
             raise TypeError(f"the engine has no kernel for {type(gate).__name__}.")

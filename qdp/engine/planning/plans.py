@@ -6,7 +6,7 @@ from typing import TypeVar, cast
 
 import numpy as np
 
-from qdp.backends.plan import MIN_QUBITS, Geometry, Pass, Plan
+from qdp.backends.plan import MAX_DENSE_WIRES, MIN_QUBITS, Geometry, Pass, Plan
 from qdp.engine.planning.fusion import Layer, dropped_angles, fuse
 from qdp.engine.planning.real_tables import RealPassWriter, has_sinks
 from qdp.engine.planning.schedule import Blocks, Legs, legs_at_matrices, legs_of_reals, schedule
@@ -41,7 +41,7 @@ def _blocks(program: Program, layers: list[Layer], geometry: Geometry) -> Blocks
     spread = max(program.num_qubits - geometry.spread_bits, _FEWEST_SPREAD_BITS)
     # The qubits of the derivatives are in every block, and the gates get what is left.
     bits = min(geometry.block_bits - program.order, spread)
-    bits = min(program.num_qubits, max(bits, MIN_QUBITS + widest))
+    bits = min(program.num_qubits, max(bits, MIN_QUBITS + min(widest, MAX_DENSE_WIRES), widest))
     return Blocks(bits, min(geometry.line_bits, bits - widest), geometry.lane_bits)
 
 

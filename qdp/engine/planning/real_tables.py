@@ -7,7 +7,7 @@ from qdp.backends import plan as layout
 from qdp.backends.plan import Pass, Term
 from qdp.engine.planning.bits import combinations
 from qdp.engine.planning.tables import PassWriter, Wanted
-from qdp.engine.program import Angle, Gate, Program, Sparse, Twist
+from qdp.engine.program import Angle, Gate, Pick, Program, Sparse, Twist
 
 
 def has_sinks(program: Program, wanted: Wanted, gate: Gate) -> bool:
@@ -24,15 +24,17 @@ class RealPassWriter(PassWriter):
         needing = [n for n, g in enumerate(gates) if wanted and has_sinks(self._program, wanted, g)]
         # The replays stop before the last gate that needs its state, which is then at hand.
         kept = {index: number for number, index in enumerate(needing[:-1], start=1)}
-        for index, gate in enumerate(gates):
+        end = max((n for n, gate in enumerate(gates, 1) if not isinstance(gate, Pick)), default=0)
+        for index, gate in enumerate(gates[:end]):
             self._add_gate(gate, wanted is not None, kept=kept.get(index, 0))
-        # Last, since a gate with an empty row would turn NaN into 0.
+        # After the last change, since a gate with an empty row would turn NaN into 0.
         self._add_diagonal(layout.CHECK, [self._term(0, angle) for angle in checked])
-        if self._stretch.has_marginals and self._program.picks:
-            self._add_picks()
+        for gate in gates[end:]:
+            self._add_gate(gate, wanted is not None)
         for index in reversed(range(max(needing, default=0))):
-            self._add_gate(gates[index], False, kept=kept.get(index, 0), is_replay=True)
-        current = self._pass(bool(gates or checked) and wanted is None, leg)
+            if not isinstance(gates[index], Pick):
+                self._add_gate(gates[index], False, kept=kept.get(index, 0), is_replay=True)
+        current = self._pass(bool(end or checked) and wanted is None, leg)
         current.reads_state = wanted is None or bool(needing)
         return current
 
@@ -44,6 +46,8 @@ class RealPassWriter(PassWriter):
             self._add(layout.TWIST, (), (), (), run_bits=gate.half, **fields)
         elif isinstance(gate, Sparse):
             self._add_sparse(gate, is_backward, **fields)
+        elif isinstance(gate, Pick):
+            self._add_pick(gate)
         else:
             raise TypeError(f"a real Program cannot have a {type(gate).__name__}.")
 
@@ -81,10 +85,10 @@ class RealPassWriter(PassWriter):
         ]
         return bits + [2 << len(self._stretch.span) + n for n in range(program.order)], entries
 
-    def _add_picks(self) -> None:
+    def _add_pick(self, gate: Pick) -> None:
         within = sum(self._pivots)
         terms = [
             Term(index >> 1 & ~within, self._local_real(index) | self._all_raised << 1, output=n)
-            for n, index in enumerate(self._program.picks)
+            for n, index in enumerate(gate.reals, gate.first)
         ]
         self._add(layout.PICK, terms)

@@ -11,7 +11,7 @@ from typing import NamedTuple, TypeVar
 from qdp.engine.planning.bits import Span
 from qdp.engine.planning.footprints import Footprint
 from qdp.engine.planning.fusion import Layer
-from qdp.engine.program import Dense, Gate, Program
+from qdp.engine.program import Dense, Gate, Pick, Program
 
 _Gate = TypeVar("_Gate", bound=Gate)
 
@@ -96,9 +96,13 @@ def legs_of_reals(
     # Even with no gate to apply, a pass must bring the prepared state to the first checkpoint.
     forward = [groups[0] or [Stretch(stretches[0].span)], *groups[1:-1]]
     return Legs(
-        [[replace(piece, has_marginals=False) for piece in group] for group in forward],
+        [list(map(_unmeasured, group)) for group in forward],
         [[piece for group in groups[:2] for piece in group], *groups[2:]],
     )
+
+
+def _unmeasured(piece: Stretch) -> Stretch:
+    return Stretch(piece.span, [each for each in piece.layers if type(each.movers[0]) is not Pick])
 
 
 def _new_stretch(blocks: Blocks) -> Stretch:

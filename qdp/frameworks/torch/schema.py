@@ -42,8 +42,8 @@ KINDS = {
     "Wording": Kind(Wording, "zero_remedy angle_problem"),
     "Program": Kind(
         program.Program,
-        "num_qubits preparation gates words marginals readout order tangents is_real picks "
-        "checked computed",
+        "num_qubits preparation gates words marginals readout order tangents is_real checked "
+        "computed",
     ),
     "Preparation": Kind(Preparation, "qubits pad_with normalize grounds_zero_rows"),
     "Angle": Kind(program.Angle, "offset scale slot operand"),
@@ -53,6 +53,7 @@ KINDS = {
     "Dense": Kind(program.Dense, "flips wires angles controls is_unitary"),
     "Sparse": Kind(program.Sparse, "bits places angles"),
     "Twist": Kind(program.Twist, "half"),
+    "Pick": Kind(program.Pick, "reals first bits"),
     "Word": Kind(program.Word, "flip sign factor is_added"),
     "Readout": Kind(program.Readout, "origin flips"),
     "Tangent": Kind(program.Tangent, "operand of raised"),
@@ -66,7 +67,13 @@ def _migrated(record: dict[str, Any]) -> dict[str, Any]:
     """A record of any version as one of this version. The records within it are migrated later."""
     if "kind" not in record:  # Version 1 has {kind: values}, in the order of the keys.
         ((name, values),) = record.items()
-        record = {"kind": name, **dict(zip(KINDS[name].fields, values, strict=False))}
+        keys = list(KINDS[name].fields)
+        if name == "Program":
+            keys.insert(keys.index("checked"), "picks")
+        record = {"kind": name, **dict(zip(keys, values, strict=False))}
+    if reals := record.pop("picks", ()):  # They were picked at the end, and by no gate.
+        bits = (2 << record["num_qubits"]) - 1
+        record["gates"].append({"kind": "Pick", "reals": reals, "first": 0, "bits": bits})
     return record
 
 

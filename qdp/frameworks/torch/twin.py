@@ -13,7 +13,7 @@ from qdp.backends.reference import circuit, formulas
 from qdp.backends.reference.amplitude import amplitude
 from qdp.engine.formulas import formulas_in
 from qdp.engine.operations import Run
-from qdp.engine.program import Angle, Dense, Formula, Phase, Sparse, Twist
+from qdp.engine.program import Angle, Dense, Formula, Phase, Pick, Sparse, Twist
 from qdp.frameworks.torch.rows import TORCH_DTYPES
 
 
@@ -49,8 +49,11 @@ def run_twin(run: Run, arrays: Sequence[Any], device: torch.device) -> tuple[tor
         found[item] = formulas.evaluate(item.function, products, item.exponent)
     for angle in program.checked:
         states = states + 0 * value(angle)
+    picked = {-1: circuit.reals(states)[:, :0]}
     for gate in program.gates:
-        if isinstance(gate, Dense):
+        if isinstance(gate, Pick):
+            picked[gate.first] = circuit.reals(states)[:, list(gate.reals)]
+        elif isinstance(gate, Dense):
             parts = torch.cat(torch.broadcast_tensors(*map(value, gate.angles)), dim=1)
             entries = torch.complex(parts[:, ::2], parts[:, 1::2])
             states = circuit.dense(states, gate.flips, gate.wires, entries, gate.controls)
@@ -67,7 +70,7 @@ def run_twin(run: Run, arrays: Sequence[Any], device: torch.device) -> tuple[tor
     for flip, sign, factor, is_added in program.words:
         sums.append(circuit.word(states, flip, sign, factor) + (sums.pop() if is_added else 0))
     columns = [
-        circuit.reals(states)[:, list(program.picks)],
+        *(picked[first] for first in sorted(picked)),
         *(value(angle).expand(size, 1) for angle in program.computed),
         *sums,
         *(circuit.marginal(states, bits) for bits in program.marginals),
