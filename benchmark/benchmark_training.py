@@ -25,7 +25,7 @@ from harness.timing import time_calls, wait_for_gpu
 from harness.training_paths import INITIAL_SCALE, Classifier, Encoded, Fused, Native, Setup
 from qdp.backends import backend_for
 from qdp.backends.memory import format_bytes, require_memory
-from qdp.circuits.mixed.readings import MAX_MIXED_WIRES
+from qdp.circuits.readings import MAX_MIXED_WIRES
 
 LOSS_TOLERANCE = 1e-3
 # Rounding differences compound under Adam, so only the start of a long run is held to agree.

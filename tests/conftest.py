@@ -148,6 +148,14 @@ def device(request):
 
 
 @pytest.fixture
+def seen(monkeypatch):
+    """The parts of every circuit that runs in parts."""
+    from wide import watch
+
+    yield from watch(monkeypatch)
+
+
+@pytest.fixture
 def small_blocks(device, monkeypatch):
     """Blocks of 32 amplitudes, so that small states take many passes."""
     from qdp.backends import backend_for

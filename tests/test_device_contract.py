@@ -126,15 +126,13 @@ def test_moments_of_operators_that_default_qubit_cannot_diagonalise():
         torch.testing.assert_close(actual, expected)
 
 
-def test_too_many_deferred_measurements_are_named_with_a_remedy():
+def test_a_condition_on_too_many_outcomes_is_named_with_a_remedy():
     @qml.qnode(qml.device("qdp.qubit"))
     def circuit():
-        for _ in range(32):
-            qml.Hadamard(0)
-            qml.measure(0, reset=True)
-        return qml.expval(Z(0))
+        qml.cond(sum(qml.measure(0, reset=True) for _ in range(32)) > 3, qml.X)(1)
+        return qml.expval(Z(1))
 
-    with pytest.raises(ValueError, match=r"Deferred measurement.*33 wires.*tree-traversal"):
+    with pytest.raises(ValueError, match=r"PauliX reads 32 outcomes.* several conditions"):
         circuit()
 
 

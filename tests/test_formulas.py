@@ -208,7 +208,7 @@ def test_a_checked_angle_that_is_nan_spoils_its_row(is_real, device):
     batch = random_batch(np.random.default_rng(0), program, 3, torch.complex64, device)
     last = torch.tensor([[0], [math.nan], [0]], device=device)
     batch = batch._replace(per_sample=torch.cat([batch.per_sample, last], 1))
-    values = run(program, batch, validate=False)[0]
+    values = run(program, batch, validate=False)[0][:, :16]  # Those that no gate follows.
     assert values[1].isnan().all() and values[::2].isfinite().all()
     with pytest.raises(BadRowError, match="row 1"):
         run(program, batch)

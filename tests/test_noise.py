@@ -530,16 +530,15 @@ def test_the_shared_end_of_a_circuit_is_pulled_back(last, monkeypatch, circuits_
     assert not circuits_run[0].shares_work
 
 
-def test_fourteen_wires_where_few_can_matter_and_no_more():
+def test_any_number_of_wires_where_few_can_matter():
     def circuit(wires):
         for wire in range(wires):
             qml.RY(1.0, wire)
             qml.DepolarizingChannel(0.3, wire)
         return qml.expval(Z(3) @ Z(7))
 
-    assert on_mixed(circuit, 14) == pytest.approx((0.6 * math.cos(1)) ** 2)
-    with pytest.raises(ValueError, match=r"15 wires, but the limit .* is 14\. .* need 8 GiB"):
-        on_mixed(circuit, 15)
+    for wires in 14, 15:
+        assert on_mixed(circuit, wires) == pytest.approx((0.6 * math.cos(1)) ** 2)
 
 
 def test_a_batch_that_cannot_fit_is_refused():

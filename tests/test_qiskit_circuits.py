@@ -1,7 +1,6 @@
 """Qiskit's circuits, translated: against `Statevector`, and with measurements against Aer."""
 
 import operator
-from functools import reduce
 
 import numpy as np
 import pytest
@@ -453,6 +452,3 @@ def test_what_cannot_run_is_refused_by_name():
     for name, circuit in refusals.items():
         with pytest.raises(QiskitError, match=name):
             means(circuit, "Z" * circuit.num_qubits, [0.5] * circuit.num_parameters)
-    wide = reduce(QuantumCircuit.tensor, [scrambled(1)] * 40)
-    with pytest.raises(ValueError, match="40 wires"):
-        means(wide, "Z" * 40)

@@ -25,7 +25,8 @@ _WITH_MATRICES = Wording(
 class Binding(NamedTuple):
     """A Structure, with the values of one call and the readings of its results."""
 
-    circuits: Sequence[type["Circuit"]]  # Each but the last runs the next within it.
+    # What makes each. Each but the last runs the next within it.
+    circuits: Sequence[Callable[["Binding", bool], "Circuit"]]
     structure: Structure
     sources: Sources
     starts: list[Start]
@@ -46,6 +47,8 @@ class Circuit(ABC):
     values_shape: tuple[int, ...]
     row_bytes: int  # About what the framework holds for each sample, beyond its arguments.
     shares_work = False  # Whether a batch costs little more than one sample.
+    # Whether a chance is found as a square, and so keeps its relative accuracy when it is small.
+    has_amplitudes = False
 
     def __init__(self, binding: Binding, validate: bool) -> None:
         sources = binding.sources

@@ -7,7 +7,8 @@ binding = draft.finish([readings.moment([PauliTerm(1, None, ((0, "Z"),))])])
 (mean,) = binding.run()
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 from qdp.backends.plan import Preparation
@@ -15,13 +16,15 @@ from qdp.circuits.circuit import Binding, Circuit
 from qdp.circuits.matrices import GivenMatrix, matrix_node
 from qdp.circuits.pure.circuit import PureCircuit
 from qdp.circuits.pure.readings import PureReadings
-from qdp.circuits.readings import ExactReadings, Reading, Readings
+from qdp.circuits.readings import ExactReadings, Reading, Readings, is_wide
 from qdp.circuits.refusals import refusing
 from qdp.circuits.shots.circuit import SampledCircuit
 from qdp.circuits.shots.readings import SampledReadings
 from qdp.circuits.sources import Sources
 from qdp.circuits.starts import Embedding, Start
 from qdp.circuits.structure import Matrix, Node, Structure, Wires
+from qdp.circuits.wide.circuit import routed
+from qdp.circuits.wide.readings import WideReadings
 
 AnyNode = Node | Matrix | GivenMatrix
 
@@ -50,7 +53,9 @@ class Draft:
     def readings(self) -> Readings:
         """Where to ask for measurements. Call it once every node has been added."""
         self.sources.finish()
-        self._exact = self._exact_readings()
+        self._exact = (
+            WideReadings(self.sources) if is_wide(self.sources) else self._exact_readings()
+        )
         self._asked = SampledReadings(self.sources) if self.sources.shots else self._exact
         return self._asked
 
@@ -59,7 +64,7 @@ class Draft:
 
     def finish(self, readings: Iterable[Reading]) -> Binding:
         sources, starts, asked, sampling = self.sources, self._starts, self._asked, None
-        circuits: Sequence[type[Circuit]] = [self._circuit]
+        circuits: list[Any] = [partial(routed, self._circuit)]
         if isinstance(asked, SampledReadings):
             sampling, circuits = asked.sampling(self._exact), [SampledCircuit, *circuits]
         wires = tuple(wire for start in starts for wire in start.wires)

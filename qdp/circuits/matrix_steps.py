@@ -63,11 +63,13 @@ def conjugated(xp: Framework, multiply: Callable[[Any], Any], states: Any) -> An
     return multiply(flattened(dagger(xp, half))).reshape(states.shape)
 
 
-def surviving(xp: Framework, states: Any, chance: Any, is_square: bool, validate: bool) -> Any:
+def surviving(
+    xp: Framework, states: Any, chance: Any, is_square: bool, validate: bool, problem: str = _LOST
+) -> Any:
     """The states and their chance of passing, which is an error or NaN if it is only rounding.
     A chance that `is_square`, of amplitudes, has only the square of their rounding."""
     epsilon = float(np.finfo(xp.dtype_of(chance)).eps)
     is_lost = xp.detach(chance) <= ((100 * epsilon) ** 2 if is_square else 10 * epsilon)
     if validate:
-        states = unless_bad(xp, states, is_lost, lambda _: _LOST)
+        states = unless_bad(xp, states, is_lost, lambda _: problem)
     return states, xp.where(is_lost, math.nan, chance)

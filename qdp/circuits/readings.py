@@ -8,21 +8,31 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import hadamard
 
+from qdp.backends import MAX_QUBITS
 from qdp.backends.executable import real_of
 from qdp.circuits.sources import Arguments, Sources
-from qdp.circuits.structure import Outputs, PauliSum, PauliWord, Wires
+from qdp.circuits.structure import Outputs, PauliSum, PauliWord, Wires, word_of
 from qdp.circuits.terms import PauliTerm, multiply, split_parts
+from qdp.engine.builder import TooManyWiresError
 
 # Takes the circuit's values, its states and the run's arguments to a result with a batch axis.
 Reading = Callable[[Any, Any, Arguments], Any]
 # Takes (batch, 2**n) states and the run's arrays to an operator times those states.
 Action = Callable[[Any, Sequence[Any]], Any]
 
+MAX_MIXED_WIRES = 14
+# With no more wires, pure and mixed, planning its parts would cost a circuit more than it saves.
+ALWAYS_WHOLE = {False: 12, True: 6}
 # Each thread's lanes add up a marginal apart, so a wide one costs more than the state itself.
 MAX_MARGINAL_WIRES = 14
 _WALSH_BITS = 7  # In one matrix product.
 # The matrices that take the eigenvectors of X and of Y to the basis states.
 TURNS = {"X": np.array([[1, 1], [1, -1]]) / 2**0.5, "Y": np.array([[1, -1j], [1, 1j]]) / 2**0.5}
+
+
+def is_wide(sources: Sources) -> bool:
+    """Whether the state of all the wires is past the limit."""
+    return len(sources.axes.wires) > (MAX_MIXED_WIRES if sources.settings.is_mixed else MAX_QUBITS)
 
 
 class Turn(NamedTuple):
@@ -70,6 +80,22 @@ class Readings(ABC):
 
     @abstractmethod
     def probabilities(self, wires: Wires, turns: Sequence[Turn] = ()) -> Reading: ...
+
+    @abstractmethod
+    def chance(self, wires: Wires, outcome: int) -> Reading:
+        """The chance of one outcome, whose highest bit is the first wire's."""
+
+    def require_outcomes(self, wires: Wires) -> None:
+        """Call it before making anything for each outcome of these wires."""
+        if len(wires) > MAX_MARGINAL_WIRES and is_wide(self.sources):
+            remedy = "For the chance of one outcome, measure the projector on it."
+            if self.sources.shots:
+                remedy = "Measurements on different wires share their shots, and so count together."
+            raise TooManyWiresError(
+                f"the outcomes of {len(wires)} wires are needed together, but in a circuit of "
+                f"{len(self.sources.axes.wires)} the limit for that is {MAX_MARGINAL_WIRES}. "
+                f"{remedy} Measure fewer wires at a time, or take exact means of Pauli words."
+            )
 
     def moment(self, terms: list[PauliTerm], is_variance: bool = False) -> Any:
         """The mean of a sum, which is complex unless that is Hermitian; or the variance of its
@@ -136,16 +162,21 @@ class ExactReadings(Readings):
 
     def __init__(self, sources: Sources) -> None:
         super().__init__(sources)
-        self._needs_state = False
+        self._needs_state, self._chances = False, list[tuple[PauliWord, Selection]]()
         # Whether a sum's numbers go into the Structure, where new ones would need a new Program.
         self._keeps_factors = sources.freezes
 
     def finish(self) -> Outputs:
-        return super().finish()._replace(returns_state=self._needs_state)
+        outputs, chances = super().finish(), tuple(word for word, _ in self._chances)
+        first = len(outputs.sums) + sum(1 << len(wires) for wires in outputs.marginals)
+        for number, (_, selection) in enumerate(self._chances, first):
+            selection.start = number
+        return outputs._replace(returns_state=self._needs_state, chances=chances)
 
-    @abstractmethod
-    def chance(self, wires: Wires, outcome: int) -> Reading:
-        """The chance of one outcome, on no more than MAX_MARGINAL_WIRES."""
+    def _chance(self, wires: Wires, outcome: int) -> Reading:
+        """A chance that is a value of its own."""
+        self._chances.append((word_of(wires, f"{outcome:0{len(wires)}b}"), Selection(0)))
+        return self._chances[-1][1]
 
     @abstractmethod
     def probabilities_in(self, basis: PauliWord, by_squares: bool = False) -> Reading:
@@ -155,9 +186,20 @@ class ExactReadings(Readings):
     def density_matrices(self, wires: Wires) -> Reading: ...
 
     @abstractmethod
+    def places(self, wires: Wires) -> dict[int, int]:
+        """Where these wires are in the states that an action on them is given."""
+
+    @abstractmethod
     def _moments(self, wires: Wires, is_variance: bool) -> Callable[..., Any]:
-        """From the states and an operator's action: its mean, and a function that gives its
-        square's. Unless `is_variance`, the second need only tell the operator's size."""
+        """From a reading's arguments and an operator's action: its mean, and a function that gives
+        its square's. Unless `is_variance`, the second need only tell the operator's size."""
+
+    def moment_of_outcomes(
+        self, numbers: Any, wires: Wires, is_variance: bool, turns: Sequence[Turn] = ()
+    ) -> Reading:
+        if not (is_variance or turns) and len(wires) == 1 and list(numbers) == [0, 1]:
+            return self.chance(wires, 1)
+        return super().moment_of_outcomes(numbers, wires, is_variance, turns)
 
     def moment_of_action(
         self, action: Action, wires: Wires, is_variance: bool, is_hermitian: bool
@@ -166,8 +208,8 @@ class ExactReadings(Readings):
         xp, rounding = self._xp, float(np.finfo(self._real).eps)
         moments = self._moments(wires, is_variance)
 
-        def moment(_: Any, states: Any, arguments: Arguments) -> Any:
-            mean, square = moments(states, lambda rows: action(rows, arguments.arrays))
+        def moment(*run: Any) -> Any:
+            mean, square = moments(run, lambda rows: action(rows, run[2].arrays))
             if is_variance:
                 return square() - xp.real(mean) ** 2
             if is_hermitian or not xp.is_concrete(mean):

@@ -8,7 +8,7 @@ import numpy as np
 
 from qdp.backends.plan import Preparation
 from qdp.circuits.structure import Wires
-from qdp.engine.amplitude import checked_padding
+from qdp.engine.amplitude import checked_padding, padded
 from qdp.engine.errors import Wording
 from qdp.engine.framework import Framework
 from qdp.engine.operations import encoded
@@ -47,6 +47,11 @@ class Embedding(NamedTuple):
         padding = checked_padding(0 if pad_with is None else pad_with)
         return cls(Preparation(qubits, padding, normalize), checks_norm and not normalize)
 
+    @classmethod
+    def as_given(cls, qubits: int) -> "Embedding":
+        """The features are the first amplitudes."""
+        return cls(Preparation(qubits, 0j, False), False)
+
     def checked(self, xp: Framework, features: Any) -> Any:
         if not self.checks_norm:
             return features
@@ -63,7 +68,8 @@ class Embedding(NamedTuple):
         """The encoded states, with a batch axis if `features` has one."""
         if self.preparation.normalize:
             return encoded(xp, features, self.preparation, dtype, Wording() if validate else None)
-        return xp.cast(self.checked(xp, features) if validate else features, dtype)
+        states = xp.cast(self.checked(xp, features) if validate else features, dtype)
+        return padded(xp, states, 1 << self.preparation.qubits)
 
 
 class Start(NamedTuple):

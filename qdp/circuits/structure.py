@@ -96,6 +96,7 @@ class Matrix(NamedTuple):
     form: str = "dense"
     is_postselection: bool = False
     is_adjoint: bool = False
+    outcome: tuple[int, ...] = ()  # The bits that it projects on, if it is known to.
 
     @property
     def is_channel(self) -> bool:
@@ -109,12 +110,16 @@ def wires_of(step: Any) -> set[int]:
 
 
 class Outputs(NamedTuple):
-    """The values are the expectations of the sums, and then the marginals' probabilities."""
+    """The values are the expectations of the sums, the marginals' probabilities, the `chances`, and
+    the expectations of the `squares`. Only a circuit in parts gives the last two (see wide/)."""
 
     sums: tuple[PauliSum, ...] = ()
     marginals: tuple[Wires, ...] = ()
     returns_state: bool = True
     state_wires: Wires = ()  # Those of the density matrices that are returned.
+    chances: tuple[PauliWord, ...] = ()  # Of single outcomes, whose letters are 0 and 1.
+    # Of sums. Each term has a number, the place of a coefficient or None, and a word.
+    squares: tuple[tuple[tuple[float, int | None, PauliWord], ...], ...] = ()
 
 
 class Structure(NamedTuple):

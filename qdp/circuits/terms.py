@@ -34,10 +34,10 @@ def multiply(left: list[PauliTerm] | None, right: list[PauliTerm] | None) -> lis
         return None
     if min(len(left), len(right)) > 1 and len(left) * len(right) > _MAX_PRODUCT_TERMS:
         return None
-    return [_product(a, b) for a in left for b in right]
+    return [product_of(a, b) for a in left for b in right]
 
 
-def _product(left: PauliTerm, right: PauliTerm) -> PauliTerm:
+def product_of(left: PauliTerm, right: PauliTerm) -> PauliTerm:
     factor, letters = left.factor * right.factor, dict(left.word)
     for wire, letter in right.word:
         before = letters.pop(wire, None)

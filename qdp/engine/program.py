@@ -5,7 +5,7 @@ Everything is stated in bit masks over the index i of an amplitude *in memory*, 
 masks later gates get (see builder.py).
 
 A *real* Program takes amplitude i for the real numbers 2i and 2i + 1. Its gates are Sparse and
-Twist, and it measures by Picks among them. Density matrices are run in this way (see circuits/mixed/).
+Twist, and it measures by Picks. Density matrices are run in this way (see circuits/mixed/).
 """
 
 from collections.abc import Iterable

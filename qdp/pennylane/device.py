@@ -266,7 +266,7 @@ DefaultQubit.register(QdpQubit)
 
 
 class QdpMixed(_QdpDevice):
-    """The same on density matrices, so that circuits may hold noise. It takes up to 14 wires.
+    """The same on density matrices, so that circuits may hold noise.
 
     Args:
         wires: As on `qdp.qubit`.

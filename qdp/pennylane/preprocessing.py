@@ -11,19 +11,15 @@ from pennylane.ops import CompositeOp, Conditional, SymbolicOp
 from pennylane.tape import QuantumScript
 from pennylane.transforms.core import CompilePipeline
 
-from qdp.backends import MAX_QUBITS
-from qdp.backends.memory import require_memory
-from qdp.circuits.mixed.readings import MAX_MIXED_WIRES, require_mixed_wires
 from qdp.engine.builder import TooManyWiresError
-from qdp.frameworks.placement import placement
 from qdp.pennylane.binding import is_kept_whole, unless_single
 from qdp.pennylane.gradients.visible_gates import decompose_as_pennylane
 from qdp.pennylane.operations.nodes import NOISE
-from qdp.pennylane.parameters import parameters_of
 from qdp.pennylane.queuing import not_recording
 from qdp.pennylane.settings import MIXED, PURE
 
 _MAX_CHECKED_WIRES = 10
+_MAX_OUTCOMES = 16  # Deferring a condition goes through all the values of those that it reads.
 
 
 def preprocessing(wires: Any, is_mixed: bool, keeps_templates: bool = True) -> CompilePipeline:
@@ -61,7 +57,7 @@ def _settle_wires(tape: Any, wires: Any, is_mixed: bool, makes_channels: bool) -
     (tape,), _ = preprocess.validate_device_wires(tape, wires, name=MIXED if is_mixed else PURE)
     if makes_channels:
         tape = _unread_measurements_as_channels(tape)
-    return _defer_measurements(tape, is_mixed)
+    return _defer_measurements(tape)
 
 
 def _unread_measurements_as_channels(tape: Any) -> Any:
@@ -87,28 +83,19 @@ class _Unsplit(QuantumScript):
     batch_size = None
 
 
-def _defer_measurements(tape: Any, is_mixed: bool) -> Any:
-    if is_mixed and len(tape.wires) > MAX_MIXED_WIRES:
-        require_mixed_wires(len(tape.wires), placement(parameters_of(tape))[1])
+def _defer_measurements(tape: Any) -> Any:
+    """Each outcome gets a wire, which the core keeps only until its last use."""
     if not any(isinstance(op, qml.ops.MidMeasure) for op in tape.operations):
         return [tape], preprocess.null_postprocessing
+    for op in tape.operations:
+        if isinstance(op, Conditional) and len(op.meas_val.measurements) > _MAX_OUTCOMES:
+            raise TooManyWiresError(
+                f"the condition of {op.base.name} reads {len(op.meas_val.measurements)} outcomes, "
+                f"but the limit is {_MAX_OUTCOMES}. Use several conditions on fewer."
+            )
     # With shots, each sample keeps a number of its own, so there the split is needed.
     whole = tape if tape.shots else _Unsplit(tape.operations, tape.measurements)
     tapes, postprocess = qml.defer_measurements(whole, allow_postselect=True)
-    count = len(tapes[0].wires)
-    if added := count - len(tape.wires):
-        problem = (
-            f"Deferred measurement adds a wire each time a measured wire is reset or used again. "
-            f"With those {added}, the circuit's {count} wires"
-        )
-        remedy = 'Measure less often, or use default.qubit with mcm_method="tree-traversal".'
-        xp, dtype = placement(tape.get_parameters(trainable_only=False))
-        if is_mixed:
-            cause = f", with {added} for measurements that are read later"
-            require_mixed_wires(count, dtype, cause)
-        if count > MAX_QUBITS:
-            raise TooManyWiresError(f"{problem} are over the limit of {MAX_QUBITS}. {remedy}")
-        require_memory(dtype.itemsize << count, xp.device, problem, remedy)
     return [QuantumScript(t.operations, t.measurements, t.shots) for t in tapes], postprocess
 
 

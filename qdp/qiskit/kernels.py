@@ -1,5 +1,8 @@
-"""`qdp.qiskit`'s fidelity kernels. They make a state for each row, not a circuit for each pair."""
+"""`qdp.qiskit`'s fidelity kernels. They make a state for each row, unless those are so wide
+that a circuit for each pair costs less."""
 
+import sys
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
@@ -7,16 +10,25 @@ import numpy as np
 from qiskit.circuit import ParameterVector
 from qiskit_machine_learning import kernels
 from qiskit_machine_learning.state_fidelities import ComputeUncompute
+from tqdm import tqdm
 
+from qdp.backends import MAX_QUBITS
 from qdp.backends.devices import CPU
 from qdp.backends.memory import require_memory
+from qdp.circuits.readings import MAX_MARGINAL_WIRES
+from qdp.engine.errors import BadRowError, Wording
 from qdp.frameworks.numpy import numpy
 from qdp.qiskit.sampler import Sampler
-from qdp.qiskit.simulation import Chances, States, numbered_from, parts_of
+from qdp.qiskit.simulation import AllZeros, Overlaps, States, numbered_from, parts_of, pure_wires
 from qdp.qiskit.translation.noise import Noise
 from qdp.qiskit.translation.outline import Outline, outline_of
+from qdp.qiskit.translation.steps import INITIALIZE, PREPARATION
 
 _TILE_ROWS = 128  # Of the matrix's lower half, a tile of this many is copied, and not computed.
+_MOST_PAIRS = 2048  # In one run.
+# In nanoseconds, for one amplitude: a step, and its share of an overlap. And the share of a
+# training step's cost that the forward pass has.
+_AMPLITUDE, _PRODUCT, _FORWARD = 0.1, 0.3, 0.25
 
 
 class FidelityQuantumKernel(kernels.FidelityQuantumKernel):
@@ -57,7 +69,7 @@ class FidelityQuantumKernel(kernels.FidelityQuantumKernel):
         what = f"A kernel matrix of {len(left)} by {len(right)}"
         require_memory(8 * len(left) * len(right), CPU, what, "Evaluate fewer rows at a time.")
         if sampler.noise_model is None:
-            matrix = _fidelities(_states(outline_of(self._feature_map)), left, right)
+            matrix = _exact_fidelities(outline_of(self._feature_map), left, right)
         else:
             matrix = self._noisy_fidelities(Noise(sampler.noise_model), left, right)
         if shots := sampler.default_shots:
@@ -106,17 +118,10 @@ class FidelityQuantumKernel(kernels.FidelityQuantumKernel):
         circuit = self._fidelity.create_fidelity_circuit(
             *map(self._feature_map.assign_parameters, names)
         )
-        chances = Chances(outline_of(circuit, noise), numpy(), range(circuit.num_clbits), True)
-        matrix = np.zeros((len(left), len(right)))
-        pairs = (
-            np.triu_indices(len(left)) if left is right else np.indices(matrix.shape).reshape(2, -1)
+        zeros = AllZeros(outline_of(circuit, noise), numpy(), range(circuit.num_clbits), True)
+        return _pair_by_pair(
+            lambda x, y: zeros([np.hstack([x, y])], len(x)), zeros.most_rows, left, right
         )
-        for part in parts_of(len(pairs[0]), chances.most_rows):
-            rows, columns = pairs[0][part], pairs[1][part]
-            matrix[rows, columns] = chances([np.hstack([left[rows], right[columns]])], len(rows))[
-                :, 0
-            ]
-        return matrix.clip(0, 1)
 
 
 class TrainableFidelityQuantumKernel(kernels.TrainableFidelityQuantumKernel, FidelityQuantumKernel):
@@ -131,9 +136,57 @@ class TrainableFidelityQuantumKernel(kernels.TrainableFidelityQuantumKernel, Fid
         )
 
 
+def _exact_fidelities(outline: Outline, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    wires, overlaps = _overlaps_of(outline)
+    if overlaps is not None and overlaps.answer is not None:
+        pairs = len(left) * len(right) / (1 + (left is right))
+        steps = (len(left) + len(right) * (left is not right)) * len(outline.steps)
+        by_states = 2.0 ** min(wires, 99) * (pairs * _PRODUCT + steps * _AMPLITUDE)
+        if wires > MAX_QUBITS or pairs * overlaps.answer.cost * _FORWARD < by_states:
+            run = lambda x, y: overlaps([x, y], len(x))  # noqa: E731
+            matrix = _pair_by_pair(run, overlaps.most_rows, left, right)
+            return matrix + np.triu(matrix, 1).T if left is right else matrix
+    return _fidelities(_states(outline), left, right)
+
+
+@lru_cache(maxsize=16)
+def _overlaps_of(outline: Outline) -> tuple[int, Overlaps | None]:
+    wires = pure_wires(outline, numpy())
+    loads = any(step.kind in (INITIALIZE, PREPARATION) for step in outline.steps)
+    return wires, None if loads or wires <= MAX_MARGINAL_WIRES else Overlaps(outline, numpy())
+
+
 @lru_cache(maxsize=16)
 def _states(outline: Outline) -> States:
     return States(outline, numpy())
+
+
+def _progress_bar(entries: int) -> tqdm:
+    # A log keeps every redrawing.
+    interval = 0.1 if sys.stderr and sys.stderr.isatty() else 2
+    return tqdm(
+        desc="kernel", total=entries, unit=" entries", delay=2, mininterval=interval, leave=False
+    )
+
+
+def _pair_by_pair(
+    run: Callable[[Any, Any], Any], most: int, left: np.ndarray, right: np.ndarray
+) -> np.ndarray:
+    """Where the two are one, the lower half is left as zeros."""
+    for rows in left, right:
+        for row in np.flatnonzero(~np.isfinite(rows).all(1))[:1].tolist():
+            raise BadRowError(row, Wording().angle_problem)
+    matrix = np.zeros((len(left), len(right)))
+    firsts = np.arange(len(left)) * (left is right)
+    ends = np.cumsum(len(right) - firsts)
+    with _progress_bar(total := int(ends[-1:].sum())) as bar:
+        for part in parts_of(total, min(most, _MOST_PAIRS)):
+            numbers = np.arange(part.start, part.stop)
+            rows = np.searchsorted(ends, numbers, "right")
+            columns = numbers - ends[rows] + len(right)
+            matrix[rows, columns] = run(left[rows], right[columns])
+            bar.update(len(numbers))
+    return matrix.clip(0, 1, out=matrix)
 
 
 def _fidelities(states: States, left: np.ndarray, right: np.ndarray) -> np.ndarray:
@@ -144,14 +197,16 @@ def _fidelities(states: States, left: np.ndarray, right: np.ndarray) -> np.ndarr
             return states([rows[part]], part.stop - part.start)
 
     matrix = np.empty((len(left), len(right)))
-    for rows in parts_of(len(left), states.most_rows):
-        bras = block(left, rows)
-        for columns in parts_of(len(right), states.most_rows):
-            if left is right and columns.start < rows.start:
-                matrix[rows, columns] = matrix[columns, rows].T
-            else:
-                kets = bras if left is right and columns == rows else block(right, columns)
-                _overlaps(bras, kets, matrix[rows, columns])
+    with _progress_bar(matrix.size) as bar:
+        for rows in parts_of(len(left), states.most_rows):
+            bras = block(left, rows)
+            for columns in parts_of(len(right), states.most_rows):
+                if left is right and columns.start < rows.start:
+                    matrix[rows, columns] = matrix[columns, rows].T
+                else:
+                    kets = bras if left is right and columns == rows else block(right, columns)
+                    _overlaps(bras, kets, matrix[rows, columns])
+                bar.update(matrix[rows, columns].size)
     return matrix
 
 

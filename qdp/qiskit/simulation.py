@@ -10,16 +10,18 @@ from qiskit.exceptions import QiskitError
 
 from qdp.circuits.circuit import Circuit
 from qdp.circuits.pure.readings import PureReadings
-from qdp.circuits.readings import Selection
+from qdp.circuits.readings import Selection, is_wide
 from qdp.circuits.settings import Settings
 from qdp.circuits.sources import Arguments, Sources
+from qdp.circuits.wide.circuit import answer_for
+from qdp.engine.builder import require_wires
 from qdp.engine.errors import BadRowError
 from qdp.engine.evaluation import Evaluation
 from qdp.engine.framework import Framework
 from qdp.engine.operands import Operand
 from qdp.engine.program import Angle, operands_in
 from qdp.qiskit.translation.outline import Outline
-from qdp.qiskit.translation.steps import BRANCH, Terms
+from qdp.qiskit.translation.steps import BRANCH, MEASURE, Terms
 from qdp.qiskit.translation.wiring import Wiring, needs_density_matrices
 
 # Qiskit computes in double precision, and feature maps make angles that need it.
@@ -62,8 +64,11 @@ class Simulation:
             if keys and group + 1 not in loaded:
                 wiring.operand(group)  # If no gate reads it, its gradient is zeros.
         self._binding = wiring.draft.finish(ask(wiring.draft.readings()))
-        row_bytes = (32 << _state_bits(wiring)) + 16 * len(self._binding.readings)
-        self.most_rows = max(1, _BLOCK_BYTES // row_bytes)
+        self.answer = answer_for(self._binding)  # None if it runs whole.
+        row_bytes = 32 << _state_bits(wiring)
+        if self.answer is not None:
+            row_bytes = 16 * (self.answer.numbers + sum(map(len, self._groups)))
+        self.most_rows = max(1, _BLOCK_BYTES // (row_bytes + 16 * len(self._binding.readings)))
 
     def __call__(self, arrays: Sequence[Any], size: int) -> Any:
         return self._prepared(size, tuple([array.ndim == 2 for array in arrays]))(arrays)
@@ -150,7 +155,21 @@ class Chances(Simulation):
         self.misreadings = [record and record.misreading for record in records]
         wires = wires or [wiring.new_wire()]
         self.bits = len(wires)
-        self._finish(lambda readings: [readings.probabilities(tuple(reversed(wires)))])
+        self._finish(lambda readings: [self._asked(readings, tuple(reversed(wires)))])
+
+    def _asked(self, readings: Any, wires: tuple[int, ...]) -> Any:
+        readings.require_outcomes(wires)
+        return readings.probabilities(wires)
+
+
+class AllZeros(Chances):
+    """The chance that every clbit is read as 0."""
+
+    def _asked(self, readings: Any, wires: tuple[int, ...]) -> Any:
+        if is_wide(readings.sources):
+            return readings.chance(wires, 0)
+        chances = readings.probabilities(wires)
+        return lambda *run: chances(*run)[:, 0]
 
 
 class States(Simulation):
@@ -158,14 +177,32 @@ class States(Simulation):
 
     def __init__(self, outline: Outline, xp: Framework) -> None:
         super().__init__(outline, xp)
-        has_conditions = any(step.kind == BRANCH for step in outline.steps)
-        is_mixed = self.wiring.sources.settings.is_mixed
-        if is_mixed or has_conditions or not self.wiring.keeps_every_wire:
-            raise QiskitError(
-                "a fidelity needs pure states, but the feature map has a channel, a reset or a "
-                "measurement in the middle. Leave that out."
-            )
+        require_wires(len(self.wiring.sources.axes.wires))
         self._finish(lambda readings: [PureReadings.states(readings)])
+
+
+class Overlaps(Simulation):
+    """The fidelity of the states from two sets of values, which it takes one after the other."""
+
+    def __init__(self, outline: Outline, xp: Framework) -> None:
+        outline = outline._replace(steps=tuple(s for s in outline.steps if s.kind != MEASURE))
+        super().__init__(outline, xp)
+        self.wiring.add_inverse(outline)
+        self._groups += outline.groups
+        wires = tuple(range(len(self.wiring.sources.axes.wires)))
+        self._finish(lambda readings: [readings.chance(wires, 0)])
+
+
+def pure_wires(outline: Outline, xp: Framework) -> int:
+    """How many wires a feature map's states have. They must be pure, as the two above assume."""
+    wiring = Simulation(outline, xp).wiring
+    has_conditions = any(step.kind == BRANCH for step in outline.steps)
+    if wiring.sources.settings.is_mixed or has_conditions or not wiring.keeps_every_wire:
+        raise QiskitError(
+            "a fidelity needs pure states, but the feature map has a channel, a reset or a "
+            "measurement in the middle. Leave that out."
+        )
+    return len(wiring.sources.axes.wires)
 
 
 def _state_bits(wiring: Wiring) -> int:

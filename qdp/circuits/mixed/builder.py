@@ -3,14 +3,15 @@
 from collections.abc import Callable, Sequence
 from functools import cache
 from itertools import combinations
+from typing import Any
 
 import numpy as np
 
 from qdp.backends.formulas import COS, SIN
-from qdp.circuits.mixed.maps import Map
-from qdp.circuits.mixed.paulis import matrix_of, transfer
+from qdp.circuits.mixed.maps import NEGLIGIBLE, Map
+from qdp.circuits.mixed.paulis import basis, matrix_of, transfer
 from qdp.engine.builder import HALF_TURN, QUARTER_TURN, Controls, Paulis
-from qdp.engine.formulas import affine, apply
+from qdp.engine.formulas import ONE, ZERO, affine, apply, dot
 from qdp.engine.program import Angle
 
 # The letter before each in the cycle, and the one after: XY = iZ, and so on.
@@ -35,6 +36,18 @@ def _constant(name: str, value: int | None) -> Map:
         on = np.diag([1 - value, value])
         matrix = np.kron(on, matrix) + np.kron(np.eye(2) - on, np.eye(2))
     return Map.of_matrix((), transfer(matrix, matrix.conj().T))
+
+
+@cache
+def _sandwiches(wires: int) -> dict[tuple[int, int], list[tuple[complex, Any, Any]]]:
+    """The map of ρ → MρM†. Each entry is the real part of a sum of factor · M[left] · M[right]*."""
+    side = 1 << wires
+    words = [[(*at, word[*at]) for at in np.argwhere(word).tolist()] for word in basis(wires)]
+    return {
+        (i, j): [(complex(p * q) / side, (b, c), (a, d)) for a, b, p in first for c, d, q in second]
+        for i, first in enumerate(words)
+        for j, second in enumerate(words)
+    }
 
 
 class MapBuilder:
@@ -71,6 +84,31 @@ class MapBuilder:
     def hadamard(self, wire: int, controls: Controls = ()) -> None:
         self.phase_shift(HALF_TURN, (*controls, (wire, 1)))
         self.pauli_rotation(QUARTER_TURN, {wire: "Y"}, controls)
+
+    def matrix(
+        self, entries: Sequence[Angle], wires: Sequence[int], controls: Controls, is_unitary: bool
+    ) -> None:
+        """On two wires at most, with the control's."""
+        size, parts = 1 << len(wires), list(zip(entries[::2], entries[1::2], strict=True))
+        matrix = {divmod(n, size): pair for n, pair in enumerate(parts)}
+        for _, value in controls:
+            idle = {(n + size * (1 - value),) * 2: (ONE, ZERO) for n in range(size)}
+            matrix = idle | {
+                (r + size * value, c + size * value): z for (r, c), z in matrix.items()
+            }
+        found: dict[tuple[int, int], Angle] = {}
+        for place, terms in _sandwiches(len(wires) + len(controls)).items():
+            pairs: list[tuple[Angle, Angle]] = []
+            for factor, left, right in terms:
+                (a, b), (c, d) = matrix.get(left, (ZERO, ZERO)), matrix.get(right, (ZERO, ZERO))
+                # The real part of factor · (a + ib) · (c − id), where the factor is on an axis.
+                if factor.real:
+                    pairs += (a.times(factor.real), c), (b.times(factor.real), d)
+                else:
+                    pairs += (a.times(factor.imag), d), (b.times(-factor.imag), c)
+            is_known = is_unitary and 0 in place
+            found[place] = Angle(float(place == (0, 0))) if is_known else dot(pairs, NEGLIGIBLE)
+        self.maps.append(Map.of((*dict(controls), *wires), found, is_unitary))
 
     def _pauli(self, letter: str, wire: int, controls: Controls) -> None:
         if len(controls) > 1:

@@ -11,7 +11,7 @@ from qdp.circuits.mixed.bounds import Bound
 from qdp.circuits.mixed.circuit import MixedCircuit
 from qdp.circuits.mixed.maps import MAX_MAP_WIRES, Map
 from qdp.circuits.mixed.paulis import basis, transfer
-from qdp.circuits.mixed.readings import MixedReadings, require_mixed_wires
+from qdp.circuits.mixed.readings import MixedReadings
 from qdp.circuits.readings import ExactReadings
 from qdp.circuits.sources import Sources
 from qdp.circuits.structure import Angles, Matrix, Node, Wires, wires_of
@@ -44,7 +44,6 @@ class MixedDraft(Draft):
             self._noisy_nodes.append(node)
 
     def _exact_readings(self) -> ExactReadings:
-        require_mixed_wires(len(self.sources.axes.wires), self.sources.dtype)
         return MixedReadings(self.sources)
 
 
@@ -89,7 +88,7 @@ def _of_entries(parts: Angles, given: GivenMatrix, keeps_trace: bool) -> Node:
     places = tuple(np.ndindex((4 ** len(given.wires),) * 2))
     settings = places, keeps_trace, given.name if given.is_channel else ""
     entries = Angles(parts.operand, parts.items[::2])
-    return Node(_map, given.wires, (), (entries,), settings, given.is_adjoint)
+    return Node(_map, given.wires, (), (entries,), settings, given.is_adjoint, given.is_channel)
 
 
 def _map(

@@ -59,7 +59,8 @@ def lower_mixed(structure: Structure, per_sample: frozenset[int]) -> Mixed:
     if not _is_worth_an_opening(clean, noisy, structure.num_wires, per_sample):
         clean, noisy = (), structure.nodes
     opening = structure._replace(nodes=clean, noisy_nodes=0, outputs=Outputs())
-    steps, bounds = _steps(noisy)
+    bounds = bounds_of(node for node in noisy if isinstance(node, Node))
+    steps = _steps(noisy)
     words = [word for ((_, word),) in outputs.sums]
     measured = {*outputs.state_wires, *(wire for word in words for wire, _ in word)} or {0}
     _, steps, wires = split_by_cone(steps, measured, map(_may_change_trace, steps))
@@ -143,27 +144,32 @@ def _is_worth_an_opening(
     return links > num_wires or is_varied == [True, False]
 
 
-def _steps(nodes: Sequence[Any]) -> tuple[list[Any], list[Bound]]:
-    """The nodes as maps where they can be, and the bounds that only a run can check."""
-    builder, steps, bounds = MapBuilder(), list[_Step](), dict[Any, Bound]()
-    for node in nodes:
-        if not _has_maps(node):
-            steps.append(node)
-            continue
-        for step in node.instructions():
-            if isinstance(step, Map):
-                builder.maps.append(step.transposed() if node.is_adjoint else step)
-            elif isinstance(step, PauliNoise):
-                builder.pauli_error(step.chance, dict(step.paulis))
-            elif not isinstance(step, Bound):
-                build(builder, step, node.is_adjoint)
-            elif step.value.operand:
-                bounds.setdefault(step[:3], step)
-            elif not step.lowest <= step.value.offset <= step.highest:
-                raise ValueError(step.problem(step.value.offset))
-        steps += builder.maps
-        builder.maps.clear()
-    return steps, list(bounds.values())
+def _steps(nodes: Sequence[Any]) -> list[Any]:
+    """The nodes as maps where they can be."""
+    return [step for node in nodes for step in (maps_of(node) if _has_maps(node) else [node])]
+
+
+def maps_of(node: Node) -> list[Map]:
+    builder = MapBuilder()
+    for step in node.instructions():
+        if isinstance(step, Map):
+            builder.maps.append(step.transposed() if node.is_adjoint else step)
+        elif isinstance(step, PauliNoise):
+            builder.pauli_error(step.chance, dict(step.paulis))
+        elif not isinstance(step, Bound):
+            build(builder, step, node.is_adjoint)
+    return builder.maps
+
+
+def bounds_of(nodes: Iterable[Node]) -> list[Bound]:
+    """Those that only a run can check. The others are checked here."""
+    bounds: dict[Any, Bound] = {}
+    for step in (step for node in nodes if node.is_channel for step in node.instructions()):
+        if isinstance(step, Bound) and step.value.operand:
+            bounds.setdefault(step[:3], step)
+        elif isinstance(step, Bound) and not step.lowest <= step.value.offset <= step.highest:
+            raise ValueError(step.problem(step.value.offset))
+    return list(bounds.values())
 
 
 def _may_change_trace(step: _Step) -> bool:

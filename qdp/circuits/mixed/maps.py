@@ -3,19 +3,22 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from qdp.engine.formulas import dot
-from qdp.engine.program import Angle, operands_in
+from qdp.engine.program import Angle, Gate, operands_in
 
 MAX_MAP_WIRES = 2
 # In multiply-adds for 16 reals: taking them through the registers, and setting up an entry.
 _SWEEP, _SETUP = 64, 0.6
 # What is left of a zero after rounding, as in the cosine of a quarter turn.
-_NEGLIGIBLE = 1e-15
+NEGLIGIBLE = 1e-15
 
 Entries = dict[tuple[int, int], Angle]
+# From a wire's weight on the identity, whatever its others are, to |0⟩⟨0|.
+GROUND = {(0, 0): 1.0, (3, 0): 1.0}
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +37,7 @@ class Map:
         keeps_trace: bool = True,
     ) -> "Map":
         angles = {place: v if isinstance(v, Angle) else Angle(v) for place, v in entries.items()}
-        found = {p: a for p, a in angles.items() if a.operand or not abs(a.offset) < _NEGLIGIBLE}
+        found = {p: a for p, a in angles.items() if a.operand or not abs(a.offset) < NEGLIGIBLE}
         return cls(tuple(wires), found, keeps_trace)
 
     @classmethod
@@ -68,6 +71,16 @@ class Map:
         }
 
 
+class Fence(NamedTuple):
+    """A gate among maps, which none of those on its wires may pass."""
+
+    wires: tuple[int, ...]
+    gate: Gate
+
+
+_Item = TypeVar("_Item", bound=Map | Fence)
+
+
 def product(first: Map, second: Map) -> Map:
     """`first`, and then `second`. They have two wires at most between them."""
     wires = tuple(dict.fromkeys(first.wires + second.wires))
@@ -78,11 +91,11 @@ def product(first: Map, second: Map) -> Map:
     for (row, middle), left in second.on(wires).items():
         for column, right in rows.get(middle, ()):
             pairs.setdefault((row, column), []).append((left, right))
-    entries = {place: dot(each, _NEGLIGIBLE) for place, each in pairs.items()}
+    entries = {place: dot(each, NEGLIGIBLE) for place, each in pairs.items()}
     return Map.of(wires, entries, first.keeps_trace and second.keeps_trace)
 
 
-def fused(maps: Iterable[Map], per_sample: frozenset[int]) -> list[Map]:
+def fused(maps: Iterable[_Item], per_sample: frozenset[int]) -> list[_Item]:
     """Fewer maps with the same product. `per_sample` holds the operands that differ by sample.
 
     Neighbours on the same wires are merged first, or maps on two wires would split their runs.
@@ -90,12 +103,12 @@ def fused(maps: Iterable[Map], per_sample: frozenset[int]) -> list[Map]:
     return _paired(_merged(_merged(maps, per_sample, False), per_sample, True), per_sample)
 
 
-def _paired(maps: Iterable[Map], per_sample: frozenset[int]) -> list[Map]:
+def _paired(maps: Iterable[Any], per_sample: frozenset[int]) -> list[Any]:
     """A map on one wire waits for another such, until something else acts on its wire."""
-    found, waiting = list[Map](), dict[int, Map]()
+    found, waiting = list[Any](), dict[int, Map]()
     for new in maps:
         found += (waiting.pop(wire) for wire in new.wires if wire in waiting)
-        if len(new.wires) > 1:
+        if len(new.wires) > 1 or isinstance(new, Fence):
             found.append(new)
             continue
         for wire, other in waiting.items():
@@ -108,8 +121,8 @@ def _paired(maps: Iterable[Map], per_sample: frozenset[int]) -> list[Map]:
     return [*found, *waiting.values()]
 
 
-def _merged(maps: Iterable[Map], per_sample: frozenset[int], nests: bool) -> list[Map]:
-    found: list[Map | None] = []
+def _merged(maps: Iterable[Any], per_sample: frozenset[int], nests: bool) -> list[Any]:
+    found: list[Any] = []
     last: dict[int, int] = {}
     for new in maps:
         places = list(dict.fromkeys(last.get(wire, -1) for wire in new.wires))
@@ -128,7 +141,9 @@ def _merged(maps: Iterable[Map], per_sample: frozenset[int], nests: bool) -> lis
     return [each for each in found if each is not None]
 
 
-def _if_cheaper(first: Map, second: Map, per_sample: frozenset[int]) -> Map | None:
+def _if_cheaper(first: Map | Fence, second: Map | Fence, per_sample: frozenset[int]) -> Map | None:
+    if isinstance(first, Fence) or isinstance(second, Fence):
+        return None
     # Otherwise the shared factors would be multiplied out again for every sample.
     kinds = {each.operands.isdisjoint(per_sample) for each in (first, second) if each.operands}
     if len(kinds) > 1:

@@ -5,12 +5,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 
 from qdp.backends.plan import MIN_QUBITS, Preparation
-from qdp.circuits.mixed.maps import Map, fused, product
+from qdp.circuits.mixed.maps import GROUND, Map, fused, product
 from qdp.circuits.mixed.paulis import TO_MATRIX, bits_of
 from qdp.engine.program import Gate, Pick, Program, Readout, Sparse, Twist
-
-# From nothing but the identity's weight, to |0⟩⟨0|.
-_GROUND = {(0, 0): 1.0, (3, 0): 1.0}
 
 
 class Compiler:
@@ -28,7 +25,7 @@ class Compiler:
         if is_given:
             gates = [*self._converting(TO_MATRIX.T), Twist(len(self._places))]
             return self._program([*gates, *self._gates(maps)], True, picks)
-        ground = [Map.of([wire], _GROUND) for wire in self._places]
+        ground = [Map.of([wire], GROUND) for wire in self._places]
         return self._program(self._gates([*ground, *maps]), False, picks)
 
     def pull_back(self, maps: Sequence[Map], to_matrix: bool) -> Program:

@@ -5,8 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from qdp.backends.executable import real_of
-from qdp.backends.memory import format_bytes
 from qdp.circuits.dense import apply_matrix
 from qdp.circuits.matrix_steps import conjugated
 from qdp.circuits.mixed.density import diagonals, flattened, reduced
@@ -14,18 +12,6 @@ from qdp.circuits.readings import ExactReadings, Reading, Turn
 from qdp.circuits.sources import Sources
 from qdp.circuits.structure import Outputs, PauliWord, Wires
 from qdp.circuits.terms import PauliTerm
-from qdp.engine.builder import TooManyWiresError
-
-MAX_MIXED_WIRES = 14
-
-
-def require_mixed_wires(count: int, dtype: np.dtype, cause: str = "") -> None:
-    if count > MAX_MIXED_WIRES:
-        size = format_bytes(real_of(dtype).itemsize * 4.0 ** min(count, 500))
-        raise TooManyWiresError(
-            f"the circuit uses {count} wires{cause}, but the limit for density matrices is "
-            f"{MAX_MIXED_WIRES}. One of them would need {size}, and a gradient several. Use fewer."
-        )
 
 
 class MixedReadings(ExactReadings):
@@ -82,12 +68,14 @@ class MixedReadings(ExactReadings):
         places = list(map(self._state_wires.index, wires))
         return lambda _, states, __: reduced(xp, states, places)
 
-    def _moments(self, wires: Wires, is_variance: bool) -> Callable[..., Any]:
-        # An action knows its wires by their numbers.
-        xp, matrices = self._xp, self.density_matrices(tuple(range(max(wires, default=0) + 1)))
+    def places(self, wires: Wires) -> dict[int, int]:
+        return {wire: place for place, wire in enumerate(wires)}
 
-        def moments(states: Any, apply: Callable[[Any], Any]) -> tuple[Any, Any]:
-            image = apply(flattened(matrices(None, states, None)))  # type: ignore[arg-type]
+    def _moments(self, wires: Wires, is_variance: bool) -> Callable[..., Any]:
+        xp, matrices = self._xp, self.density_matrices(wires or (0,))
+
+        def moments(run: Any, apply: Callable[[Any], Any]) -> tuple[Any, Any]:
+            image = apply(flattened(matrices(*run)))
             mean = diagonals(image).sum(1)
             if is_variance:
                 return mean, lambda: xp.real(diagonals(apply(image))).sum(1)

@@ -14,6 +14,8 @@ from qdp.engine.results import wire_ordering
 
 
 class PureCircuit(Circuit):
+    has_amplitudes = True
+
     def __init__(self, binding: Binding, validate: bool, steps: Sequence[Any] = ()) -> None:
         """Without `steps`, they are those of the whole Structure."""
         super().__init__(binding, validate)

@@ -4,7 +4,14 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from qdp.circuits.dense import apply_matrix, group_wires
-from qdp.circuits.readings import MAX_MARGINAL_WIRES, TURNS, ExactReadings, Reading, Turn
+from qdp.circuits.readings import (
+    ALWAYS_WHOLE,
+    MAX_MARGINAL_WIRES,
+    TURNS,
+    ExactReadings,
+    Reading,
+    Turn,
+)
 from qdp.circuits.structure import PauliWord, Wires
 
 _MAX_WIRES_FROM_WORDS = 4
@@ -28,6 +35,8 @@ class PureReadings(ExactReadings):
         return density_matrices
 
     def chance(self, wires: Wires, outcome: int) -> Reading:
+        if len(wires) > MAX_MARGINAL_WIRES:
+            return self._chance(wires, outcome)
         return self._marginal(wires, outcome, None)
 
     def probabilities(self, wires: Wires, turns: Sequence[Turn] = ()) -> Reading:
@@ -47,15 +56,20 @@ class PureReadings(ExactReadings):
 
     def probabilities_in(self, basis: PauliWord, by_squares: bool = False) -> Reading:
         turns = [Turn(TURNS[letter], (wire,)) for wire, letter in basis if letter != "Z"]
+        # Otherwise it might run in parts, on density matrices.
+        self._needs_state |= by_squares and len(self.sources.axes.wires) > ALWAYS_WHOLE[False]
         if turns and len(basis) <= _MAX_WIRES_FROM_WORDS and not by_squares:
             return self.outcomes_of([(pair,) for pair in basis])
         return self.probabilities(tuple(dict(basis)), turns)
 
+    def places(self, wires: Wires) -> dict[int, int]:
+        return {wire: wire for wire in wires}
+
     def _moments(self, wires: Wires, is_variance: bool) -> Callable[..., Any]:
         self._needs_state, xp = True, self._xp
 
-        def moments(states: Any, apply: Callable[[Any], Any]) -> tuple[Any, Any]:
-            image = apply(states)
+        def moments(run: Any, apply: Callable[[Any], Any]) -> tuple[Any, Any]:
+            image = apply(states := run[1])
             return (xp.conj(states) * image).sum(1), lambda: xp.squares(image).sum(1)
 
         return moments

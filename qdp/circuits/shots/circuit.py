@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from qdp.backends.plan import Preparation
 from qdp.circuits.circuit import Binding, Circuit, Stage
 from qdp.circuits.matrix_steps import surviving
 from qdp.circuits.shots.draws import Draws
@@ -14,7 +13,7 @@ from qdp.circuits.shots.estimator import Estimator, Model
 from qdp.circuits.shots.readings import Sampling
 from qdp.circuits.shots.shift_rules import ENTRY, Uses, untied
 from qdp.circuits.sources import Arguments
-from qdp.circuits.starts import Embedding, Start, prepared_states
+from qdp.circuits.starts import Embedding, Start
 from qdp.circuits.structure import Matrix, Structure
 from qdp.engine.evaluation import Evaluation
 
@@ -50,13 +49,13 @@ class SampledCircuit(Circuit):
         self._fixed_arrays = {step.array for step in steps} - self._matrices.keys()
         # A postselection only projects, so that the probabilities sum to the chance of passing.
         structure = structure.with_nodes(Matrix, lambda step: step._replace(is_postselection=False))
-        starts = []
-        if self._starts:
-            # The estimator is given the prepared states, so that it can shift their amplitudes.
-            preparation = Preparation(len(structure.prepared_wires), 0j, False)
-            structure = structure._replace(preparation=preparation)
-            embedding = Embedding(preparation, False)
-            starts = [Start(structure.prepared_wires, len(sources.arrays), embedding)]
+        # The estimator is given the prepared states, so that it can shift their amplitudes.
+        starts = [
+            Start(wires, place, Embedding.as_given(len(wires)))
+            for place, (wires, *_) in enumerate(self._starts, len(sources.arrays))
+        ]
+        if len(starts) == 1:
+            structure = structure._replace(preparation=starts[0].embedding.preparation)
         self._exact = binding._replace(
             circuits=binding.circuits[1:],
             structure=structure,
@@ -87,8 +86,8 @@ class SampledCircuit(Circuit):
         def estimator(draws: Draws) -> Estimator:
             widths = [int(table.shape[-1]) for table in tables[len(self._uses) :]]
             uses = self._uses + [Uses((), (ENTRY,) * width) for width in widths]
-            states = bool(self._starts), self._starts_complex(arguments.arrays)
-            model = Model(uses, self._matrices, *states, draws, settings, self._circuit)
+            states = [not start.is_real(xp, arguments.arrays) for start in self._starts]
+            model = Model(uses, self._matrices, states, draws, settings, self._circuit)
             return Estimator(model, self._size, tuple(flags), self._validate)
 
         if self._estimator is None:
@@ -106,15 +105,15 @@ class SampledCircuit(Circuit):
             matrices = xp.cast(arrays[place], self.dtype) * 1
             tables.append(xp.as_real(matrices.reshape((-1, math.prod(shape)))))
             flags.append(place in self._batched_arrays)
-        if self._starts:
-            states = prepared_states(xp, self._starts, arrays, self.dtype, self._validate)
+        for start in self._starts:
+            features, embedding = arrays[start.array], start.embedding
+            states = embedding.states(xp, features, self.dtype, self._validate)
             flags.append(states.ndim == 2)
-            states = states.reshape((-1, states.shape[-1]))[:, : self._amplitudes(arrays)]
-            tables.append(xp.as_real(states) if self._starts_complex(arrays) else xp.real(states))
+            # Only these amplitudes can be other than zero.
+            width = None if embedding.preparation.pad_with else features.shape[-1]
+            states = states.reshape((-1, states.shape[-1]))[:, :width]
+            tables.append(xp.real(states) if start.is_real(xp, arrays) else xp.as_real(states))
         return tables, flags
-
-    def _starts_complex(self, arrays: Sequence[Any]) -> bool:
-        return not all(start.is_real(self.xp, arrays) for start in self._starts)
 
     def _postselected(
         self, plain: Estimator, estimator: Callable[[Draws], Estimator], arrays: Sequence[Any]
@@ -123,7 +122,7 @@ class SampledCircuit(Circuit):
         xp, draws, settings = self.xp, self._sampling.draws, self._settings
         joint = plain.probabilities(arrays)
         chance = joint[:, : 1 << draws.group_bits[0]].sum(1)
-        joint, chance = surviving(xp, joint, chance, self._sampling.has_amplitudes, self._validate)
+        joint, chance = surviving(xp, joint, chance, plain.has_amplitudes, self._validate)
         draws = draws if settings.fills_shots else self._surviving(chance)
         values = plain.drawn(joint / chance[:, None], arrays[-1], draws)
         chance = xp.cast(chance, xp.dtype_of(values))[:, None]
@@ -132,11 +131,6 @@ class SampledCircuit(Circuit):
         ratios = parts[:, :-1] / parts[:, -1:]
         # The values stay as they were drawn, to the bit.
         return values + (ratios - xp.detach(ratios)), draws
-
-    def _amplitudes(self, arrays: Sequence[Any]) -> int | None:
-        """How many of the prepared amplitudes can be other than zero, or None for all."""
-        (_, place, embedding), *others = self._starts
-        return None if others or embedding.preparation.pad_with else arrays[place].shape[-1]
 
     def _surviving(self, survival: Any) -> Draws:
         settings, draws = self._settings, self._sampling.draws

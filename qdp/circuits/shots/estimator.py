@@ -33,15 +33,14 @@ class Model(NamedTuple):
     """What an Estimator runs. Its arrays are, in order:
 
     - a table of shape (1 or batch, uses) for each of `uses`. First come the angles; then the real
-      and imaginary parts of the `matrices`; and last, if it `prepares`, the prepared states.
+      and imaginary parts of the `matrices`; and last the states of the starts.
     - the circuit's own arrays, with None for each that a table holds.
     - the key for the draws.
     """
 
     uses: list[Uses]
     matrices: dict[int, tuple[int, ...]]  # Each one's shape, by its place among the arrays.
-    prepares: bool
-    is_complex: bool  # Whether the prepared states have imaginary parts.
+    starts: list[bool]  # For each, whether its states have imaginary parts.
     draws: Draws
     settings: Settings
     # From a batch size, which tables differ by sample, and whether to check them.
@@ -56,6 +55,7 @@ class Estimator(Identity):
         self._model, self._size, self._is_per_sample = model, size, is_per_sample
         self._circuit = model.circuit(size, is_per_sample, validate)
         self.xp, self._width = self._circuit.xp, sum(model.draws.widths)
+        self.has_amplitudes = self._circuit.has_amplitudes
         self._shifts: dict[tuple[int, ...], _Shifts] = {}
 
     def probabilities(self, arrays: Arrays) -> Any:
@@ -63,9 +63,10 @@ class Estimator(Identity):
         xp, model, count = self.xp, self._model, len(self._model.uses)
         arrays = [xp.detach(array) if xp.owns(array) else array for array in arrays[:-1]]
         tables, whole = arrays[:count], arrays[count:]
-        if model.prepares:
-            rows = xp.as_complex(tables.pop()) if model.is_complex else tables.pop()
-            whole.append(rows if self._is_per_sample[count - 1] else rows[0])
+        for place, is_complex in enumerate(model.starts, first := count - len(model.starts)):
+            rows = xp.as_complex(tables[place]) if is_complex else tables[place]
+            whole.append(rows if self._is_per_sample[place] else rows[0])
+        del tables[first:]
         for place, shape in reversed(model.matrices.items()):
             rows = xp.as_complex(tables.pop())
             batch = (len(rows),) if self._is_per_sample[len(tables)] else ()

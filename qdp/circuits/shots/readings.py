@@ -10,17 +10,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qdp.circuits.readings import TURNS, ExactReadings, Reading, Readings, Turn
+from qdp.circuits.readings import MAX_MARGINAL_WIRES, TURNS, ExactReadings, Reading, Readings, Turn
 from qdp.circuits.shots.draws import BITS, FREQUENCIES, MEAN, VALUES, Draws, Tally
 from qdp.circuits.sources import MOST_SINGLE_SHOTS, Sources
 from qdp.circuits.structure import Wires
+from qdp.circuits.terms import PauliTerm
 
 
 class Sampling(NamedTuple):
     distributions: list[Reading]  # Of each group, from the exact run.
     draws: Draws
     estimates: int  # This many tallies make the values. The rest are of single shots.
-    has_amplitudes: bool
 
 
 class _Request(NamedTuple):
@@ -29,6 +29,9 @@ class _Request(NamedTuple):
     letters: Sequence[str] | None  # None for a basis that only the `turns` reach.
     turns: Sequence[Turn] = ()
     numbers: np.ndarray | None = None
+    outcome: int | None = (
+        None  # With this, the frequencies are those of its missing and its coming.
+    )
 
 
 def _request(kind: str, wires: Wires, turns: Sequence[Turn]) -> _Request:
@@ -56,6 +59,10 @@ class SampledReadings(Readings):
     def probabilities(self, wires: Wires, turns: Sequence[Turn] = ()) -> Reading:
         self._frequencies.append(_request(FREQUENCIES, wires, turns))
         return self._marginal(wires, 0, 1 << len(wires))
+
+    def chance(self, wires: Wires, outcome: int) -> Reading:
+        self._frequencies.append(_request(FREQUENCIES, wires, ())._replace(outcome=outcome))
+        return self._marginal(wires[:1], 1, None)
 
     def values(self, numbers: np.ndarray, wires: Wires, turns: Sequence[Turn] = ()) -> Reading:
         """(batch, shots): the real number that each shot's outcome stands for."""
@@ -97,7 +104,10 @@ class SampledReadings(Readings):
             # One word has two outcomes, however many wires it has.
             is_binary = all(request.kind == MEAN for request in measured) and len(measured) < 2
             is_binary = is_binary and not (by_squares and measured)
-            if is_binary:
+            if any(request.outcome is not None for request in members.values()):
+                distributions.append(self._of_outcome(exact, list(members.values())))
+                is_binary = True
+            elif is_binary:
                 distributions.append(exact.outcomes_of([tuple(basis.items())]))
             elif first.letters is None:
                 distributions.append(exact.probabilities(first.wires, first.turns))
@@ -113,7 +123,23 @@ class SampledReadings(Readings):
         # The host holds each chance and each column about three times, as doubles.
         self.row_bytes += 24 * (sum(1 << bits for bits in group_bits) + sum(draws.widths))
         estimates = len(requests) - len(self._single_shots)
-        return Sampling(distributions, draws, estimates, exact.has_amplitudes)
+        return Sampling(distributions, draws, estimates)
+
+    def _of_outcome(self, exact: ExactReadings, requests: Sequence[_Request]) -> Reading:
+        """The chances that one outcome of many wires does not come, and that it does."""
+        (_, wires, *_, outcome), *others = requests
+        if others or outcome is None:
+            raise self.sources.error(
+                f"with shots, a projector on over {MAX_MARGINAL_WIRES} wires cannot share them "
+                "with another measurement. Measure it in a circuit of its own."
+            )
+        chance, trace = exact.chance(wires, outcome), exact.moment([PauliTerm(1, None, ())])
+
+        def both(*run: Any) -> Any:
+            comes = chance(*run)
+            return self._xp.stack([trace(*run) - comes, comes], -1)
+
+        return both
 
 
 def _grouped(requests: Sequence[_Request]) -> tuple[list[dict[int, str]], list[int]]:

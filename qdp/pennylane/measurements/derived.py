@@ -15,6 +15,7 @@ from qdp.circuits.pure.readings import PureReadings
 from qdp.circuits.readings import Reading
 from qdp.circuits.sources import Sources
 from qdp.circuits.structure import Wires
+from qdp.engine.builder import require_wires
 
 
 def of_states(process: Any, wires: Wires, readings: Any) -> Reading:
@@ -33,6 +34,8 @@ def of_states(process: Any, wires: Wires, readings: Any) -> Reading:
             return qml.devices.qubit.measure(mapped, states.reshape(shape), is_batched)
 
         return _by_pennylane(process, readings.states(), of_vectors, sources)
+    if type(process) is StateMP and not sources.settings.is_mixed:
+        require_wires(len(axes.wires), ", all of whose state is asked for")
     matrices: Reading = readings.density_matrices(wires)
     if isinstance(process, StateMP):
         return matrices

@@ -2,7 +2,7 @@
 
 import itertools
 import operator
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import reduce
 from typing import Any
 
@@ -22,6 +22,7 @@ from qdp.circuits.terms import PauliTerm, multiply
 from qdp.pennylane.operations.operator_matrices import operator_matrix
 from qdp.pennylane.parameters import holds_arrays
 
+Places = Mapping[int, int]
 _MAX_MATRIX_WIRES = 3
 _LETTERS = (qml.X, qml.Y, qml.Z, qml.Identity)
 
@@ -110,19 +111,21 @@ def _scalar(value: Any, sources: Sources) -> list[PauliTerm] | None:
     return None if value.ndim or not _is_real(value) else [PauliTerm(1, value, ())]
 
 
-def action_of(obs: Any, sources: Sources, is_adjoint: bool = False) -> Action:
+def action_of(obs: Any, sources: Sources, places: Places, is_adjoint: bool = False) -> Action:
+    """`places` says where each wire is in the states."""
+    given = sources, places, is_adjoint
     if isinstance(obs, Sum):
-        parts = [_scaled(scalar, op, sources, is_adjoint) for scalar, op in _summands(obs)]
+        parts = [_scaled(scalar, op, *given) for scalar, op in _summands(obs)]
         return lambda states, arrays: reduce(operator.add, (part(states, arrays) for part in parts))
     if isinstance(obs, SProd):
-        return _scaled(obs.scalar, obs.base, sources, is_adjoint)
+        return _scaled(obs.scalar, obs.base, *given)
     if isinstance(obs, Prod):
         operands = obs.operands if is_adjoint else reversed(obs.operands)
-        parts = [action_of(operand, sources, is_adjoint) for operand in operands]
+        parts = [action_of(operand, *given) for operand in operands]
         return lambda states, arrays: reduce(lambda s, part: part(s, arrays), parts, states)
     if type(obs) is qml.Identity:
         return lambda states, _: states
-    xp, wires, form = sources.xp, sources.wires(obs.wires), "dense"
+    xp, wires, form = sources.xp, tuple(places[w] for w in sources.wires(obs.wires)), "dense"
     if isinstance(obs, qml.Projector):
         return _projection(obs, wires, sources)
     if obs.has_matrix and not isinstance(obs, qml.SparseHamiltonian):
@@ -140,8 +143,8 @@ def action_of(obs: Any, sources: Sources, is_adjoint: bool = False) -> Action:
     return lambda states, arrays: apply_matrix(xp, states, arrays[index], wires, (), form)
 
 
-def _scaled(scalar: Any, obs: Any, sources: Sources, is_adjoint: bool) -> Action:
-    index, action = sources.array(scalar, 0), action_of(obs, sources, is_adjoint)
+def _scaled(scalar: Any, obs: Any, sources: Sources, places: Places, is_adjoint: bool) -> Action:
+    index, action = sources.array(scalar, 0), action_of(obs, sources, places, is_adjoint)
     xp, dtype = sources.xp, sources.dtype
 
     def scaled(states: Any, arrays: Sequence[Any]) -> Any:
@@ -156,7 +159,7 @@ def _projection(obs: Any, wires: tuple[int, ...], sources: Sources) -> Action:
     vector = obs.data[0]
     if isinstance(obs, BasisStateProjector):
         vector = np.zeros(1 << len(wires))
-        vector[basis_index(obs)] = 1
+        vector[_basis_index(obs.data[0])] = 1
     index, xp, dtype = sources.array(vector, 1), sources.xp, sources.dtype
 
     def project(states: Any, arrays: Sequence[Any]) -> Any:
@@ -166,5 +169,14 @@ def _projection(obs: Any, wires: tuple[int, ...], sources: Sources) -> Action:
     return project
 
 
-def basis_index(projector: Any) -> int:
-    return reduce(lambda index, bit: 2 * index + int(bit), projector.data[0], 0)
+def outcome_of(obs: Any) -> int | None:
+    """The basis state of its wires that it projects on, or None if it is anything else."""
+    parts = obs.operands if isinstance(obs, Prod) and not obs.has_overlapping_wires else [obs]
+    if not all(isinstance(part, BasisStateProjector) for part in parts):
+        return None
+    bits = {w: bit for part in parts for w, bit in zip(part.wires, part.data[0], strict=True)}
+    return _basis_index(bits[wire] for wire in obs.wires)
+
+
+def _basis_index(bits: Iterable[Any]) -> int:
+    return reduce(lambda index, bit: 2 * index + int(bit), bits, 0)

@@ -6,8 +6,7 @@ from typing import Any
 import numpy as np
 import pennylane as qml
 from pennylane.exceptions import DeviceError
-from pennylane.measurements import ExpectationMP, ProbabilityMP, SampleMP, VarianceMP
-from pennylane.ops.qubit.observables import BasisStateProjector
+from pennylane.measurements import ExpectationMP, ProbabilityMP, SampleMP, StateMP, VarianceMP
 
 from qdp.circuits.readings import (
     MAX_MARGINAL_WIRES,
@@ -15,6 +14,7 @@ from qdp.circuits.readings import (
     Reading,
     Readings,
     Turn,
+    is_wide,
     variance,
 )
 from qdp.circuits.shots.readings import SampledReadings
@@ -24,10 +24,10 @@ from qdp.circuits.terms import multiply
 from qdp.pennylane.measurements.derived import of_samples, of_states
 from qdp.pennylane.measurements.observables import (
     action_of,
-    basis_index,
     is_of_paulis,
     is_surely_hermitian,
     measured_apart,
+    outcome_of,
     pauli_terms,
 )
 from qdp.pennylane.parameters import holds_arrays
@@ -38,6 +38,8 @@ def reading_of(process: Any, readings: Readings) -> Reading:
     wires, is_moment = sources.wires(process.wires), kind in (ExpectationMP, VarianceMP)
     if is_moment and obs is not None:
         return _moment(obs, readings, kind is VarianceMP)
+    if not isinstance(process, StateMP):
+        readings.require_outcomes(wires or tuple(range(len(sources.axes.wires))))
     if is_moment and wires and not sources.xp.owns(numbers := process.eigvals()):
         return readings.moment_of_outcomes(numbers, wires, kind is VarianceMP)
     wires = wires or tuple(range(len(sources.axes.wires)))
@@ -84,21 +86,24 @@ def _moment(obs: Any, readings: Readings, is_variance: bool) -> Reading:
     """As on `default.qubit`, an operator that is not Hermitian has a complex mean, and the variance
     of its Hermitian part."""
     sources, wires = readings.sources, readings.sources.wires(obs.wires)
+    outcome = outcome_of(obs)
+    is_long = len(wires) > MAX_MARGINAL_WIRES and is_wide(sources)
+    if outcome is not None and (is_long or not readings.needs_eigenbases):
+        chance = readings.chance(wires, outcome)
+        return variance(chance, chance) if is_variance else chance
     if readings.needs_eigenbases and not _is_measured_by_words(obs, sources, is_variance):
         return _moment_in_eigenbases(obs, readings, is_variance)
-    is_outcome = isinstance(obs, BasisStateProjector) and len(wires) <= MAX_MARGINAL_WIRES
-    terms = None if is_outcome else pauli_terms(obs, sources)
+    terms = pauli_terms(obs, sources)
     found: Reading | None = None if terms is None else readings.moment(terms, is_variance)
     if found is not None:
         return found
     assert isinstance(readings, ExactReadings)
-    if is_outcome:
-        chance = readings.chance(wires, basis_index(obs))
-        return variance(chance, chance) if is_variance else chance
-    action, is_hermitian = action_of(obs, sources), is_surely_hermitian(obs)
+    readings.require_outcomes(wires)
+    places = readings.places(wires)
+    action, is_hermitian = action_of(obs, sources, places), is_surely_hermitian(obs)
     if is_hermitian or not is_variance:
         return readings.moment_of_action(action, wires, is_variance, is_hermitian)
-    adjoint = action_of(obs, sources, True)
+    adjoint = action_of(obs, sources, places, True)
     return readings.moment_of_action(
         lambda *given: (action(*given) + adjoint(*given)) / 2, wires, True, True
     )
@@ -116,7 +121,8 @@ def _moment_in_eigenbases(obs: Any, readings: Readings, is_variance: bool) -> Re
     sources = readings.sources
     parts = [] if is_variance else measured_apart(obs, sources)
     if is_variance or (len(parts) == 1 and parts[0][1] is obs):
-        turns, wires = _turns(obs, sources), sources.wires(obs.wires)
+        readings.require_outcomes(wires := sources.wires(obs.wires))
+        turns = _turns(obs, sources)
         return readings.moment_of_outcomes(_eigenvalues(obs), wires, is_variance, turns)
     products = [[readings.moment([term for terms, op in parts if op is None for term in terms])]]
     for number, op in parts:

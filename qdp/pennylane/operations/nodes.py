@@ -14,6 +14,7 @@ from pennylane.allocation import Allocate, Deallocate
 from pennylane.exceptions import DeviceError
 from pennylane.operation import Channel, Operator
 from pennylane.ops import Adjoint, Controlled, Pow, Prod
+from pennylane.ops.qubit.observables import BasisStateProjector
 
 from qdp.circuits.draft import AnyNode
 from qdp.circuits.gates import on_each_wire, pauli_rotation, ring, rot, staircases
@@ -125,7 +126,9 @@ def _by_matrix(op: Any, wires: Wires, sources: Sources, controls: Controls) -> A
     if not op.has_matrix:
         return Matrix(sources.array(op.sparse_matrix(), 2), wires, controls, "sparse")
     if isinstance(op, qml.Projector):
-        return Matrix(sources.array(operator_matrix(xp, op), 2), wires, controls, "dense", True)
+        outcome = tuple(map(int, op.data[0])) if isinstance(op, BasisStateProjector) else ()
+        place = sources.array(operator_matrix(xp, op), 2)
+        return Matrix(place, wires, controls, is_postselection=True, outcome=outcome)
     is_trained = bool(sources.shots) and any(map(qml.math.requires_grad, arrays_in(op)))
     given = GivenMatrix(None, wires, controls, is_fixed=not op.data, is_trained=is_trained)
     is_exponent = type(op) is qml.SpecialUnitary and xp.owns(op.data[0])

@@ -39,6 +39,16 @@ class Record(NamedTuple):
     misreading: Misreading | None = None  # Still to be applied.
 
 
+class _Label(NamedTuple):
+    """A wire, which errors call by its qubit."""
+
+    wire: int
+    qubit: int | None
+
+    def __repr__(self) -> str:
+        return "a clbit's" if self.qubit is None else str(self.qubit)
+
+
 class Features(NamedTuple):
     """Amplitudes that are computed in each run, as Angles on the groups from 1 on."""
 
@@ -83,16 +93,22 @@ class Wiring:
             self.operands[group] = self.sources.reserve()
         return self.operands[group]
 
-    def new_wire(self) -> int:
-        return self.sources.wires([len(self.sources.axes.wires)])[0]
+    def new_wire(self, qubit: int | None = None) -> int:
+        return self.sources.wires([_Label(len(self.sources.axes.wires), qubit)])[0]
+
+    def add_inverse(self, outline: Outline) -> None:
+        """Undoes the steps, with the values of as many further groups."""
+        count = len(outline.groups)
+        self._places = {key: (group + count, slot) for key, (group, slot) in self._places.items()}
+        self._add_all(kinds.inverted(outline.steps), ())
 
     def pauli_terms(self, terms: Terms) -> list[PauliTerm]:
         """An idle qubit is in |0⟩. It has no mean along X or Y, and nor has a measured one."""
-        wires, free = self._wires, self._wires.keys() - self._measured
+        wires, measured = self._wires, self._measured
         return [
             PauliTerm(factor, None, tuple(sorted((wires[q], p) for q, p in word if q in wires)))
             for factor, word in terms
-            if all(letter == "Z" or qubit in free for qubit, letter in word)
+            if all(p == "Z" or (q in wires and q not in measured) for q, p in word)
         ]
 
     def read(self, clbit: int) -> int | None:
@@ -131,12 +147,12 @@ class Wiring:
         for qubit in qubits:
             if qubit in self._measured:
                 self._measured.remove(qubit)
-                self._wires[qubit] = self._copy(self._wires[qubit], self.new_wire(), ())
+                self._wires[qubit] = self._copy(self._wires[qubit], self.new_wire(qubit), ())
         return tuple(map(self._wire, qubits))
 
     def _wire(self, qubit: int) -> int:
         if qubit not in self._wires:
-            self._wires[qubit] = self.new_wire()
+            self._wires[qubit] = self.new_wire(qubit)
         return self._wires[qubit]
 
     def _copy(self, source: int, target: int, condition: Controls) -> int:
