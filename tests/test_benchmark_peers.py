@@ -55,7 +55,7 @@ def forked_workers(monkeypatch):
 
 
 def answer(name, problem):
-    return _Server(name).answer(problem)
+    return _Server(CONTENDERS[name]).answer(problem)
 
 
 ONE_SAMPLE = (QDP_NUMPY, LIGHTNING_NUMPY, QDP_JIT, LIGHTNING_QNODE)
@@ -158,13 +158,13 @@ def scripted(monkeypatch):
     class Scripted:
         error, prepared = 0.0, []
 
-        def __init__(self, name, *limits):
-            self.name = name
+        def __init__(self, contender, *limits):
+            self.is_ours = contender is CONTENDERS[QDP]
 
         def call(self, method, argument):
             if method == "time":
-                return 0.25 if self.name == QDP else 1.0
-            if self.name == QDP:
+                return 0.25 if self.is_ours else 1.0
+            if self.is_ours:
                 return 0.75, (0.5, np.ones(3))
             self.prepared.append(argument.qubits)
             if argument.qubits > 4:
@@ -204,7 +204,7 @@ def test_a_stopped_peer_skips_larger_problems_only(scripted):
 
 
 def test_a_worker_is_stopped_at_its_limits(request):
-    worker = Worker(LIGHTNING, timeout=600, memory_gib=100)
+    worker = Worker(CONTENDERS[LIGHTNING], timeout=600, memory_gib=100)
     request.addfinalizer(worker.stop)
     worker.call("prepare", Problem(2, 1, 1))
     process, worker._timeout = worker._process, 0.2

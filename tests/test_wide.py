@@ -14,9 +14,10 @@ from pennylane import X, Y, Z
 from qiskit import QuantumCircuit
 from qiskit.quantum_info import SparsePauliOp
 from qiskit_aer.primitives import EstimatorV2
-from wide import block, brickwork, feature_map, ladder, qcnn, tree
+from wide import brickwork, feature_map, tree
 
 import qdp
+from peers.wide_circuits import block, ladder, qcnn
 from qdp.circuits.wide import orders, routes
 from qdp.circuits.wide.parts import Cone, Network, Overlap, Sweep
 from qdp.engine.builder import TooManyWiresError

@@ -12,6 +12,7 @@ from qiskit_machine_learning.kernels import FidelityStatevectorKernel
 from qiskit_machine_learning.state_fidelities import ComputeUncompute
 from test_wide import transfer_fidelity
 
+from peers.wide_circuits import feature_map
 from qdp.circuits.wide.parts import Overlap, Sweep
 from qdp.engine.builder import TooManyWiresError
 from qdp.qiskit import (
@@ -101,18 +102,6 @@ def test_a_refusal_names_qubits():
     circuit = efficient_su2(60, reps=12, entanglement="circular")
     with pytest.raises(TooManyWiresError, match="the one on wires 0 and 59"):
         Estimator().run([(circuit, z(59, 60), np.ones(circuit.num_parameters))]).result()
-
-
-def feature_map(qubits):
-    circuit, x = QuantumCircuit(qubits), ParameterVector("x", qubits)
-    for qubit in range(qubits):
-        circuit.h(qubit)
-        circuit.rz(x[qubit], qubit)
-        circuit.ry(x[qubit], qubit)
-    circuit.cx(range(qubits - 1), range(1, qubits))
-    for qubit in range(qubits):
-        circuit.rz(x[qubit], qubit)
-    return circuit
 
 
 def test_tiny_kernel_entries_keep_their_digits_in_small_blocks(monkeypatch, seen):

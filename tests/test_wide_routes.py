@@ -14,9 +14,10 @@ from circuits import (
 )
 from pennylane import X, Y, Z
 from scipy.stats import unitary_group
-from wide import ROUTES, feature_map, force, ladder, qcnn, tree
+from wide import ROUTES, feature_map, force, tree
 
 import qdp
+from peers.wide_circuits import ladder, qcnn
 from qdp.circuits.wide import routes
 from qdp.circuits.wide.parts import Cone, Network, Overlap, Sweep
 

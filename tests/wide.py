@@ -4,6 +4,7 @@ import math
 
 import pennylane as qml
 
+from peers.wide_circuits import block
 from qdp.circuits import readings
 from qdp.circuits.wide import circuit as wide_circuit
 from qdp.circuits.wide import planner, routes
@@ -69,18 +70,6 @@ def force(monkeypatch, route):
     monkeypatch.setattr(router, "best", best)
 
 
-def ladder(inputs, weights, noise=0.0):
-    layers, wires = weights.shape
-    qml.AngleEmbedding(inputs, range(wires), "Y")
-    for layer in range(layers):
-        for wire in range(wires):
-            qml.RX(weights[layer, wire], wire)
-        for wire in range(wires - 1):
-            qml.CNOT([wire, wire + 1])
-            if noise:
-                qml.DepolarizingChannel(noise, wire + 1)
-
-
 def brickwork(inputs, weights):
     layers, wires = weights.shape
     qml.AngleEmbedding(inputs, range(wires), "Y")
@@ -92,28 +81,10 @@ def brickwork(inputs, weights):
             qml.CNOT([wire + 1, wire])
 
 
-def block(weights, wires):
-    qml.RY(weights[0], wires[0])
-    qml.RX(weights[1], wires[1])
-    qml.CNOT(wires)
-
-
 def tree(inputs, weights):
     wires = range(len(weights) + 1)
     qml.AngleEmbedding(inputs, wires, "Y")
     qml.TTN(wires, 2, block, 2, weights)
-
-
-def qcnn(inputs, weights):
-    """Two rows of bricks, and then every other wire is pooled into its neighbour."""
-    wires = list(range(1 << len(weights)))
-    qml.AngleEmbedding(inputs, wires, "Y")
-    for own in weights:
-        for first in (*range(0, len(wires) - 1, 2), *range(1, len(wires) - 1, 2)):
-            block(own, wires[first : first + 2])
-        for pair in zip(wires[::2], wires[1::2], strict=True):
-            qml.CRY(own[2], pair)
-        wires = wires[1::2]
 
 
 def feature_map(x, wires):

@@ -25,6 +25,8 @@ _PACKAGES = (
     "cupy-cuda13x",
     "jax",
     "tensorcircuit-ng",
+    "cotengra",
+    "quimb",
     "qiskit",
     "qiskit-aer",
     "qiskit-machine-learning",

@@ -152,7 +152,7 @@ def qsim_step(problem: Problem, fused_wires: int) -> Step:
     return lambda: (1.0, _EveryZ([simulate(circuit, initial_state=s)[1] for s in starts]))
 
 
-def _jax() -> Any:
+def cpu_jax() -> Any:
     import jax
 
     # These peers are the CPU's; on a GPU, JAX would also claim most of its memory.
@@ -160,9 +160,9 @@ def _jax() -> Any:
     return jax
 
 
-def _jitted_step(problem: Problem, predict: Callable[[Any, Any], Any]) -> Step:
+def jitted_step(problem: Any, predict: Callable[[Any, Any], Any]) -> Step:
     """The whole step as one XLA program."""
-    jax = _jax()
+    jax = cpu_jax()
     inputs, weights, targets = map(jax.numpy.asarray, problem.arrays())
 
     @jax.jit
@@ -174,25 +174,25 @@ def _jitted_step(problem: Problem, predict: Callable[[Any, Any], Any]) -> Step:
 
 
 def _jax_qnode(problem: Problem, simulator: str) -> Callable[[Any, Any], Any]:
-    stack = _jax().numpy.stack
+    stack = cpu_jax().numpy.stack
     qnode = simulators.qnode(problem.pennylane(), simulator, problem.qubits, interface="jax")
     return (lambda *args: stack(qnode(*args), -1)) if problem.circuit == EVERY_WIRE else qnode
 
 
 def jax_step(problem: Problem, simulator: str, mapped: bool = False) -> Step:
     predict = _jax_qnode(problem, simulator)
-    return _jitted_step(problem, _jax().vmap(predict, (0, None)) if mapped else predict)
+    return jitted_step(problem, cpu_jax().vmap(predict, (0, None)) if mapped else predict)
 
 
 def per_sample_jax_step(problem: Problem) -> Step:
-    jax, predict = _jax(), _jax_qnode(problem, "qdp.qubit")
+    jax, predict = cpu_jax(), _jax_qnode(problem, "qdp.qubit")
     inputs, weights, targets = map(jax.numpy.asarray, problem.arrays())
     one = jax.value_and_grad(lambda weights, row, target: (predict(row, weights) - target) ** 2)
     mapped = jax.jit(jax.vmap(one, (None, 0, 0)))
     return lambda: jax.block_until_ready(mapped(weights, inputs, targets))
 
 
-def _tensorcircuit(contractor: str) -> Any:
+def tensorcircuit(contractor: str) -> Any:
     import tensorcircuit as tc
 
     tc.set_backend("jax")
@@ -204,7 +204,7 @@ def _tensorcircuit(contractor: str) -> Any:
 
 def _rotations(weights: Any) -> Any:
     """The matrix of every Rot at once."""
-    jnp = _jax().numpy
+    jnp = cpu_jax().numpy
     phi, theta, omega = jnp.moveaxis(weights / 2, -1, 0)
     a = jnp.exp(-1j * (phi + omega)) * jnp.cos(theta)
     b = jnp.exp(-1j * (phi - omega)) * jnp.sin(theta)
@@ -215,7 +215,7 @@ def tensorcircuit_step(problem: Problem, contractor: str = "greedy") -> Step:
     """Each Rot is one 2×2 tensor, all of them made at once, and the batch is a vmap."""
     if problem.circuit not in (STOCK, EVERY_WIRE):
         raise ValueError(f"only the stock circuit is written for {TENSORCIRCUIT}.")
-    jnp, tc = _jax().numpy, _tensorcircuit(contractor)
+    jnp, tc = cpu_jax().numpy, tensorcircuit(contractor)
 
     def expectation(row: Any, rotations: Any) -> Any:
         state = (row / jnp.linalg.norm(row)).astype(jnp.complex64)
@@ -233,8 +233,8 @@ def tensorcircuit_step(problem: Problem, contractor: str = "greedy") -> Step:
         up, down = (halves.real**2 + halves.imag**2).sum(axis=1)
         return up - down
 
-    mapped = _jax().vmap(expectation, in_axes=(0, None))
-    return _jitted_step(problem, lambda inputs, weights: mapped(inputs, _rotations(weights)))
+    mapped = cpu_jax().vmap(expectation, in_axes=(0, None))
+    return jitted_step(problem, lambda inputs, weights: mapped(inputs, _rotations(weights)))
 
 
 def _searched_order(batch: int, inputs: Any, output: Any, sizes: Any, **_: Any) -> Any:
@@ -252,7 +252,7 @@ def dm_circuit_step(problem: Problem, searches: bool = False) -> Step:
     contractor may take the whole network in any order."""
     if problem.circuit != NOISY:
         raise ValueError("only the noisy circuit is written for DMCircuit.")
-    jax, tc = _jax(), _tensorcircuit("greedy")
+    jax, tc = cpu_jax(), tensorcircuit("greedy")
     jnp = jax.numpy
     if searches:
         tc.set_contractor("custom", optimizer=partial(_searched_order, problem.batch))
@@ -282,13 +282,13 @@ def dm_circuit_step(problem: Problem, searches: bool = False) -> Step:
         channels = damping @ both.reshape(*turns.shape[:-2], 4, 4)
         return jax.vmap(expectation, in_axes=(0, None))(inputs, channels)
 
-    return _jitted_step(problem, predict)
+    return jitted_step(problem, predict)
 
 
 @dataclass(frozen=True)
 class Contender:
     flag: str
-    build: Callable[[Problem], Step]
+    build: Callable[[Any], Step]
     # Imported before the clock starts, so that compile time holds no import time.
     imports: tuple[str, ...] = ()
     # Lightning runs a batch one sample at a time, so part of a batch gives its throughput.

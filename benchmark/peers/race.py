@@ -39,7 +39,8 @@ class Track:
     def __init__(self, limits: Limits, unavailable: dict[str, str]) -> None:
         self._limits, self._unavailable = limits, unavailable
         self._workers = {
-            name: Worker(name, limits.timeout_seconds, limits.memory_gib) for name in CONTENDERS
+            name: Worker(contender, limits.timeout_seconds, limits.memory_gib)
+            for name, contender in CONTENDERS.items()
         }
         self._outgrown: list[tuple[str, Problem, str]] = []
 

@@ -13,8 +13,7 @@ import psutil
 import torch
 
 from harness.timing import time_calls
-from peers.contenders import CONTENDERS, Step
-from peers.problem import Problem
+from peers.contenders import Contender, Step
 
 Answer = tuple[float, np.ndarray]
 
@@ -30,18 +29,18 @@ class Stopped(Exception):
 class _Server:
     """What runs in the child process."""
 
-    def __init__(self, name: str) -> None:
-        self.contender = CONTENDERS[name]
+    def __init__(self, contender: Contender) -> None:
+        self.contender = contender
         self.step: Step | None = None
 
     def load(self) -> None:
         for module in self.contender.imports:
             import_module(module)
 
-    def answer(self, problem: Problem) -> Answer:
+    def answer(self, problem: Any) -> Answer:
         return _on_host(self.contender.build(problem)())
 
-    def prepare(self, problem: Problem) -> tuple[float, Answer]:
+    def prepare(self, problem: Any) -> tuple[float, Answer]:
         self.step = step = self.contender.build(problem)
         outputs = []
         return time_calls(lambda: outputs.append(step()), 1), _on_host(outputs[0])
@@ -61,9 +60,9 @@ def _on_host(outputs: tuple[Any, Any]) -> Answer:
     return (float(loss.mean()), gradient.mean(0)) if loss.ndim else (float(loss), gradient)
 
 
-def _serve(pipe: Connection, name: str) -> None:
+def _serve(pipe: Connection, contender: Contender) -> None:
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent ends us.
-    server = _Server(name)
+    server = _Server(contender)
     with suppress(EOFError, BrokenPipeError):
         while True:
             method, arguments = pipe.recv()
@@ -78,8 +77,8 @@ def _serve(pipe: Connection, name: str) -> None:
 class Worker:
     """Calls a `_Server`'s methods, within limits. It starts again after being stopped."""
 
-    def __init__(self, name: str, timeout: float, memory_gib: float) -> None:
-        self._name, self._timeout, self._memory_gib = name, timeout, memory_gib
+    def __init__(self, contender: Contender, timeout: float, memory_gib: float) -> None:
+        self._contender, self._timeout, self._memory_gib = contender, timeout, memory_gib
         self._process: Any = None
         self._loaded = False
 
@@ -88,7 +87,9 @@ class Worker:
         if self._process is None:
             context = multiprocessing.get_context("spawn")
             self._pipe, theirs = context.Pipe()
-            self._process = context.Process(target=_serve, args=(theirs, self._name), daemon=True)
+            self._process = context.Process(
+                target=_serve, args=(theirs, self._contender), daemon=True
+            )
             self._process.start()
             theirs.close()
             self._pipe.send(("load", ()))

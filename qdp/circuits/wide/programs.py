@@ -15,6 +15,7 @@ from qdp.circuits.mixed.maps import GROUND, MAX_MAP_WIRES, Fence, Map, fused
 from qdp.circuits.pure.lowering import build
 from qdp.circuits.structure import Node, Wires
 from qdp.circuits.wide.parts import Load, Overlap, Sweep, Value
+from qdp.circuits.wide.pruning import pruned
 from qdp.circuits.wide.registers import END
 from qdp.circuits.wide.slots import Apply, Cap, Close, Cup
 from qdp.circuits.wide.steps import PROJECTORS, Step, on_wires
@@ -40,7 +41,7 @@ def sweeps_program(
     for sweep in sweeps:
         items += _items(sweep, slots, extra, first, angle_of)
         first += sweep.outputs
-    gates = tuple(map(_gate, fused(items, per_sample)))
+    gates = tuple(map(_gate, fused(pruned(items), per_sample)))
     return Program(max(2 * slots + extra - 1, MIN_QUBITS), None, gates, is_real=True)
 
 
