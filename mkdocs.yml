@@ -28,6 +28,7 @@ nav:
       - jax.md
       - qiskit.md
       - noise.md
+      - wide.md
       - hardware.md
       - files.md
       - encoder.md
@@ -47,6 +48,7 @@ nav:
   - Contributing:
       - architecture.md
       - contributing/engine.md
+      - contributing/wide.md
       - contributing/glossary.md
       - contributing/adding-a-gate.md
       - contributing/front-ends.md

@@ -77,10 +77,10 @@ def tensorcircuit(circuit: str, args: argparse.Namespace) -> Rows:
     imports = ("jax", "tensorcircuit", "cotengra")
     step = wide_peers.tensorcircuit_step
     contenders = {
-        "qdp": Contender("", wide_circuits.jax_step, ("jax", "qdp.pennylane.device")),
+        "qdp, JAX": Contender("", wide_circuits.jax_step, ("jax", "qdp.pennylane.device")),
         "TensorCircuit-NG (greedy)": Contender("", partial(step, searches=False), imports),
         "TensorCircuit-NG (cotengra)": Contender("", partial(step, searches=True), imports),
-        "qdp, torch": Contender("", layer_step, ("qdp.nn", "qdp.pennylane.device")),
+        "qdp": Contender("", layer_step, ("qdp.nn", "qdp.pennylane.device")),
     }
     if circuit == LADDER:
         contenders[PLAIN] = Contender("", partial(torch_step, predict=transfer.ladder))
