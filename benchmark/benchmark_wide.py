@@ -79,14 +79,16 @@ def tensorcircuit(circuit: str, args: argparse.Namespace) -> Rows:
     contenders = {
         "qdp, JAX": Contender("", wide_circuits.jax_step, ("jax", "qdp.pennylane.device")),
         "TensorCircuit-NG (greedy)": Contender("", partial(step, searches=False), imports),
-        "TensorCircuit-NG (cotengra)": Contender("", partial(step, searches=True), imports),
         "qdp": Contender("", layer_step, ("qdp.nn", "qdp.pennylane.device")),
     }
     if circuit == LADDER:
         contenders[PLAIN] = Contender("", partial(torch_step, predict=transfer.ladder))
+    else:  # Along a ladder, the greedy order is as good as a search's.
+        searching = partial(step, searches=True)
+        contenders["TensorCircuit-NG (cotengra)"] = Contender("", searching, imports)
     memory_gib, stopped = min(8, psutil.virtual_memory().available / 2**32), {}
     for wires in sorted(args.ladder_wires if circuit == LADDER else args.qcnn_wires, reverse=True):
-        problem, first, answers = WideProblem(circuit, wires, BATCH), {}, {}
+        problem, first, answers = WideProblem(circuit, wires, BATCH), dict[str, float](), {}
         workers = {
             name: Worker(each, args.timeout, memory_gib) for name, each in contenders.items()
         }
@@ -188,7 +190,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--sections", nargs="+", choices=SECTIONS, default=list(SECTIONS))
     parser.add_argument("--wires", type=flags.integer(3), default=100, help="of the ladder")
     parser.add_argument(
-        "--ladder-wires", nargs="+", type=flags.integer(3), default=[256, 192, 128, 96, 64]
+        "--ladder-wires", nargs="+", type=flags.integer(3), default=[768, 640, 512, 256]
     )
     parser.add_argument(
         "--qcnn-wires", nargs="+", type=int, choices=[4, 8, 16, 32, 64], default=[64, 32, 16]

@@ -48,7 +48,9 @@ def train(level: float, angles: torch.Tensor, is_one: torch.Tensor, steps: int) 
     for rows in torch.randint(len(angles), (steps, BATCH)):
         optimizer.zero_grad()
         logits = 10 * layer(angles[rows])
-        torch.nn.functional.binary_cross_entropy_with_logits(logits, is_one[rows].float()).backward()
+        torch.nn.functional.binary_cross_entropy_with_logits(
+            logits, is_one[rows].float()
+        ).backward()
         optimizer.step()
     return layer
 

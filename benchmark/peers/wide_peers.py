@@ -10,7 +10,7 @@ import torch
 from peers.contenders import Step, cpu_jax, jitted_step, tensorcircuit
 from peers.wide_circuits import LADDER, READ_WIRES, RESERVOIR_WIRES, WideProblem, qcnn_levels
 
-_ORDERS_TRIED = 128
+_ORDERS_TRIED = 16  # Each is then annealed.
 
 
 def tensorcircuit_step(problem: WideProblem, searches: bool) -> Step:
@@ -25,6 +25,8 @@ def tensorcircuit_step(problem: WideProblem, searches: bool) -> Step:
             optlib="random",
             max_repeats=_ORDERS_TRIED,
             minimize="combo",
+            simulated_annealing_opts={},
+            reconf_opts={},
             parallel=False,
         )
         tc.set_contractor("custom", optimizer=search, preprocessing=True)
@@ -45,9 +47,7 @@ def tensorcircuit_step(problem: WideProblem, searches: bool) -> Step:
             pairs = [(wire, wire + 1) for wire in range(problem.wires - 1)] * len(weights)
             return list(zip(pairs, jnp.unstack(links.reshape(-1, 4, 4)), strict=True))
         bricks = cnot @ both(turns(weights[:, 0], qml.Y), turns(weights[:, 1], qml.X))
-        pools = np.diag(np.float32([1, 1, 0, 0])) + both(
-            np.diag(np.float32([0, 1])), turns(weights[:, 2], qml.Y)
-        )
+        pools = np.diag([1, 1, 0, 0]) + both(np.diag([0, 1]), turns(weights[:, 2], qml.Y))
         levels = zip(qcnn_levels(problem.wires), zip(bricks, pools, strict=True), strict=True)
         return [
             (pair, matrix)

@@ -5,6 +5,7 @@ Each run's values become one more operand, which later runs and the outputs read
 
 from typing import Any, NamedTuple
 
+from qdp.circuits.collector import without_collections
 from qdp.circuits.structure import Matrix
 from qdp.circuits.wide.joining import Tensors
 from qdp.circuits.wide.networks import tensors_of
@@ -30,6 +31,7 @@ def lowered(answer: Answer, operands: int, per_sample: frozenset[int]) -> Lowere
     return found
 
 
+@without_collections()
 def _lowered(answer: Answer, operands: int, per_sample: frozenset[int]) -> Lowered:
     batches = _batches(answer.parts)
     per_sample |= frozenset(range(operands + 1, operands + 1 + len(batches)))

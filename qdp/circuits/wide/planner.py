@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
+from qdp.circuits.collector import without_collections
 from qdp.circuits.starts import Start
 from qdp.circuits.structure import Matrix, PauliWord, Structure
 from qdp.circuits.terms import PauliTerm, product_of
@@ -72,6 +73,7 @@ class Answer:
 
 
 @lru_cache(maxsize=128)
+@without_collections()
 def answer_to(question: Question, labels: tuple[Hashable, ...]) -> Answer | None:
     """None if the whole circuit is as good. `labels` are the wires' names, for a refusal."""
     structure, starts, words, squares, contrast, is_mixed, may_be_whole = question

@@ -4,10 +4,8 @@ A trace is: the calls that compute the gates' parameters, a `TracedTape` for eac
 calls of the transforms' post-processing.
 """
 
-import gc
 import os
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from functools import partial
 from itertools import chain
 from typing import Any, NamedTuple
@@ -15,6 +13,7 @@ from typing import Any, NamedTuple
 from pennylane import pytrees
 
 from qdp.circuits.circuit import Binding
+from qdp.circuits.collector import without_collections
 from qdp.circuits.shots.circuit import postselects
 from qdp.frameworks.placement import is_tensor, loaded_torch
 from qdp.pennylane.binding import nested
@@ -58,18 +57,6 @@ def _replay(calls: list[Call], slots: list[Any]) -> None:
                 slots[slot] = array  # Slot -1 is a spare, for outputs that are not new.
 
 
-@contextmanager
-def _without_collections() -> Iterator[None]:
-    """Nearly all that a recording makes lives until its end, so collections would only walk it."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
-
-
 def _new_recorder(reach: Reach) -> Recorder:
     if not loaded_torch():
         return Recorder()
@@ -98,7 +85,7 @@ class Recording:
         self._reach = Reach((form.objects or {}) | {"qnode": qnode, "os.environ": os.environ})
         self.guard, self._recorder = self._reach.guard, _new_recorder(self._reach)
         recorder = self._recorder
-        with HeldSignals() as signals, _without_collections():
+        with HeldSignals() as signals, without_collections():
             self._watcher = Watcher(self._reach, recorder, signals, self._validate)
             given = list(map(recorder.argument, arrays))
             if is_for_export:
