@@ -86,7 +86,7 @@ def tensorcircuit(circuit: str, args: argparse.Namespace) -> Rows:
     else:  # Along a ladder, the greedy order is as good as a search's.
         searching = partial(step, searches=True)
         contenders["TensorCircuit-NG (cotengra)"] = Contender("", searching, imports)
-    memory_gib, stopped = min(8, psutil.virtual_memory().available / 2**32), {}
+    memory_gib, stopped = psutil.virtual_memory().available // 2**31, {}
     for wires in sorted(args.ladder_wires if circuit == LADDER else args.qcnn_wires, reverse=True):
         problem, first, answers = WideProblem(circuit, wires, BATCH), dict[str, float](), {}
         workers = {
@@ -190,7 +190,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--sections", nargs="+", choices=SECTIONS, default=list(SECTIONS))
     parser.add_argument("--wires", type=flags.integer(3), default=100, help="of the ladder")
     parser.add_argument(
-        "--ladder-wires", nargs="+", type=flags.integer(3), default=[768, 640, 512, 256]
+        "--ladder-wires", nargs="+", type=flags.integer(3), default=[1024, 896, 768, 512, 256]
     )
     parser.add_argument(
         "--qcnn-wires", nargs="+", type=int, choices=[4, 8, 16, 32, 64], default=[64, 32, 16]

@@ -70,6 +70,7 @@ def _serve(pipe: Connection, contender: Contender) -> None:
                 failure, value = None, getattr(server, method)(*arguments)
             except Exception as error:
                 full = isinstance(error, MemoryError | torch.OutOfMemoryError)
+                full = full or "RESOURCE_EXHAUSTED" in str(error)  # JAX's.
                 failure, value = (f"{type(error).__name__}: {error}".splitlines()[0], full), None
             pipe.send((failure, value))
 
