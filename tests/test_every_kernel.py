@@ -7,6 +7,7 @@ import pytest
 import test_amplitude
 import test_dense
 import test_derivatives
+import test_draw_kernels
 import test_engine
 import test_formulas
 import test_reals
@@ -60,6 +61,11 @@ def staircases(device, dtype):
     test_staircases.assert_matches_twin(device, 8, 2, 2, dtype.to_real())
 
 
+def draws(device, dtype):
+    test_draw_kernels.assert_matches_twin(1, device, dtype.to_real())
+    assert test_draw_kernels.written_words(1 << 32, device) == [0, 1]
+
+
 CASES = [
     encoder,
     stock_circuit,
@@ -69,6 +75,7 @@ CASES = [
     noise,
     formulas,
     staircases,
+    draws,
 ]
 
 

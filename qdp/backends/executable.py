@@ -18,6 +18,8 @@ INPUTS = range(3, 9)
 WORKSPACE = 9
 RESULTS = range(10, 13)
 BUFFERS = 13
+# Not a buffer. An argument in it is the value of a counter on the host, which then goes up by 1.
+CALL_COUNT, CALL_COUNTS = -1, 1 << 16
 ALIGNMENT = 64
 # The rows that every backend reads where they lie. A complex row must be contiguous.
 ROW_DTYPES = set(

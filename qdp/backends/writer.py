@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from qdp.backends.draws import DrawTable
 from qdp.backends.executable import (
     ALIGNMENT,
     TABLES,
@@ -94,6 +95,17 @@ class BaseWriter(ABC):
     @abstractmethod
     def add_up(self, parts: Array, results: Array, adds: bool) -> None:
         """Write the sum of the rows of `parts`, in order, or add it. `parts` may be overwritten."""
+
+    @abstractmethod
+    def draw(
+        self, table: DrawTable, chances: Array, keys: Array, numbers: Array, out: Array
+    ) -> None:
+        """Each row of `keys`, which holds int32, serves an equal share of the rows. Those count
+        from 0 within each share, unless its first word is negative. `numbers` has out's dtype."""
+
+    @abstractmethod
+    def write_words(self, value: Array | int, out: Array) -> None:
+        """Write a whole number, such as a CALL_COUNT, as two int32 with the low one first."""
 
     def table(self, contents: np.ndarray) -> Array:
         """Its place among the Executable's tables, where it is put only once."""

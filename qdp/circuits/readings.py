@@ -218,14 +218,18 @@ class ExactReadings(Readings):
 
         return moment
 
-    def outcomes_of(self, words: Sequence[PauliWord]) -> Reading:
-        """The chances of the signs of words on different wires, from their products' means."""
-        products: list[PauliWord] = [()]
-        for word in reversed(words):
-            products += [tuple(sorted(word + product)) for product in products]
+    def outcomes_of(self, *groups: Sequence[PauliWord]) -> Reading:
+        """For each group in turn, the chances of its words' signs, from their products' means. The
+        groups have equally many words, and those of a group agree on their common wires."""
+        products: list[PauliWord] = []
+        for words in groups:
+            own: list[PauliWord] = [()]
+            for word in map(set, reversed(words)):
+                own += [tuple(sorted(word.symmetric_difference(product))) for product in own]
+            products += own
         xp, real = self._xp, self._real
         columns = xp.array(np.array([self._column(product) for product in products]))
-        weights = np.array(list(map(self._contrast, products))) / len(products)
+        weights = np.array(list(map(self._contrast, products))) / len(own)
         sizes = [1 << min(_WALSH_BITS, len(words) - n) for n in range(0, len(words), _WALSH_BITS)]
         factors = xp.array(weights.astype(real))
         signs = [xp.array(hadamard(n, real)) for n in sizes]
@@ -234,7 +238,9 @@ class ExactReadings(Readings):
             found, shape = xp.pick(values, columns) * factors, (len(values), len(products))
             for matrix in signs:
                 found = xp.matmul(found.reshape((-1, len(matrix))), matrix)
-                found = found.reshape((shape[0], shape[1] // len(matrix), len(matrix)))
+                found = found.reshape(
+                    (shape[0] * len(groups), len(own) // len(matrix), len(matrix))
+                )
                 found = xp.swapaxes(found, 1, 2)
             found = found.reshape(shape)
             # Rounding may leave a zero below 0, where a logarithm would fail.

@@ -5,6 +5,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from qdp.engine.framework import Framework
+
 
 class Settings(NamedTuple):
     is_mixed: bool = False
@@ -17,3 +19,7 @@ class Settings(NamedTuple):
 
     def generator_for(self, key: np.ndarray | None) -> np.random.Generator:
         return self.generator() if key is None else np.random.default_rng(key)
+
+    def key_in(self, xp: Framework) -> Any:
+        """For one call."""
+        return xp.unseeded_key(self.generator()) if self.key is None else xp.array(self.key)

@@ -52,9 +52,6 @@ class Operation(Protocol):
         """The same over a new first axis, which some arrays have and every result gets."""
 
 
-HostFunction = Callable[[np.ndarray, np.ndarray | None], np.ndarray]
-
-
 class Framework(ABC):
     library: Any
     device: Any  # A Device, which under torch is torch's own.
@@ -161,15 +158,10 @@ class Framework(ABC):
         """function(*items), stacked, for the items along the arrays' first axis."""
         return self.stack([function(*items) for items in zip(*arrays, strict=True)])
 
-    def on_host(self, function: HostFunction, matrix: Any, key: Any, width: int) -> Any:
-        """function(matrix, key), with no derivative. It takes NumPy arrays, and gives a row of
-        `width` doubles for each row. The key is a vector of integers, or None."""
-        found = function(self.to_numpy(matrix), None if key is None else self.to_numpy(key))
-        return self.array(found)
-
-    def unseeded_key(self) -> Any:
-        """The key for a call that has none of its own, and must draw afresh each time it runs."""
-        return None
+    def unseeded_key(self, generator: np.random.Generator) -> Any:
+        """The key for a call that has none of its own, and must draw afresh each time it runs. It
+        starts with a negative word (see draws.py)."""
+        return self.array(np.append(-1, generator.integers(1 << 31, size=3)).astype(np.int32))
 
     def pick(self, array: Any, indices: Any) -> Any:
         """array[..., indices], with a gradient that repeats bit for bit."""

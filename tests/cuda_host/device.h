@@ -38,7 +38,7 @@ VECTOR4(uchar4, unsigned char)
     inline auto name(float x) { return __builtin_##name##f(x); }  \
     inline auto name##f(float x) { return __builtin_##name##f(x); }
 UNARY(sqrt) UNARY(fabs) UNARY(sin) UNARY(cos) UNARY(exp) UNARY(exp2) UNARY(log) UNARY(log2)
-UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(trunc) UNARY(llrint)
+UNARY(log1p) UNARY(floor) UNARY(ceil) UNARY(rint) UNARY(trunc) UNARY(llrint)
 UNARY(asin) UNARY(atan) UNARY(tanh)
 inline double pow(double x, double y) { return __builtin_pow(x, y); }
 #define BINARY(name)                                                             \

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qdp.backends.cpu import amplitude_kernel, reals
+from qdp.backends.cpu import amplitude_kernel, draws, reals
 from qdp.backends.cpu.amplitude import encoding
 from qdp.backends.cpu.amplitude_kernel import EncodeJob
 from qdp.backends.cpu.circuit_kernel import pass_kernel
@@ -14,6 +14,7 @@ from qdp.backends.cpu.formulas import FormulaJob, formula_kernel
 from qdp.backends.cpu.steps import step_kernel
 from qdp.backends.cpu.sums import SUMS_PER_TICKET, SumJob, sum_kernel
 from qdp.backends.cpu.tile import PassJob, scratch_bytes
+from qdp.backends.draws import DrawTable
 from qdp.backends.executable import (
     ALIGNMENT,
     CONTROL,
@@ -42,6 +43,7 @@ _CHUNK_BYTES, _LARGEST_CHUNK_BYTES = 1 << 22, 1 << 25
 # The least work that is worth waking a thread for, in a tile's amplitudes × steps.
 _WORK_PER_THREAD = 4096
 _PRODUCTS_PER_THREAD = 1 << 14  # The same for formulas.
+_SHOTS_PER_SPLIT = 16  # What a binomial draw is worth in work, where a shot is worth 1.
 # With this much work for each thread, a run is long enough to delay a Ctrl-C.
 _LONG_WORK = 1 << 24
 _TICKETS_PER_THREAD = _ROUNDS_PER_TICKET = 8
@@ -298,6 +300,35 @@ class Writer(BaseWriter):
             job["is_double"] = results.dtype.itemsize == 8
             tickets = -(-count // SUMS_PER_TICKET)
             self.launches.append(Launch(sum_kernel(), tickets, 1, _arguments(SumJob, job)))
+
+    def draw(
+        self, table: DrawTable, chances: Array, keys: Array, numbers: Array, out: Array
+    ) -> None:
+        rows, groups = out.shape[0], table.groups
+        each = np.where(
+            groups["is_one_by_one"], groups["shots"], _SHOTS_PER_SPLIT << groups["bits"]
+        )
+        items, work = rows * len(groups), rows * (int(each.sum()) + width(chances))
+        count = min(items, threads.threads_for(work / _WORK_PER_THREAD, self._threads))
+        # A Ctrl-C is seen between two tickets.
+        items_per_ticket = -(-items // max(count * _TICKETS_PER_THREAD, work // _LONG_WORK))
+        job = {name: self.table(getattr(table, name)) for name in table._fields[:3]}
+        job |= {
+            name: getattr(table, name)
+            for name in ("most_outcomes", "most_totals", *table._fields[3:])
+        }
+        sizes = {"group_count": len(groups), "items": items, "items_per_ticket": items_per_ticket}
+        sizes |= {"chance_width": width(chances), "key_width": width(keys), "width": width(out)}
+        job |= {"chances": chances, "keys": keys, "numbers": numbers, "out": out}
+        arguments = _arguments(draws.DrawJob, job | sizes | {"rows_per_key": rows // keys.shape[0]})
+        self._scratch_bytes = max(self._scratch_bytes, draws.scratch_bytes(table))
+        self._work += work // count
+        kernel = draws.draw_kernel(chances.dtype.name, out.dtype.name)
+        self.launches.append(Launch(kernel, -(-items // items_per_ticket), count, arguments))
+
+    def write_words(self, value: Array | int, out: Array) -> None:
+        arguments = _arguments(draws.WordsJob, {"value": value, "out": out})
+        self.launches.append(Launch(draws.words_kernel(), 1, 1, arguments))
 
     def finish(self, results: Sequence[Result | None]) -> Executable:
         executable = super().finish(results)

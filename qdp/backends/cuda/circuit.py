@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from qdp.backends.cuda import banks, formulas, runtime, sums
+from qdp.backends.cuda import banks, draws, formulas, runtime, sums
 from qdp.backends.cuda.amplitude import encoding
 from qdp.backends.cuda.elements import for_each_real
 from qdp.backends.devices import Device
+from qdp.backends.draws import DrawTable
 from qdp.backends.executable import CONTROL, Array, Chunk, Gradients, Launch, real_of, width
 from qdp.backends.formulas import FormulaTable
 from qdp.backends.plan import DENSE, MAX_TERMS, PICK, SPARSE, Geometry, Pass, Plan, Preparation
@@ -200,6 +201,14 @@ class Writer(BaseWriter):
 
     def add_up(self, parts: Array, results: Array, adds: bool) -> None:
         self.launches.append(sums.sum_slices(parts, results, adds))
+
+    def draw(
+        self, table: DrawTable, chances: Array, keys: Array, numbers: Array, out: Array
+    ) -> None:
+        self.launches.append(draws.drawing(self, table, chances, keys, numbers, out, _FLAG))
+
+    def write_words(self, value: Array | int, out: Array) -> None:
+        self.launches.append(draws.writing_words(value, out))
 
     def _slices(self, plan: Plan, chunk: Chunk) -> int:
         """How many units each state is cut into: a power of two, enough to fill the GPU."""

@@ -18,6 +18,8 @@ import numpy as np
 from qdp.backends.executable import (
     ALIGNMENT,
     BUFFERS,
+    CALL_COUNT,
+    CALL_COUNTS,
     CONTROL,
     HEADER,
     INPUTS,
@@ -59,6 +61,8 @@ if sys.platform == "win32":
     directory.enter(_YIELD, ctypes.windll.kernel32.SwitchToThread)
 else:
     directory.enter(_YIELD, ctypes.CDLL(None).sched_yield)
+_COUNTS, _counts = directory.key_of("call counts"), np.zeros(CALL_COUNTS, np.int64)
+directory.enter(_COUNTS, _counts.ctypes.data)
 _pack_buffers = struct.Struct(f"{BUFFERS - INPUTS.start}q").pack
 _kept = threading.local()
 
@@ -86,8 +90,10 @@ def write_arguments(launch: int, buffers: Any, workspace: int, out: Any) -> None
     count, words = record(launch, LAUNCH).arguments, pointer(launch + _LAUNCH_BYTES, 0)
     for index in range(count):
         buffer = words[count + index]
-        base = workspace if buffer == WORKSPACE else buffers[buffer]
-        out[index] = base + words[index]
+        if buffer == CALL_COUNT:
+            out[index] = add_to(find(_COUNTS) + words[index], 1)
+        else:
+            out[index] = (workspace if buffer == WORKSPACE else buffers[buffer]) + words[index]
 
 
 @routine

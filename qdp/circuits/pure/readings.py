@@ -1,8 +1,10 @@
 """Readings of state vectors."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Any
 
+from qdp.backends.plan import Preparation
 from qdp.circuits.dense import apply_matrix, group_wires
 from qdp.circuits.readings import (
     ALWAYS_WHOLE,
@@ -13,6 +15,10 @@ from qdp.circuits.readings import (
     Turn,
 )
 from qdp.circuits.structure import PauliWord, Wires
+from qdp.engine.builder import QUARTER_TURN, Builder
+from qdp.engine.operands import Operand
+from qdp.engine.operations import run_of
+from qdp.engine.program import Program
 
 _MAX_WIRES_FROM_WORDS = 4
 
@@ -58,9 +64,19 @@ class PureReadings(ExactReadings):
         turns = [Turn(TURNS[letter], (wire,)) for wire, letter in basis if letter != "Z"]
         # Otherwise it might run in parts, on density matrices.
         self._needs_state |= by_squares and len(self.sources.axes.wires) > ALWAYS_WHOLE[False]
-        if turns and len(basis) <= _MAX_WIRES_FROM_WORDS and not by_squares:
+        if not turns or len(basis) > MAX_MARGINAL_WIRES:
+            return self.probabilities(tuple(dict(basis)), turns)
+        if len(basis) <= _MAX_WIRES_FROM_WORDS and not by_squares:
             return self.outcomes_of([(pair,) for pair in basis])
-        return self.probabilities(tuple(dict(basis)), turns)
+        self._needs_state, xp, dtype = True, self._xp, self.sources.dtype
+
+        def probabilities(_: Any, states: Any, __: Any) -> Any:
+            program = _measuring(states.shape[1].bit_length() - 1, basis)
+            operands = (Operand.of(states.shape, batch := (len(states),), True),)
+            run = run_of(program, dtype, batch, operands, (*batch, program.outputs))
+            return xp.apply(run, [states])[0]
+
+        return probabilities
 
     def places(self, wires: Wires) -> dict[int, int]:
         return {wire: wire for wire in wires}
@@ -73,3 +89,13 @@ class PureReadings(ExactReadings):
             return (xp.conj(states) * image).sum(1), lambda: xp.squares(image).sum(1)
 
         return moments
+
+
+@lru_cache(maxsize=1024)
+def _measuring(wires: int, basis: PauliWord) -> Program:
+    builder = Builder(wires, range(wires))
+    for wire, letter in basis:
+        if letter != "Z":
+            turn = QUARTER_TURN.times(-1) if letter == "X" else QUARTER_TURN
+            builder.pauli_rotation(turn, {wire: "Y" if letter == "X" else "X"})
+    return builder.program(Preparation(wires, 0j, False), marginals=[tuple(dict(basis))])

@@ -8,13 +8,13 @@ import numpy as np
 
 from qdp.circuits.circuit import Binding, Circuit, Stage
 from qdp.circuits.matrix_steps import surviving
-from qdp.circuits.shots.draws import Draws
 from qdp.circuits.shots.estimator import Estimator, Model
 from qdp.circuits.shots.readings import Sampling
 from qdp.circuits.shots.shift_rules import ENTRY, Uses, untied
 from qdp.circuits.sources import Arguments
 from qdp.circuits.starts import Embedding, Start
 from qdp.circuits.structure import Matrix, Structure
+from qdp.engine.draws import Draws
 from qdp.engine.evaluation import Evaluation
 
 # The axes of the arrays that the framework applies, and whose entries can be shifted.
@@ -80,14 +80,15 @@ class SampledCircuit(Circuit):
         places = range(len(arguments.arrays))
         fixed = [arguments.arrays[n] if n in self._fixed_arrays else None for n in places]
         flags += [n in self._fixed_arrays and n in self._batched_arrays for n in places]
-        key = xp.unseeded_key() if settings.key is None else xp.array(settings.key)
-        arrays = (*tables, *fixed, key)
+        arrays = (*tables, *fixed, settings.key_in(xp))
 
         def estimator(draws: Draws) -> Estimator:
             widths = [int(table.shape[-1]) for table in tables[len(self._uses) :]]
             uses = self._uses + [Uses((), (ENTRY,) * width) for width in widths]
             states = [not start.is_real(xp, arguments.arrays) for start in self._starts]
-            model = Model(uses, self._matrices, states, draws, settings, self._circuit)
+            model = Model(
+                uses, self._matrices, states, draws, sampling.numbers, settings, self._circuit
+            )
             return Estimator(model, self._size, tuple(flags), self._validate)
 
         if self._estimator is None:

@@ -17,9 +17,9 @@ import numpy as np
 from qdp.backends.executable import Result, real_of
 from qdp.circuits.circuit import Circuit
 from qdp.circuits.settings import Settings
-from qdp.circuits.shots.draws import Draws
 from qdp.circuits.shots.shift_rules import MATRIX, Uses
 from qdp.circuits.sources import Arguments
+from qdp.engine.draws import Draws, draw_of
 from qdp.engine.framework import Arrays
 from qdp.engine.identity import Identity
 
@@ -42,6 +42,7 @@ class Model(NamedTuple):
     matrices: dict[int, tuple[int, ...]]  # Each one's shape, by its place among the arrays.
     starts: list[bool]  # For each, whether its states have imaginary parts.
     draws: Draws
+    numbers: Any  # For its tallies of VALUES, or None.
     settings: Settings
     # From a batch size, which tables differ by sample, and whether to check them.
     circuit: Callable[..., Circuit]
@@ -54,8 +55,8 @@ class Estimator(Identity):
         """`is_per_sample` is for every array but the key."""
         self._model, self._size, self._is_per_sample = model, size, is_per_sample
         self._circuit = model.circuit(size, is_per_sample, validate)
-        self.xp, self._width = self._circuit.xp, sum(model.draws.widths)
-        self.has_amplitudes = self._circuit.has_amplitudes
+        self.xp, self._width = self._circuit.xp, model.draws.width
+        self.has_amplitudes, self._validate = self._circuit.has_amplitudes, validate
         self._shifts: dict[tuple[int, ...], _Shifts] = {}
 
     def probabilities(self, arrays: Arrays) -> Any:
@@ -77,10 +78,8 @@ class Estimator(Identity):
         return parts[0] if len(parts) == 1 else xp.concatenate(parts, -1)
 
     def drawn(self, probabilities: Any, key: Any, draws: Draws) -> Any:
-        def draw(chances: np.ndarray, words: np.ndarray | None) -> np.ndarray:
-            return draws(chances, self._model.settings.generator_for(words))
-
-        return self.xp.on_host(draw, probabilities, key, sum(draws.widths))
+        draw = draw_of(draws, (self._size,), self.results[0].dtype, self._validate)
+        return self.xp.apply(draw, (probabilities, key, self._model.numbers))[0]
 
     def __call__(self, arrays: Arrays) -> Any:
         """The estimates (batch, the draws' columns), with their derivatives."""
@@ -132,7 +131,7 @@ class Estimator(Identity):
         terms = [(use, *term) for use, rule in enumerate(rules) for term in rule] or [(0, 0, 1, 0)]
         real = np.finfo(self._circuit.dtype).dtype
         numbers = sum(len(uses.rules) for uses in model.uses) + self._width
-        numbers += 4 * sum(1 << bits for bits in model.draws.group_bits)
+        numbers += 2 * sum(1 << bits for bits in model.draws.group_bits)
         most = _CHUNK_BYTES // (max(size, 1) * (self._circuit.row_bytes + numbers * real.itemsize))
         stays_shared = self._circuit.shares_work and not self._is_per_sample[members[0]]
         if stays_shared and (size - 1) * self._circuit.row_bytes >= _LEAST_SHARED_BYTES:
@@ -174,9 +173,8 @@ class Estimator(Identity):
             parts = xp.split(moved.reshape((-1, sum(widths))), widths)
             for member, part in zip(members, parts, strict=True):
                 new[member] = part
-            if (key := arrays[-1]) is not None:
-                own = xp.stack([number + 1, number * 0 + members[0] + 1])
-                new[-1] = xp.concatenate([key, xp.cast(own, xp.dtype_of(key))])
+            own = xp.stack([number + 1, number * 0 + members[0] + 1])
+            new[-1] = xp.concatenate([arrays[-1], xp.cast(own, xp.dtype_of(arrays[-1]))])
             return shifts.estimator(new).reshape((copies, size, self._width))
 
         found = xp.each(chunk, shifts.items)

@@ -5,47 +5,32 @@ measurement of single shots, an array (batch, shots · numbers in each).
 """
 
 from collections.abc import Sequence
-from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from qdp.circuits.readings import MAX_MARGINAL_WIRES, TURNS, ExactReadings, Reading, Readings, Turn
-from qdp.circuits.shots.draws import BITS, FREQUENCIES, MEAN, VALUES, Draws, Tally
+from qdp.backends.draws import BITS, COUNTS, DIGIT_BITS, FREQUENCIES, MEAN, VALUES
+from qdp.circuits.readings import MAX_MARGINAL_WIRES, ExactReadings, Reading, Readings, Turn
+from qdp.circuits.shots.groups import Request, grouped, independent, request_of
 from qdp.circuits.sources import MOST_SINGLE_SHOTS, Sources
-from qdp.circuits.structure import Wires
+from qdp.circuits.structure import PauliWord, Wires
 from qdp.circuits.terms import PauliTerm
+from qdp.engine.draws import Draws, Tally
+
+# Of a state vector. With more, measuring every product of them costs more than a change of basis.
+_MOST_INDEPENDENT_WORDS = 4
 
 
 class Sampling(NamedTuple):
-    distributions: list[Reading]  # Of each group, from the exact run.
+    distributions: list[Reading]  # Of the groups in turn, from the exact run.
     draws: Draws
+    numbers: Any  # For the tallies of VALUES, or None.
     estimates: int  # This many tallies make the values. The rest are of single shots.
 
 
-class _Request(NamedTuple):
-    kind: str
-    wires: Wires
-    letters: Sequence[str] | None  # None for a basis that only the `turns` reach.
-    turns: Sequence[Turn] = ()
-    numbers: np.ndarray | None = None
-    outcome: int | None = (
-        None  # With this, the frequencies are those of its missing and its coming.
-    )
-
-
-def _request(kind: str, wires: Wires, turns: Sequence[Turn]) -> _Request:
-    letters = [_letter([turn for turn in turns if wire in turn.wires]) for wire in wires]
-    return _Request(kind, wires, letters if all(letters) else None, turns)
-
-
-def _letter(turns: Sequence[Turn]) -> str:
-    """The axis along which one wire is measured after these, if it is X, Y or Z."""
-    if not all(len(on) == 1 and isinstance(matrix, np.ndarray) for matrix, on in turns):
-        return ""
-    product = reduce(lambda before, turn: turn.matrix @ before, turns, np.eye(2))
-    known = {**TURNS, "Z": np.eye(2)}
-    return next((name for name in known if abs(product - known[name]).max() < 1e-12), "")
+class _Group(NamedTuple):
+    bits: int
+    members: dict[int, tuple[int, ...]]  # Each request's bits, by its number.
 
 
 class SampledReadings(Readings):
@@ -53,27 +38,27 @@ class SampledReadings(Readings):
 
     def __init__(self, sources: Sources) -> None:
         super().__init__(sources)
-        self._frequencies: list[_Request] = []
-        self._single_shots: list[_Request] = []
+        self._frequencies: list[Request] = []
+        self._single_shots: list[Request] = []
 
     def probabilities(self, wires: Wires, turns: Sequence[Turn] = ()) -> Reading:
-        self._frequencies.append(_request(FREQUENCIES, wires, turns))
+        self._frequencies.append(request_of(FREQUENCIES, wires, turns))
         return self._marginal(wires, 0, 1 << len(wires))
 
     def chance(self, wires: Wires, outcome: int) -> Reading:
-        self._frequencies.append(_request(FREQUENCIES, wires, ())._replace(outcome=outcome))
+        self._frequencies.append(request_of(FREQUENCIES, wires, ())._replace(outcome=outcome))
         return self._marginal(wires[:1], 1, None)
 
     def values(self, numbers: np.ndarray, wires: Wires, turns: Sequence[Turn] = ()) -> Reading:
         """(batch, shots): the real number that each shot's outcome stands for."""
         index = len(self._single_shots)
-        self._single_shots.append(_request(VALUES, wires, turns)._replace(numbers=numbers))
+        self._single_shots.append(request_of(VALUES, wires, turns)._replace(numbers=numbers))
         return lambda _, drawn, __: drawn[index]
 
     def bits(self, wires: Wires, turns: Sequence[Turn] = ()) -> Reading:
         """(batch, shots, wires), as integers."""
         xp, index = self._xp, len(self._single_shots)
-        self._single_shots.append(_request(BITS, wires, turns))
+        self._single_shots.append(request_of(BITS, wires, turns))
 
         def bits(_: Any, drawn: Any, __: Any) -> Any:
             rows, width = drawn[index].shape
@@ -81,6 +66,25 @@ class SampledReadings(Readings):
             return xp.cast(found, np.dtype(np.int64))
 
         return bits
+
+    def counts(self, wires: Wires, turns: Sequence[Turn] = ()) -> Reading:
+        """For each sample, in NumPy: the outcomes that came, and how often each did. None where
+        Python may not look at them."""
+        xp, index = self._xp, len(self._single_shots)
+        is_counted = max(self.sources.shots) > 1 << len(wires)
+        self._single_shots.append(request_of(COUNTS if is_counted else BITS, wires, turns))
+
+        def counts(_: Any, drawn: Any, __: Any) -> Any:
+            if not xp.is_concrete(drawn[index]):
+                return None
+            rows = xp.to_numpy(drawn[index]).astype(np.int64)
+            if is_counted:
+                rows = rows[:, ::2] << DIGIT_BITS | rows[:, 1::2]
+                return [(np.flatnonzero(row), row[row > 0]) for row in rows]
+            powers = 1 << np.arange(len(wires))[::-1]
+            return [np.unique_counts(row.reshape(-1, len(wires)) @ powers) for row in rows]
+
+        return counts
 
     def sampling(self, exact: ExactReadings) -> Sampling:
         """What to draw. Call it once every reading has been asked for."""
@@ -93,39 +97,57 @@ class SampledReadings(Readings):
             by_squares = exact.has_amplitudes
             negligible = (100 * epsilon) ** 2 if by_squares else 2 * epsilon
         words = [word for ((_, word),) in self.finish().sums]
-        means = [_Request(MEAN, tuple(dict(w)), list(dict(w).values())) for w in words]
+        means = [Request(MEAN, tuple(dict(w)), list(dict(w).values())) for w in words]
         requests = [*means, *self._frequencies, *self._single_shots]
-        bases, homes = _grouped(requests)
-        distributions, group_bits, tallies = [], [], dict[int, Tally]()
-        for group, basis in enumerate(bases):
-            members = {n: request for n, request in enumerate(requests) if homes[n] == group}
-            first, wires = next(iter(members.values())), list(basis)
-            measured = [request for request in members.values() if request.wires]
-            # One word has two outcomes, however many wires it has.
-            is_binary = all(request.kind == MEAN for request in measured) and len(measured) < 2
-            is_binary = is_binary and not (by_squares and measured)
-            if any(request.outcome is not None for request in members.values()):
-                distributions.append(self._of_outcome(exact, list(members.values())))
-                is_binary = True
-            elif is_binary:
-                distributions.append(exact.outcomes_of([tuple(basis.items())]))
-            elif first.letters is None:
-                distributions.append(exact.probabilities(first.wires, first.turns))
+        distributions, groups = self._groups(requests, exact, by_squares)
+        homes = {
+            n: (group, bits)
+            for group, each in enumerate(groups)
+            for n, bits in each.members.items()
+        }
+        tallies, numbers = list[Tally](), list[float]()
+        for number, request in enumerate(requests):
+            tallies.append(Tally(request.kind, *homes[number], len(numbers)))
+            numbers += [] if request.numbers is None else request.numbers.tolist()
+        tolerance = max(8192 * float(np.finfo(sources.given_dtype).eps), 1e-5)
+        group_bits = tuple(group.bits for group in groups)
+        draws = Draws(group_bits, tuple(tallies), sources.shots, negligible, tolerance)
+        # Each chance and each column is held about twice, as a double.
+        self.row_bytes += 16 * (sum(1 << bits for bits in group_bits) + draws.width)
+        table = self._xp.array(np.array(numbers)) if numbers else None
+        return Sampling(distributions, draws, table, len(requests) - len(self._single_shots))
+
+    def _groups(
+        self, requests: Sequence[Request], exact: ExactReadings, by_squares: bool
+    ) -> tuple[list[Reading], list[_Group]]:
+        distributions, groups = list[Reading](), list[_Group]()
+        of_words: dict[int, list[tuple[list[PauliWord], _Group]]] = {}
+        most_words = _MOST_INDEPENDENT_WORDS if exact.has_amplitudes else MAX_MARGINAL_WIRES
+        for basis, members in grouped(requests):
+            own, wires = [requests[number] for number in members], list(basis)
+            if all(request.kind == MEAN for request in own) and not (by_squares and wires):
+                # Words need a bit for each independent sign, however many wires they have.
+                words, bits = independent([tuple((w, basis[w]) for w in r.wires) for r in own])
+                if len(words) < max(len(wires), 2) and len(words) <= most_words:
+                    group = _Group(len(words), dict(zip(members, bits, strict=True)))
+                    of_words.setdefault(len(words), []).append((words, group))
+                    continue
+            if any(request.outcome is not None for request in own):
+                distributions.append(self._of_outcome(exact, own))
+                groups.append(_Group(1, {members[0]: (0,)}))
+                continue
+            if own[0].letters is None:
+                distributions.append(exact.probabilities(own[0].wires, own[0].turns))
             else:
                 distributions.append(exact.probabilities_in(tuple(basis.items()), by_squares))
-            group_bits.append(1 if is_binary else len(wires))
-            for number, request in members.items():
-                bits = tuple(map(wires.index, request.wires[: 1 if is_binary else None]))
-                tallies[number] = Tally(request.kind, group, bits, request.numbers)
-        in_order = tuple(tallies[number] for number in sorted(tallies))
-        tolerance = max(8192 * float(np.finfo(sources.given_dtype).eps), 1e-5)
-        draws = Draws(tuple(group_bits), in_order, sources.shots, negligible, tolerance)
-        # The host holds each chance and each column about three times, as doubles.
-        self.row_bytes += 24 * (sum(1 << bits for bits in group_bits) + sum(draws.widths))
-        estimates = len(requests) - len(self._single_shots)
-        return Sampling(distributions, draws, estimates)
+            places = {n: tuple(map(wires.index, requests[n].wires)) for n in members}
+            groups.append(_Group(len(wires), places))
+        for alike in of_words.values():
+            distributions.append(exact.outcomes_of(*(words for words, _ in alike)))
+            groups += (group for _, group in alike)
+        return distributions, groups
 
-    def _of_outcome(self, exact: ExactReadings, requests: Sequence[_Request]) -> Reading:
+    def _of_outcome(self, exact: ExactReadings, requests: Sequence[Request]) -> Reading:
         """The chances that one outcome of many wires does not come, and that it does."""
         (_, wires, *_, outcome), *others = requests
         if others or outcome is None:
@@ -140,23 +162,3 @@ class SampledReadings(Readings):
             return self._xp.stack([trace(*run) - comes, comes], -1)
 
         return both
-
-
-def _grouped(requests: Sequence[_Request]) -> tuple[list[dict[int, str]], list[int]]:
-    """Each group's letter on each of its wires, and each request's group. A request joins the
-    first that agrees with it on their common wires. None may join a group with empty letters."""
-    bases: list[dict[int, str]] = []
-    homes = []
-    for request in requests:
-        own = dict(zip(request.wires, request.letters or [""] * len(request.wires), strict=True))
-        is_open = (
-            request.letters is not None
-            and all(basis.values())
-            and all(basis.get(wire, letter) == letter for wire, letter in own.items())
-            for basis in bases
-        )
-        homes.append(next((n for n, flag in enumerate(is_open) if flag), len(bases)))
-        if homes[-1] == len(bases):
-            bases.append({})
-        bases[homes[-1]] |= own
-    return bases, homes

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable, Sequence
 from functools import cache, lru_cache, partial
 from importlib import import_module
+from itertools import count
 from typing import Any
 
 import jax
@@ -19,14 +20,15 @@ from jax.interpreters import ad, batching, mlir
 from qdp.backends import backend_for
 from qdp.backends.devices import PlainDevice
 from qdp.backends.executable import Executable, Result
+from qdp.engine.draws import CallCount
 from qdp.engine.framework import (
     Arrays,
     Framework,
-    HostFunction,
     Operation,
     readable_dtype,
     with_gaps,
 )
+from qdp.engine.identity import Identity
 from qdp.engine.operations import Pull, Run
 from qdp.frameworks.jax import shots as jax_shots
 from qdp.frameworks.jax import xla
@@ -97,14 +99,11 @@ class Jax(Framework):
             return super().each(function, arrays)
         return jax.lax.map(lambda items: function(*items), tuple(arrays))
 
-    def on_host(self, function: HostFunction, matrix: Any, key: Any, width: int) -> Any:
-        if self.is_concrete(matrix) and self.is_concrete(key):
-            is_seeded = key is not None and np.asarray(key)[0] >= 0
-            return super().on_host(function, matrix, key if is_seeded else None, width)
-        return jax_shots.on_host(function, matrix, key, width)
-
-    def unseeded_key(self) -> Any:
-        return jax_shots.unseeded_key()
+    def unseeded_key(self, generator: np.random.Generator) -> Any:
+        key = super().unseeded_key(generator)
+        if (anchor := jax_shots.anchor()) is None:
+            return key
+        return jnp.concatenate([key, *self.apply(CallCount(next(_staged_keys)), [anchor])])
 
     def unstack(self, array: Any) -> Any:
         return jnp.unstack(array, axis=-1)
@@ -116,7 +115,7 @@ class Jax(Framework):
         return jax.lax.stop_gradient(array)
 
 
-_on = cache(Jax)
+_on, _staged_keys = cache(Jax), count()
 
 
 def adapter() -> Jax:
@@ -167,23 +166,23 @@ def _compiled(operation: Operation, tree: Any) -> Any:
 
 @_apply.def_impl
 def _eagerly(*leaves: Any, operation: Operation, tree: Any) -> Any:
-    if not isinstance(operation, Run | Pull):
+    if isinstance(operation, Identity):
         return _compute(adapter(), operation, tree, *leaves)
     with jax.disable_jit(False):
         return _compiled(operation, tree)(*leaves)
 
 
 def _lowered(platform: Any, context: Any, *values: Any, operation: Any, tree: Any) -> Any:
-    if not isinstance(operation, Run | Pull):
+    if isinstance(operation, Identity):
         return mlir.lower_fun(partial(_compute, adapter(), operation, tree), True)(context, *values)
     try:
         xla.require_platform(platform)
     except RuntimeError as error:
         warnings.warn(f"{error} Until then it runs on the CPU, which is slower.", stacklevel=1)
         return mlir.lower_fun(partial(_on_host, operation, tree), True)(context, *values)
-    run: Any = getattr(operation, "run", operation)
-    rows, preparation = run.operands[0], run.program.preparation
-    if rows and preparation.normalize and not preparation.pad_with and rows.shape[-1] == rows.width:
+    run = operation.run if isinstance(operation, Pull) else operation
+    rows, start = (run.operands[0], run.program.preparation) if type(run) is Run else (None, None)
+    if rows and start and start.normalize and not start.pad_with and rows.shape[-1] == rows.width:
         values = (unnormalised(values[0], context.module_context.symbol_table), *values[1:])
     return mlir.lower_fun(partial(_compute, _on(platform), operation, tree), True)(context, *values)
 

@@ -1,7 +1,8 @@
-"""Drawing shots on the host, under JAX's transforms."""
+"""Drawing afresh under JAX's transforms."""
 
 import math
 import sys
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,10 +10,10 @@ import numpy as np
 from jax.extend.core import Primitive
 from jax.interpreters import mlir, partial_eval
 
-from qdp.engine.framework import HostFunction
 
-
-def on_host(function: HostFunction, matrix: Any, key: Any, width: int) -> Any:
+def on_host(function: Callable[[np.ndarray, Any], Any], matrix: Any, key: Any, width: int) -> Any:
+    """function(matrix, key), for draws that no kernel makes. It takes NumPy arrays, and gives a row
+    of `width` doubles for each row. It gets None for an unseeded key."""
     dtype = jax.dtypes.canonicalize_dtype(float)
 
     def call(stack: Any, keys: Any) -> np.ndarray:
@@ -20,8 +21,8 @@ def on_host(function: HostFunction, matrix: Any, key: Any, width: int) -> Any:
         stack = np.asarray(stack)
         matrices = stack.reshape(math.prod(stack.shape[:-2]), *stack.shape[-2:])
         found = np.empty((*matrices.shape[:2], width), dtype)
-        keys = None if keys is None else np.asarray(keys).reshape(len(matrices), keys.shape[-1])
-        if keys is None or (keys[:, 0] < 0).all():
+        keys = np.asarray(keys).reshape(len(matrices), keys.shape[-1])
+        if (keys[:, 0] < 0).all():
             found[:] = function(matrices.reshape(-1, stack.shape[-1]), None).reshape(found.shape)
         else:
             for rows, chances, words in zip(found, matrices, keys, strict=True):
@@ -35,11 +36,11 @@ def on_host(function: HostFunction, matrix: Any, key: Any, width: int) -> Any:
     return jax.lax.bitcast_convert_type(raw, dtype)
 
 
-def unseeded_key() -> Any:
-    """None, or in a program that JAX stages, a vector that starts with a negative number.
+def anchor() -> Any:
+    """None, or in a program that JAX stages, a vector whose value means nothing.
 
-    Its value means nothing. But it is made by an operation with a side effect, so a callback that
-    takes it is neither merged with another nor moved out of a loop.
+    It is made by an operation with a side effect, so whatever takes it is neither merged with
+    another nor moved out of a loop.
     """
     is_staged = isinstance(jax.lax.iota(np.int32, 1), jax.core.Tracer)
     return _unseeded.bind(np.int32(-1)) if is_staged else None

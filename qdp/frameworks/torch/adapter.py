@@ -14,11 +14,10 @@ from qdp.backends.executable import Executable, Result
 from qdp.backends.memory import ALWAYS_FITS, require_room
 from qdp.backends.native import cores, openmp
 from qdp.backends.native.workspace import SMALLEST_BYTES, work_bytes
-from qdp.engine.framework import Arrays, Framework, HostFunction, Operation
+from qdp.engine.framework import Arrays, Framework, Operation
 from qdp.engine.operations import Pull, Run
 from qdp.frameworks.torch import cuda
 from qdp.frameworks.torch import operator as torch_op
-from qdp.frameworks.torch import shots as torch_shots
 from qdp.frameworks.torch.levels import (
     differentiated,
     is_watched,
@@ -165,9 +164,13 @@ class Torch(Framework):
     def parts(self, array: Any) -> Any:
         return torch.view_as_real(array)
 
-    def on_host(self, function: HostFunction, matrix: Any, key: Any, width: int) -> Any:
-        usual = partial(super().on_host, function, key=key, width=width)
-        return torch_shots.on_host(usual, matrix) if is_watched() else usual(matrix)
+    def unseeded_key(self, generator: np.random.Generator) -> Any:
+        if torch.jit.is_tracing() or torch.compiler.is_compiling():
+            raise ValueError(
+                "a circuit with shots cannot be exported or traced by torch, which would keep one "
+                "call's draws for ever. Leave out the shots."
+            )
+        return super().unseeded_key(generator)
 
     def pick(self, array: Any, indices: Any) -> Any:
         # Backward, index_select adds atomically on a GPU, and indexing does on a CPU.

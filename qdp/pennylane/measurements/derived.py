@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from qdp.circuits.readings import Reading
 from qdp.circuits.sources import Sources
 from qdp.circuits.structure import Wires
 from qdp.engine.builder import require_wires
+
+_UNSEEN_COUNTS = "counts cannot be traced or mapped. Use qml.probs or qml.sample."
 
 
 def of_states(process: Any, wires: Wires, readings: Any) -> Reading:
@@ -79,9 +82,30 @@ def of_samples(process: Any, wires: Wires, bits: Reading, sources: Sources) -> R
         if xp.is_concrete(samples):
             samples = xp.to_numpy(samples)
         elif isinstance(mapped, CountsMP):
-            raise DeviceError("counts cannot be traced or mapped. Use qml.probs or qml.sample.")
+            raise DeviceError(_UNSEEN_COUNTS)
         found = mapped.process_samples(samples if is_batched else samples[0], order)
         found = xp.array(found) if isinstance(found, np.ndarray | np.generic) else found
         return found if is_batched else [found]
+
+    return reading
+
+
+def of_counts(process: Any, wires: Wires, counts: Reading, sources: Sources) -> Reading:
+    """PennyLane is shown each outcome once, and so still decides the keys and their order."""
+    mapped, order = process.map_wires(sources.axes.wires), qml.wires.Wires(wires)
+    sources.held_arrays += filter(sources.xp.owns, vars(process).values())
+    (sparing := copy(mapped)).all_outcomes = False
+
+    def dictionary(outcomes: np.ndarray, times: np.ndarray) -> dict[Any, Any]:
+        bits = outcomes[:, None] >> np.arange(len(wires))[::-1] & 1
+        found = dict.fromkeys(mapped.process_samples(bits, order), 0 * times[0])
+        for count, (key,) in zip(times, sparing.process_samples(bits[:, None], order), strict=True):
+            found[key] += count
+        return found
+
+    def reading(*run: Any) -> Any:
+        if (rows := counts(*run)) is None:
+            raise DeviceError(_UNSEEN_COUNTS)
+        return [dictionary(*row) for row in rows]
 
     return reading

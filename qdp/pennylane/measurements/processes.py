@@ -6,7 +6,14 @@ from typing import Any
 import numpy as np
 import pennylane as qml
 from pennylane.exceptions import DeviceError
-from pennylane.measurements import ExpectationMP, ProbabilityMP, SampleMP, StateMP, VarianceMP
+from pennylane.measurements import (
+    CountsMP,
+    ExpectationMP,
+    ProbabilityMP,
+    SampleMP,
+    StateMP,
+    VarianceMP,
+)
 
 from qdp.circuits.readings import (
     MAX_MARGINAL_WIRES,
@@ -21,7 +28,7 @@ from qdp.circuits.shots.readings import SampledReadings
 from qdp.circuits.sources import Sources
 from qdp.circuits.structure import Wires
 from qdp.circuits.terms import multiply
-from qdp.pennylane.measurements.derived import of_samples, of_states
+from qdp.pennylane.measurements.derived import of_counts, of_samples, of_states
 from qdp.pennylane.measurements.observables import (
     action_of,
     is_of_paulis,
@@ -59,6 +66,8 @@ def _single_shots(process: Any, wires: Wires, readings: SampledReadings) -> Read
             return readings.values(numbers, wires, turns)
         if process.mv is None and not has_numbers:
             return readings.bits(wires, turns)
+    if type(process) is CountsMP:
+        return of_counts(process, wires, readings.counts(wires, turns), readings.sources)
     return of_samples(process, wires, readings.bits(wires, turns), readings.sources)
 
 

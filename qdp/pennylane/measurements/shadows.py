@@ -1,6 +1,7 @@
 """Classical shadows: the engine finds the state, and PennyLane measures it in random bases."""
 
 import math
+from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -45,8 +46,9 @@ def shadow_of(tape: Any, settings: Settings, validate: bool) -> Any:
     def as_rows(states: np.ndarray, words: np.ndarray | None) -> np.ndarray:
         return np.array([np.concatenate(measured(row, words), None) for row in states], float)
 
-    key = xp.unseeded_key() if settings.key is None else xp.array(settings.key)
-    row = xp.on_host(as_rows, xp.detach(xp.array(state)).reshape((1, -1)), key, sum(widths))[0]
+    key = settings.key_in(xp)
+    on_host = import_module("qdp.frameworks.jax.shots").on_host
+    row = on_host(as_rows, xp.detach(xp.array(state)).reshape((1, -1)), key, sum(widths))[0]
     dtype = np.dtype(np.int8 if process.numeric_type is int else float)
     parts = zip(xp.split(xp.cast(row, dtype), widths), shapes, strict=True)
     return unless_single([part.reshape(shape) for part, shape in parts])

@@ -29,11 +29,12 @@ FUNCTIONS: dict[Any, Callable[..., Any]] = {
     **dict.fromkeys((int, np.int64), partial(cast, kind=INT64)),
     **dict.fromkeys((float, np.float64), partial(cast, kind=DOUBLE)),
     np.rint: partial(intrinsic, "rint"),
+    math.floor: lambda x: intrinsic("floor", cast(x, DOUBLE)),  # It stays a double.
     np.sign: lambda x: select(x > 0, 1.0, select(x < 0, -1.0, x)),
     math.sqrt: lambda x: intrinsic("sqrt", cast(x, DOUBLE)),
     math.isfinite: lambda x: intrinsic("fabs", x) < math.inf,
     **{
         getattr(math, name): partial(_from_c, name)
-        for name in "sin cos exp log pow asin atan tanh".split()
+        for name in "sin cos exp log log1p pow asin atan tanh".split()
     },
 }

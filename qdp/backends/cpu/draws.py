@@ -1,0 +1,237 @@
+"""Drawing shots (see backends/draws.py). An *item* is one group of one row.
+
+Either method gives its outcomes to the tallies a *run* at a time, each with how often it came.
+"""
+
+import ctypes
+import math
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from qdp.backends import draws as layout
+from qdp.backends.cpu.randomness import binomial, folded, random_bits, uniform
+from qdp.backends.draws import GROUP, TALLY, DrawTable
+from qdp.backends.native.driver import JOB_BYTES
+from qdp.backends.native.jit import CompiledKernel, compile_kernel
+from qdp.backends.native.language.routines import inlined, routine
+from qdp.backends.native.simd import parity, pointer, record, shifted
+from qdp.backends.native.threads import JOB_HEAD, integer_fields
+
+_RUN, _SEARCHES = 256, 8
+
+
+class DrawJob(ctypes.Structure):
+    _fields_ = (
+        *integer_fields(f"{JOB_HEAD} groups group_count tallies places items items_per_ticket"),
+        *integer_fields("chances chance_width keys key_width rows_per_key numbers out width"),
+        *integer_fields("most_outcomes most_totals refuses_nan"),
+        ("negligible", ctypes.c_double),
+        ("tolerance", ctypes.c_double),
+    )
+
+
+class WordsJob(ctypes.Structure):
+    _fields_ = integer_fields(f"{JOB_HEAD} value out")
+
+
+_JOB, _WORDS_JOB = np.dtype(DrawJob), np.dtype(WordsJob)
+_GROUP_BYTES, _TALLY_BYTES = GROUP.itemsize, TALLY.itemsize
+
+
+class _Item(NamedTuple):
+    job: Any
+    group: Any
+    stream: Any
+    out: Any  # The row's.
+    numbers: Any
+    outcomes: Any
+    times: Any
+    totals: Any
+    ends: Any  # ends[n] is the weight of the outcomes before n.
+    counts: Any
+
+
+def scratch_bytes(table: DrawTable) -> int:
+    is_split = not table.groups["is_one_by_one"].all()
+    return 8 * (2 * _RUN + table.most_totals + 1 + table.most_outcomes * (1 + is_split))
+
+
+@inlined
+def _tally_at(item: Any, index: int) -> Any:
+    return record(item.job.tallies + index * _TALLY_BYTES, TALLY)
+
+
+@inlined
+def _picked(item: Any, tally: Any, outcome: int) -> int:
+    places, found = shifted(pointer(item.job.places, 0), tally.first_place), 0
+    for index in range(tally.length):
+        found = found << 1 | outcome >> places[index] & 1
+    return found
+
+
+@routine
+def _add_up(item: Any, count: int) -> None:
+    outcomes, times = item.outcomes, item.times
+    for index in range(item.group.first_summed, item.group.stop):
+        tally = _tally_at(item, index)
+        totals, mask, odd = shifted(item.totals, tally.first_total), tally.mask, 0
+        if tally.kind == layout.MEAN:
+            for n in range(count):
+                odd += times[n] & -parity(outcomes[n] & mask)
+            totals[0] += odd
+            continue
+        for n in range(count):
+            totals[_picked(item, tally, outcomes[n])] += times[n]
+
+
+@routine
+def _write_shots(item: Any, first: int, count: int, factor: float) -> None:
+    for index in range(item.group.first, item.group.first_summed):
+        tally = _tally_at(item, index)
+        out, length = shifted(item.out, tally.column), tally.length
+        for n in range(count):
+            picked = _picked(item, tally, item.outcomes[n])
+            if tally.kind == layout.VALUES:
+                out[first + n] = item.numbers[tally.first_number + picked] * factor
+                continue
+            for bit in range(length):
+                out[(first + n) * length + bit] = (picked >> length - 1 - bit & 1) * factor
+
+
+def _narrowed(ends: Any, outcomes: Any, points: Any, half: Any) -> tuple[Any, ...]:
+    """One step of each binary search, with no branch to mispredict."""
+    pairs = zip(outcomes, points, strict=True)
+    return tuple(low + (half & ~(point - ends[low + half] >> 63)) for low, point in pairs)
+
+
+def _loaded(points: Any) -> tuple[Any, ...]:
+    return tuple(points[n] for n in range(_SEARCHES))
+
+
+@routine
+def _draw_one_by_one(item: Any, factor: float) -> None:
+    shots, bits, outcomes = item.group.shots, item.group.bits, item.outcomes
+    weight = float(item.ends[1 << bits])
+    for n in range(_RUN):
+        item.times[n] = 1
+    for first in range(0, shots, _RUN):
+        count = min(_RUN, shots - first)
+        padded = count + 31 & -32
+        for n in range(padded >> 1):
+            pair = (first >> 1) + n
+            outcomes[2 * n], outcomes[2 * n + 1] = random_bits(item.stream, pair, pair >> 32)
+        for n in range(padded):
+            outcomes[n] = int(uniform(outcomes[n]) * weight)
+        for start in range(0, count, _SEARCHES):
+            points, found = _loaded(shifted(outcomes, start)), (0,) * _SEARCHES
+            for bit in range(bits - 1, -1, -1):
+                found = _narrowed(item.ends, found, points, 1 << bit)
+            for n in tuple(range(_SEARCHES)):
+                outcomes[start + n] = found[n]
+        _write_shots(item, first, count, factor)
+        _add_up(item, count)
+
+
+@routine
+def _draw_by_halves(item: Any) -> None:
+    ends, counts, bits = item.ends, item.counts, item.group.bits
+    counts[0] = item.group.shots
+    for bit in range(bits - 1, -1, -1):
+        for pair in range(1 << bits - 1 - bit):
+            low, middle, high = 2 * pair << bit, 2 * pair + 1 << bit, 2 * pair + 2 << bit
+            lower, upper, rarer = ends[middle] - ends[low], ends[high] - ends[middle], 0
+            if counts[low] and lower and upper:
+                chance = min(lower, upper) / (lower + upper)
+                rarer = binomial(item.stream, middle, counts[low], chance)
+            counts[middle] = rarer if upper <= lower else counts[low] - rarer
+            counts[low] -= counts[middle]
+    for first in range(0, 1 << bits, _RUN):
+        count = min(_RUN, (1 << bits) - first)
+        for n in range(count):
+            item.outcomes[n], item.times[n] = first + n, counts[first + n]
+        _add_up(item, count)
+
+
+@routine
+def _weigh(item: Any, chances: Any) -> float:
+    """Fills `ends`, and gives the probabilities' sum."""
+    size, ends, total, extent = 1 << item.group.bits, item.ends, 0.0, 0.0
+    for n in range(size):
+        total, extent = total + chances[n], extent + max(chances[n], -chances[n])
+    is_usable = total > 1e-280 and math.isfinite(extent)
+    least, scale = total * item.job.negligible / size, 2.0**layout.WEIGHT_BITS / extent
+    ends[0] = weight = 0
+    for n in range(size if is_usable else 0):
+        weight += int((chances[n] if chances[n] >= least else 0.0) * scale)
+        ends[n + 1] = weight
+    for n in range(0 if weight else size):  # Any outcomes will do.
+        ends[n + 1] = n + 1
+    return total
+
+
+@routine
+def _write_totals(item: Any, factor: float) -> None:
+    shots = item.group.shots
+    for index in range(item.group.first_summed, item.group.stop):
+        tally = _tally_at(item, index)
+        out, totals = shifted(item.out, tally.column), shifted(item.totals, tally.first_total)
+        if tally.kind == layout.MEAN:
+            out[0] = (shots - 2 * totals[0]) / shots * factor
+            continue
+        for n in range(1 << tally.length):
+            if tally.kind == layout.FREQUENCIES:
+                out[n] = totals[n] / shots * factor
+            else:
+                out[2 * n] = (totals[n] >> layout.DIGIT_BITS) * factor
+                out[2 * n + 1] = (totals[n] & (1 << layout.DIGIT_BITS) - 1) * factor
+
+
+@cache
+def draw_kernel(chance_name: str, out_name: str) -> CompiledKernel:
+    chance_like, out_like = (np.dtype(name).type(0) for name in (chance_name, out_name))
+
+    def draw(address: int) -> None:
+        job, outcomes = record(address, _JOB), pointer(address + JOB_BYTES, 0)
+        totals = shifted(outcomes, 2 * _RUN)
+        ends = shifted(totals, job.most_totals)
+        times, counts = shifted(outcomes, _RUN), shifted(ends, job.most_outcomes + 1)
+        first, key, known = job.ticket * job.items_per_ticket, (0, 0), -1
+        for index in range(first, min(job.items, first + job.items_per_ticket)):
+            row, number = index // job.group_count, index % job.group_count
+            call, group = row // job.rows_per_key, record(job.groups + number * _GROUP_BYTES, GROUP)
+            words = shifted(pointer(job.keys, np.int32(0)), call * job.key_width)
+            if call != known:
+                key, known = folded(words, job.key_width), call
+            stream = key[0], key[1], number, row if words[0] < 0 else row % job.rows_per_key
+            out = shifted(pointer(job.out, out_like), row * job.width)
+            numbers = pointer(job.numbers, out_like)
+            item = _Item(job, group, stream, out, numbers, outcomes, times, totals, ends, counts)
+            chances = shifted(pointer(job.chances, chance_like), row * job.chance_width)
+            total = _weigh(item, shifted(chances, group.start))
+            is_nan = not math.isfinite(total)
+            is_off = not is_nan and job.tolerance > 0 and max(total - 1, 1 - total) > job.tolerance
+            if is_off or (is_nan and job.refuses_nan):
+                job.first_bad = min(job.first_bad, row)
+            factor = math.nan if is_nan or is_off else 1.0 if job.tolerance > 0 else total
+            for n in range(group.totals):
+                totals[n] = 0
+            if group.is_one_by_one:
+                _draw_one_by_one(item, factor)
+            else:
+                _draw_by_halves(item)
+            _write_totals(item, factor)
+
+    return compile_kernel(draw, f"{chance_name}_{out_name}")
+
+
+def _write_words(address: int) -> None:
+    job = record(address, _WORDS_JOB)
+    out = pointer(job.out, np.int32(0))
+    out[0], out[1] = job.value, job.value >> 32
+
+
+@cache
+def words_kernel() -> CompiledKernel:
+    return compile_kernel(_write_words)
