@@ -13,13 +13,14 @@ import numpy as np
 from qdp.backends import draws as layout
 from qdp.backends.cpu.randomness import binomial, folded, random_bits, uniform
 from qdp.backends.draws import GROUP, TALLY, DrawTable
+from qdp.backends.native import simd
 from qdp.backends.native.driver import JOB_BYTES
 from qdp.backends.native.jit import CompiledKernel, compile_kernel
 from qdp.backends.native.language.routines import inlined, routine
-from qdp.backends.native.simd import parity, pointer, record, shifted
+from qdp.backends.native.simd import parity, pointer, record, shifted, unpredictably
 from qdp.backends.native.threads import JOB_HEAD, integer_fields
 
-_RUN, _SEARCHES = 256, 8
+_RUN, _SEARCHES, _LANES = 256, 8, 16
 
 
 class DrawJob(ctypes.Structure):
@@ -101,13 +102,10 @@ def _write_shots(item: Any, first: int, count: int, factor: float) -> None:
 
 
 def _narrowed(ends: Any, outcomes: Any, points: Any, half: Any) -> tuple[Any, ...]:
-    """One step of each binary search, with no branch to mispredict."""
-    pairs = zip(outcomes, points, strict=True)
-    return tuple(low + (half & ~(point - ends[low + half] >> 63)) for low, point in pairs)
-
-
-def _loaded(points: Any) -> tuple[Any, ...]:
-    return tuple(points[n] for n in range(_SEARCHES))
+    """One step of each binary search."""
+    return tuple(
+        unpredictably((ends + half)[low] <= points[n], low + half, low) for n, low in enumerate(outcomes)
+    )
 
 
 @routine
@@ -125,7 +123,7 @@ def _draw_one_by_one(item: Any, factor: float) -> None:
         for n in range(padded):
             outcomes[n] = int(uniform(outcomes[n]) * weight)
         for start in range(0, count, _SEARCHES):
-            points, found = _loaded(shifted(outcomes, start)), (0,) * _SEARCHES
+            points, found = shifted(outcomes, start), (0,) * _SEARCHES
             for bit in range(bits - 1, -1, -1):
                 found = _narrowed(item.ends, found, points, 1 << bit)
             for n in tuple(range(_SEARCHES)):
@@ -157,14 +155,21 @@ def _draw_by_halves(item: Any) -> None:
 @routine
 def _weigh(item: Any, chances: Any) -> float:
     """Fills `ends`, and gives the probabilities' sum."""
-    size, ends, total, extent = 1 << item.group.bits, item.ends, 0.0, 0.0
-    for n in range(size):
+    size, ends = 1 << item.group.bits, item.ends
+    totals = extents = simd.zeros(0.0, _LANES)
+    for n in range(0, size & -_LANES, _LANES):
+        part = simd.load(chances, n, totals)
+        totals, extents = totals + part, extents + max(part, -part)
+    total, extent = simd.total(totals), simd.total(extents)
+    for n in range(size & -_LANES, size):
         total, extent = total + chances[n], extent + max(chances[n], -chances[n])
     is_usable = total > 1e-280 and math.isfinite(extent)
     least, scale = total * item.job.negligible / size, 2.0**layout.WEIGHT_BITS / extent
     ends[0] = weight = 0
     for n in range(size if is_usable else 0):
-        weight += int((chances[n] if chances[n] >= least else 0.0) * scale)
+        ends[n + 1] = int(simd.where(chances[n] >= least, chances[n] * scale, 0.0))
+    for n in range(size if is_usable else 0):
+        weight += ends[n + 1]
         ends[n + 1] = weight
     for n in range(0 if weight else size):  # Any outcomes will do.
         ends[n + 1] = n + 1

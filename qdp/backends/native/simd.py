@@ -160,6 +160,13 @@ def with_lane(vector: Any, lane: Any, scalar: Any) -> Any:
 where = select
 
 
+def unpredictably(condition: Any, chosen: Any, otherwise: Any) -> Any:
+    """As `where` of scalars, but LLVM is told not to make a branch of it."""
+    found = select(condition, chosen, otherwise)
+    found.llvm.set_metadata("unpredictable", emitting.get().module.add_metadata([]))
+    return found
+
+
 def negated(vector: Any) -> Any:
     return -vector
 
