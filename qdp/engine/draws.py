@@ -123,7 +123,9 @@ class Draw(_Constant):
     def compute(self, xp: Framework, arrays: Arrays) -> Arrays:
         chances, keys, numbers = arrays
         real, words = xp.dtype_of(chances), int(keys.shape[-1])
-        if (key := (xp.machine(0), real, words, 0 if numbers is None else len(numbers))) not in self._memo:
+        if (
+            key := (xp.machine(0), real, words, 0 if numbers is None else len(numbers))
+        ) not in self._memo:
             self._memo[key] = self._compiled(xp.backend.Writer(key[0]), *key[1:])
         executable, refuses_nan = self._memo[key]
         is_checked = refuses_nan or self.validate or xp.device.type == "cpu"

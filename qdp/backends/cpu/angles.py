@@ -21,10 +21,10 @@ _SHORT_COSINE = (2.439044974e-05, -1.388676378e-03, 4.166662332e-02, -4.99999997
 
 
 @inlined
-def fixed_point(turns: float, bits: int) -> int:
-    """`turns` must be finite."""
-    whole = np.int64((turns - np.rint(turns)) * 2.0**63) << 1
-    return int(whole if bits == 64 else (whole + (1 << 31)) >> 32)
+def fixed_point(turns: Any, bits: int) -> Any:
+    """Of a finite double, or of a vector of them."""
+    whole = simd.convert((turns - np.rint(turns)) * 2.0**63, 0) << 1
+    return whole if bits == 64 else (whole + (1 << 31)) >> 32
 
 
 @inlined

@@ -1,5 +1,6 @@
 """Writing the launches of the engine's passes. A launch's arguments are the fields of its job."""
 
+import math
 from collections.abc import Sequence
 from functools import cache, partial
 from typing import Any, NamedTuple
@@ -12,8 +13,8 @@ from qdp.backends.cpu.amplitude_kernel import EncodeJob
 from qdp.backends.cpu.circuit_kernel import pass_kernel
 from qdp.backends.cpu.formulas import FormulaJob, formula_kernel
 from qdp.backends.cpu.steps import step_kernel
-from qdp.backends.cpu.sums import SUMS_PER_TICKET, SumJob, sum_kernel
-from qdp.backends.cpu.tile import PassJob, scratch_bytes
+from qdp.backends.cpu.sums import SUMS_PER_TICKET, SumJob, sum_kernel, unit_sum_kernel
+from qdp.backends.cpu.tile import MOST_STACK_BITS, PassJob, scratch_bytes
 from qdp.backends.draws import DrawTable
 from qdp.backends.executable import (
     ALIGNMENT,
@@ -32,7 +33,7 @@ from qdp.backends.executable import (
 from qdp.backends.formulas import FormulaTable
 from qdp.backends.native import threads
 from qdp.backends.native.driver import CANCELLED_OFFSET, JOB_BYTES
-from qdp.backends.plan import Geometry, Pass, Plan, Preparation
+from qdp.backends.plan import SPARSE, Geometry, Pass, Plan, Preparation
 from qdp.backends.writer import BaseWriter
 
 # A tile and its cotangent stay in L2, and a chunk's states in L3 from one pass to the next.
@@ -48,6 +49,7 @@ _SHOTS_PER_SPLIT = 16  # What a binomial draw is worth in work, where a shot is 
 _LONG_WORK = 1 << 24
 _TICKETS_PER_THREAD = _ROUNDS_PER_TICKET = 8
 _SPARE_TILES = 5
+_STACKED_BITS = 8  # Smaller states are stacked up to this size.
 
 
 def saved_bytes(device: Any, state_bytes: int) -> int:
@@ -89,6 +91,7 @@ class _Shares(NamedTuple):
 
     slices: int
     groups_per_ticket: int
+    stack_bits: int
     tickets: int
     threads: int
     has_whole_samples: bool  # Then a ticket depends on no other ticket of the pass before.
@@ -174,7 +177,7 @@ class Writer(BaseWriter):
     ) -> None:
         """A leg is given the states that it starts from, and the shares of its backward plan."""
         shares = shares or self._share(plan, chunk)
-        job = self._job(plan, chunk, shares, plan.outputs, 0)
+        job = self._job(plan, chunk, shares, plan.outputs, values, 0)
         is_kept, source = states is not None, start
         if plan.num_qubits > plan.block_bits:
             states = states or self.states(plan, chunk)
@@ -187,7 +190,7 @@ class Writer(BaseWriter):
                 job |= {"encoder": encoder.key, "encoder_job": fields | {"rows": chunk.rows}}
         for current, *places in self.forward_route(plan, source, states, is_kept):
             self._add_pass(plan, chunk, shares, current, job | _transfers(plan, places, None))
-        self.add_up(job["unit_sums"], values, False)
+        self._add_up_units(job, values)
 
     def backward(
         self,
@@ -198,14 +201,15 @@ class Writer(BaseWriter):
         gradients: Gradients,
     ) -> None:
         shares = self._share(plan, chunk)
-        job = self._job(plan, chunk, shares, width(gradients.per_sample), width(gradients.shared))
+        own = gradients.per_sample
+        job = self._job(plan, chunk, shares, width(own), own, width(gradients.shared))
         job |= {"backward": True, "grad_values": cotangents[0]}
         run_leg = partial(self.forward, shares=shares)
         route = self.backward_route(plan, chunk, states, cotangents[1], gradients.start, run_leg)
         for current, state, cotangent in route:
             places = _transfers(plan, state + cotangent, gradients.start)
             self._add_pass(plan, chunk, shares, current, job | places)
-        self.add_up(job["unit_sums"], gradients.per_sample, False)
+        self._add_up_units(job, gradients.per_sample)
         self.add_up(job["ticket_sums"], gradients.shared, chunk.first_row > 0)
 
     def _share(self, plan: Plan, chunk: Chunk) -> _Shares:
@@ -224,24 +228,52 @@ class Writer(BaseWriter):
             most_tickets = min(most_tickets, chunk.size)
         slices = min(blocks, lanes << ((most_tickets - 1) // chunk.size).bit_length())
         groups = -(-chunk.size * slices // lanes)
-        groups_per_ticket = max(1, groups // most_tickets)
+        # The spare tiles of a real Program hold one group.
+        is_real = any(
+            SPARSE in each.steps["kind"] for part in (plan, *plan.legs) for each in part.passes
+        )
+        stack_bits = 0 if is_real or blocks > 1 else max(0, _STACKED_BITS - plan.block_bits)
+        stack_bits = min(
+            stack_bits, MOST_STACK_BITS, max(1, groups // thread_count).bit_length() - 1
+        )
+        groups_per_ticket = max(1, groups // most_tickets >> stack_bits) << stack_bits
         tickets = -(-groups // groups_per_ticket)
         thread_count = min(thread_count, tickets)
         self._work += work // thread_count
         has_whole_samples = tickets == 1 or groups_per_ticket * lanes % slices == 0
         return _Shares(
-            slices, groups_per_ticket, tickets, thread_count, has_whole_samples, len(self.launches)
+            slices,
+            groups_per_ticket,
+            stack_bits,
+            tickets,
+            thread_count,
+            has_whole_samples,
+            len(self.launches),
         )
 
     def _job(
-        self, plan: Plan, chunk: Chunk, shares: _Shares, unit_width: int, ticket_width: int
+        self,
+        plan: Plan,
+        chunk: Chunk,
+        shares: _Shares,
+        unit_width: int,
+        unit_results: Array | None,
+        ticket_width: int,
     ) -> dict[str, Any]:
         """The fields that all the passes of a plan have in common."""
-        slices, groups_per_ticket, tickets, *_ = shares
+        slices, groups_per_ticket, stack_bits, tickets, *_ = shares
+        lanes, unit_results = (
+            self._lanes(chunk.dtype),
+            unit_results if slices == 1 and unit_width else None,
+        )
+        groups = -(-chunk.size * slices // lanes)
+        if unit_results and len(plan.passes) == 1:
+            groups = tickets << stack_bits
         return {
             "cancelled": Array.dense(CONTROL, np.int64, (1, 1), CANCELLED_OFFSET),
             "num_qubits": plan.num_qubits,
             "block_bits": plan.block_bits,
+            "stack_bits": stack_bits,
             "rows": chunk.size,
             "slices": slices,
             "groups_per_ticket": groups_per_ticket,
@@ -249,7 +281,8 @@ class Writer(BaseWriter):
             "per_sample": chunk.per_sample,
             "columns": width(chunk.per_sample),
             "outputs": plan.outputs,
-            "unit_sums": self.work("unit sums", float, (slices, chunk.size * unit_width)),
+            "unit_sums": self.work("unit sums", float, (groups * unit_width, lanes)),
+            "unit_results": unit_results,
             "unit_width": unit_width,
             "ticket_sums": self.work("ticket sums", float, (tickets, ticket_width)),
             "ticket_width": ticket_width,
@@ -261,12 +294,17 @@ class Writer(BaseWriter):
         variant = real_of(chunk.dtype).name, self._lanes(chunk.dtype)
         kernel = pass_kernel(plan.num_qubits == plan.block_bits, *variant)
         staging, spare, count = reals.room_for(current, plan.block_bits, 4 * self._floats)
-        scratch = scratch_bytes(plan.block_bits, 4 * self._floats) + staging + count * spare
+        scratch = (
+            scratch_bytes(plan.block_bits + shares.stack_bits, 4 * self._floats)
+            + staging
+            + count * spare
+        )
         self._scratch_bytes = max(self._scratch_bytes, scratch)
         job |= {"staging_bytes": staging, "spare_tile_bytes": spare}
         job["step_kernels"] = self.table(self._step_keys(current, *variant))
         job |= {name: self.table(getattr(current, name)) for name in ("steps", "terms", "walks")}
         job |= {"step_count": len(current.steps), "is_first": current is plan.passes[0]}
+        job["unit_results"] = job["unit_results"] if current is plan.passes[-1] else None
         is_later = len(self.launches) > shares.first_launch
         joins = shares.has_whole_samples and is_later and self.launches[-1].kernel is kernel
         # A launch of no blocks runs straight after the one before, with no wait between them.
@@ -292,6 +330,14 @@ class Writer(BaseWriter):
         self._scratch_bytes = max(self._scratch_bytes, 8 * (nodes + 1))
         kernel, tickets = formula_kernel(out.dtype.name), -(-rows // rows_per_ticket)
         self.launches.append(Launch(kernel, tickets, tickets, _arguments(FormulaJob, job)))
+
+    def _add_up_units(self, of_pass: dict[str, Any], results: Array | None) -> None:
+        if results is not None and of_pass["slices"] > 1 and (count := math.prod(results.shape)):
+            job = {"sums": of_pass["unit_sums"], "parts": of_pass["slices"], "count": count}
+            job |= {"results": results, "is_double": results.dtype.itemsize == 8}
+            job |= {"lanes": width(of_pass["unit_sums"]), "width": width(results)}
+            tickets = -(-count // SUMS_PER_TICKET)
+            self.launches.append(Launch(unit_sum_kernel(), tickets, 1, _arguments(SumJob, job)))
 
     def add_up(self, parts: Array, results: Array | None, adds: bool) -> None:
         rows, count = parts.shape

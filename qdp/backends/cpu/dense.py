@@ -155,10 +155,13 @@ def _sweep(tile: Any, step: Any, flips: Any, on_state: bool, on_cotangent: bool)
     # These buffers borrow the tile's four tables, two each.
     states, cotangents = pointer(simd.address_of(tile.angles), psi[0]), tile.sin
     at_origin, is_plain = selector_bits(tile, step), not (step.selectors or raised)
-    visits, place, count = 1 << tile.job.block_bits - len(flips), 0, 0
+    visits, place, count = 1 << tile.bits - len(flips), 0, 0
+    in_block = (1 << tile.job.block_bits - len(flips)) - 1
     for visited in range(1, 1 + visits):
         idle, offset = at_origin ^ (place >> 32), np.int32(place) * scale
-        place ^= walk[trailing_zeros(visited)]
+        place = (
+            place ^ walk[trailing_zeros(visited)] if visited & in_block else visited << len(flips)
+        )
         is_skipped = not is_plain and simd.all_set(idle)
         for is_cotangent in range(1 - on_state, 0 if is_skipped else 1 + on_cotangent):
             values, source = (lam, offset ^ raised) if is_cotangent else (psi, offset)

@@ -104,7 +104,8 @@ def _write_shots(item: Any, first: int, count: int, factor: float) -> None:
 def _narrowed(ends: Any, outcomes: Any, points: Any, half: Any) -> tuple[Any, ...]:
     """One step of each binary search."""
     return tuple(
-        unpredictably((ends + half)[low] <= points[n], low + half, low) for n, low in enumerate(outcomes)
+        unpredictably((ends + half)[low] <= points[n], low + half, low)
+        for n, low in enumerate(outcomes)
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from qdp.backends.cpu.tile import add_to_units, selector_bits, signed, term_at, unit_sums
+from qdp.backends.cpu.tile import add_to_units, of_each_row, selector_bits, signed, term_at
 from qdp.backends.cpu.walsh import expand, project, run_bits
 from qdp.backends.native import simd
 from qdp.backends.native.language.routines import routine
@@ -43,10 +43,8 @@ def _seed_words(tile: Any, step: Any) -> None:
     job, psi, lam, weights = tile.job, tile.psi, tile.cotangent, tile.weights
     gradients = pointer(job.grad_values, scalars(psi)[0])
     for index in range(step.length):
-        term, seed = term_at(job, step.first + index), splat(0, psi[0])
-        for lane in range(simd.width_of(seed)):
-            gradient = gradients[tile.rows[lane] * job.outputs + term.output]
-            seed = simd.with_lane(seed, lane, gradient)
+        term = term_at(job, step.first + index)
+        seed = of_each_row(tile, gradients, job.outputs, term.output)
         tile.term_sums[index] = signed(tile, term, seed * (2 * term.scale))
     bits, flip, is_odd = run_bits(job.block_bits), step.flip0, step.is_imaginary
     for run in range(1 << (job.block_bits - bits)):
@@ -93,6 +91,10 @@ def apply_marginal(tile: Any, step: Any, backward: bool) -> None:
                 weight = weight + multiply_add(real, psi[here], imag * psi[here + 1])
             visited += 1
             place ^= walk[simd.trailing_zeros(visited)]
-        for lane in range(0 if backward else tile.lanes.valid):
-            sums = unit_sums(tile, lane)
-            sums[simd.lane_of(slots, lane)] += simd.lane_of(weight, lane)
+        if not backward and job.slices == 1:
+            add_to_units(tile, simd.lane_of(slots, 0), weight, 1.0)
+        elif not backward:
+            for lane in range(simd.width_of(weight)):
+                tile.unit_sums[simd.lane_of(slots, lane) * simd.width_of(weight) + lane] += (
+                    simd.lane_of(weight, lane)
+                )

@@ -64,7 +64,7 @@ def _multiply_by_angles(tile: Any, start: int, count: int, backward: bool) -> No
 @routine
 def apply_phases(tile: Any, step: Any, backward: bool) -> None:
     job, cos, sin = tile.job, tile.cos, tile.sin
-    bits = run_bits(job.block_bits)
+    bits = run_bits(tile.bits)
     is_last = tile.lanes.step == job.steps + (job.step_count - 1) * _STEP_BYTES
     # If nothing will read the state or the cotangent afterwards, the step need not be undone.
     only_gradients = backward and is_last and not (job.target or job.cotangent_target)
@@ -73,8 +73,8 @@ def apply_phases(tile: Any, step: Any, backward: bool) -> None:
         lane_numbers = simd.with_lane(lane_numbers, lane, lane)
     shift = simd.trailing_zeros(simd.width_of(lane_numbers))
     table_bits = run_bits(job.block_bits - shift)
-    is_common = job.slices == 1 and not (step.is_per_sample or step.selectors)
-    if not (is_common and bits <= table_bits + shift <= job.block_bits):
+    table_bits = table_bits if table_bits + shift >= bits else bits
+    if job.slices > 1 or step.is_per_sample or step.selectors:
         shift, table_bits = 0, bits
 
     for index in range(0 if only_gradients else step.length):
@@ -84,14 +84,16 @@ def apply_phases(tile: Any, step: Any, backward: bool) -> None:
         tile.term_angles[index] = where(is_negated, negated(angle), angle)
 
     covered = table_bits + shift
-    for run in range(1 << (job.block_bits - bits)):
+    for run in range(1 << (tile.bits - bits)):
         start = run << bits
         within = start & ((1 << covered) - 1)
-        if within == 0 and not only_gradients:
+        # The groups of a stack have the same diagonal.
+        is_known = start != 0 and job.block_bits <= covered
+        if within == 0 and not (only_gradients or is_known):
             expand(job, step, tile.term_angles, tile.angles, start >> covered, table_bits, shift)
             if step.selectors:
                 clear_idle(tile, step, tile.angles, start, 1 << bits)
-            for j in range(1 << table_bits if shift else 0):
+            for j in range(min(1 << table_bits, -(-1 << tile.bits >> shift)) if shift else 0):
                 cos[j], sin[j] = cos_sin(tile.angles[j], scalars(cos)[0])
         if only_gradients:
             for j in range(1 << bits):

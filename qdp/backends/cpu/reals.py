@@ -8,7 +8,14 @@ powers of two apart, and would evict each other from the cache.
 from typing import Any
 
 from qdp.backends.cpu.butterflies import put
-from qdp.backends.cpu.tile import add_gradient, add_to_units, fetch_ahead, radians_of, term_at
+from qdp.backends.cpu.tile import (
+    add_gradient,
+    add_to_units,
+    fetch_ahead,
+    of_each_row,
+    radians_of,
+    term_at,
+)
 from qdp.backends.native import simd
 from qdp.backends.native.language.routines import inlined, routine
 from qdp.backends.native.simd import (
@@ -176,13 +183,11 @@ def apply_picks(tile: Any, step: Any, backward: bool) -> None:
     gradients = pointer(job.grad_values, scalars(tile.psi)[0])
     for index in range(step.first, step.first + step.length):
         term = term_at(job, index)
-        elsewhere, seed = tile.bases[0] ^ term.sign, zeros
+        elsewhere = tile.bases[0] ^ term.sign
         if simd.all_set(elsewhere):
             continue
         if not backward:
             add_to_units(tile, term.output, where(elsewhere, zeros, tile.psi[term.local]), 1.0)
             continue
-        for lane in range(simd.width_of(seed)):
-            gradient = gradients[tile.rows[lane] * job.outputs + term.output]
-            seed = simd.with_lane(seed, lane, gradient)
+        seed = of_each_row(tile, gradients, job.outputs, term.output)
         tile.cotangent[term.local] = tile.cotangent[term.local] + where(elsewhere, zeros, seed)

@@ -25,26 +25,30 @@ def _visits(tile: Any, step: Any) -> int:
 
 
 @inlined
-def _sweep(tile: Any, walk: Any, visits: int, offset: int, flips: Any, turns: Any) -> None:
+def _sweep(tile: Any, walk: Any, visits: int, start: int, flips: Any, turns: Any) -> None:
     psi, size = tile.psi, amplitude_bytes(tile)
     fetched, wanted = tile.lanes.fetched, tile.lanes.wanted
-    for visited in range(1, 1 + visits):
-        fetched = fetch_ahead(tile, fetched, wanted, 1 if len(flips) < 3 else 2)
-        rotate(psi, offset, flips, turns)
-        offset ^= walk[trailing_zeros(visited)] * size
+    for group in range(1 << tile.bits - tile.job.block_bits):
+        offset = start + (group * size << tile.job.block_bits)
+        for visited in range(1, 1 + visits):
+            fetched = fetch_ahead(tile, fetched, wanted, 1 if len(flips) < 3 else 2)
+            rotate(psi, offset, flips, turns)
+            offset ^= walk[trailing_zeros(visited)] * size
     tile.lanes.fetched = fetched
 
 
 @inlined
 def _sweep_back(
-    tile: Any, walk: Any, visits: int, offset: int, flips: Any, turns: Any, sums: Any
+    tile: Any, walk: Any, visits: int, start: int, flips: Any, turns: Any, sums: Any
 ) -> Any:
     psi, cotangent, size = tile.psi, tile.cotangent, amplitude_bytes(tile)
     fetched, wanted = tile.lanes.fetched, tile.lanes.wanted
-    for visited in range(1, 1 + visits):
-        fetched = fetch_ahead(tile, fetched, wanted, 1 if len(flips) < 3 else 3)
-        sums = unrotate(psi, cotangent, offset, flips, turns, sums)
-        offset ^= walk[trailing_zeros(visited)] * size
+    for group in range(1 << tile.bits - tile.job.block_bits):
+        offset = start + (group * size << tile.job.block_bits)
+        for visited in range(1, 1 + visits):
+            fetched = fetch_ahead(tile, fetched, wanted, 1 if len(flips) < 3 else 3)
+            sums = unrotate(psi, cotangent, offset, flips, turns, sums)
+            offset ^= walk[trailing_zeros(visited)] * size
     tile.lanes.fetched = fetched
     return sums
 

@@ -11,7 +11,7 @@ from qdp.backends.cpu.factored_phases import apply_double_phases
 from qdp.backends.cpu.phases import apply_phases
 from qdp.backends.cpu.rotations import apply_controlled, apply_rotations
 from qdp.backends.cpu.shears import apply_shear
-from qdp.backends.cpu.tile import angle_of, lay_out, term_at
+from qdp.backends.cpu.tile import angle_of, lay_out, part_of_stack, term_at
 from qdp.backends.native import simd
 from qdp.backends.native.jit import CompiledKernel, compile_kernel
 from qdp.backends.native.language.routines import routine
@@ -26,6 +26,16 @@ def check_angles(tile: Any, step: Any, backward: bool) -> None:
         angle_of(tile, term_at(tile.job, term))
 
 
+@routine
+def _is_common(tile: Any, step: Any) -> bool:
+    """Whether the step has no controls, and neither reads nor gives anything of one sample."""
+    is_own = step.is_per_sample | step.selectors != 0
+    for term in range(step.first, step.first + step.length * step.has_sinks):
+        is_own |= term_at(tile.job, term).sink == plan.PER_SAMPLE
+    return not is_own
+
+
+_TAKE_STACKS = plan.ROTATE, plan.PHASE, plan.DENSE, plan.CHECK
 # By a step's kind and wires.
 _ROUTINES = {
     (plan.ROTATE, 0): apply_rotations,
@@ -52,11 +62,16 @@ def step_kernel(kind: int, wires: int, real_name: str, width: int) -> CompiledKe
         raise RuntimeError("qdp's kernels met a step of a kind that they do not know.")
     if kind == plan.PHASE and real_name == "float64":
         apply = apply_double_phases
-    real = np.dtype(real_name).type(0)
+    real, takes_stacks = np.dtype(real_name).type(0), kind in _TAKE_STACKS
     integer = np.dtype(f"i{real.itemsize}").type(0)
 
     def run_step(address: int) -> None:
         tile = lay_out(address, simd.zeros(real, width), simd.zeros(integer, width))
-        apply(tile, simd.record(tile.lanes.step, STEP), tile.job.backward != 0)
+        step, apart = simd.record(tile.lanes.step, STEP), tile.lanes.stack_bits
+        if takes_stacks and apart and _is_common(tile, step):
+            apart = 0
+        for group in range(1 << apart):
+            part = part_of_stack(tile, group, tile.bits + tile.lanes.stack_bits - apart)
+            apply(part, step, tile.job.backward != 0)
 
     return compile_kernel(run_step, f"{kind}_{wires}_{real_name}_{width}", NOTICE)

@@ -85,6 +85,26 @@ def move_states(tile: Any, vectors: Any, address: int, loading: bool) -> None:
             _scatter(shifted(vectors, first), states, tile.origins, first // 2)
 
 
+def _write_square(tile: Any, results: Any, first: Any) -> None:
+    """As many slots of each lane's sums as there are lanes."""
+    width = width_of(tile.psi)
+    slots = [load(tile.unit_sums, (first + n) * width, tile.psi) for n in range(width)]
+    for lane, row in enumerate(_transposed(slots)):
+        store(results, lane * tile.job.unit_width + first, row)
+
+
+@routine
+def write_sums(tile: Any) -> None:
+    width, count = width_of(tile.psi), tile.job.unit_width
+    results = shifted(pointer(tile.job.unit_results, scalars(tile.psi)[0]), tile.rows[0] * count)
+    in_squares = count & -width if tile.lanes.valid == width else 0
+    for first in range(0, in_squares, width):
+        _write_square(tile, results, first)
+    for slot in range(in_squares, count):
+        for lane in range(tile.lanes.valid):
+            results[lane * count + slot] = tile.unit_sums[slot * width + lane]
+
+
 def _every_other(vectors: Any) -> list[Any]:
     return [vectors + 2 * row for row in range(width_of(vectors))]
 

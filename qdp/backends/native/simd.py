@@ -112,7 +112,7 @@ def prefetch(base: Any) -> None:
 
 
 def convert(vector: Any, scalar: Any) -> Any:
-    """`vector` with elements of the floating-point type of `scalar`."""
+    """`vector` with elements of the type of `scalar`."""
     return cast(vector, value_of(scalar).layout._replace(width=width_of(vector)))
 
 
@@ -192,6 +192,10 @@ def _any(flags: Any) -> Any:
 
 def any_below(vector: Any, limit: Any) -> Any:
     return _any(vector < limit)
+
+
+def all_finite(vector: Any) -> Any:
+    return _any(vector - vector != 0) ^ True
 
 
 def all_set(vector: Any) -> Any:
