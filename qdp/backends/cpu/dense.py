@@ -33,6 +33,7 @@ from qdp.backends.native.simd import (
 
 # Enough sums at a time to hide a multiply-add's latency.
 _ROWS_AT_ONCE = 4
+_MOST_UNDONE_WIRES = 2  # By `_undo`. A larger product does not fit in the registers.
 
 
 def _item(tile: Any, corners: Any) -> tuple[Any, ...]:
@@ -92,6 +93,23 @@ def _copy(buffer: Any, tile: Any, source: Any, flips: Any, idle: Any) -> None:
     for part in range(2):
         for row, place in enumerate(places_of(tile, corners, part)):
             buffer[2 * row + part] = where(idle, 0, place[0])
+
+
+def _fetch(tile: Any, source: Any, flips: Any) -> None:
+    """A product is too long for the CPU to see the next item's loads by itself."""
+    for part in range(2):
+        for place in places_of(tile, corners_of(source, flips), part):
+            simd.prefetch(place, 1)
+
+
+def _undo(psi: Any, lam: Any, matrix: Any, corners: Any, kept: Any) -> None:
+    """The usual backward case, with all that it needs of an item in registers."""
+    for tile, buffer in zip((psi, lam), kept, strict=True):
+        item = _item(tile, corners)
+        products = _products(matrix, item, range(len(corners)))
+        _replace(tile, corners, products)
+        for (row, part), value in products.items():
+            buffer[2 * row + part] = value if tile is psi else item[row][part]
 
 
 @routine
@@ -163,6 +181,18 @@ def _sweep(tile: Any, step: Any, flips: Any, on_state: bool, on_cotangent: bool)
             place ^ walk[trailing_zeros(visited)] if visited & in_block else visited << len(flips)
         )
         is_skipped = not is_plain and simd.all_set(idle)
+        if (
+            len(flips) <= _MOST_UNDONE_WIRES
+            and is_plain
+            and on_state
+            and on_cotangent
+            and has_sinks
+        ):
+            _fetch(psi, np.int32(place) * scale, flips)
+            _fetch(lam, np.int32(place) * scale, flips)
+            kept = shifted(states, 2 * size * count), shifted(cotangents, 2 * size * count)
+            _undo(psi, lam, matrix, corners_of(offset, flips), kept)
+            count, is_skipped = count + 1, True
         for is_cotangent in range(1 - on_state, 0 if is_skipped else 1 + on_cotangent):
             values, source = (lam, offset ^ raised) if is_cotangent else (psi, offset)
             if is_cotangent and has_sinks:

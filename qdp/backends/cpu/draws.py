@@ -17,10 +17,11 @@ from qdp.backends.native import simd
 from qdp.backends.native.driver import JOB_BYTES
 from qdp.backends.native.jit import CompiledKernel, compile_kernel
 from qdp.backends.native.language.routines import inlined, routine
-from qdp.backends.native.simd import parity, pointer, record, shifted, unpredictably
+from qdp.backends.native.simd import parity, pointer, record, shifted
 from qdp.backends.native.threads import JOB_HEAD, integer_fields
 
-_RUN, _SEARCHES, _LANES = 256, 8, 16
+_RUN, _COMPARED, _LANES = 256, 8, 16
+_SPARE = 1 + _COMPARED  # After `ends`, and after `counts`.
 
 
 class DrawJob(ctypes.Structure):
@@ -55,8 +56,7 @@ class _Item(NamedTuple):
 
 
 def scratch_bytes(table: DrawTable) -> int:
-    is_split = not table.groups["is_one_by_one"].all()
-    return 8 * (2 * _RUN + table.most_totals + 1 + table.most_outcomes * (1 + is_split))
+    return 8 * (2 * _RUN + table.most_totals + 2 * (table.most_outcomes + _SPARE))
 
 
 @inlined
@@ -101,18 +101,26 @@ def _write_shots(item: Any, first: int, count: int, factor: float) -> None:
                 out[(first + n) * length + bit] = (picked >> length - 1 - bit & 1) * factor
 
 
-def _narrowed(ends: Any, outcomes: Any, points: Any, half: Any) -> tuple[Any, ...]:
-    """One step of each binary search."""
-    return tuple(
-        unpredictably((ends + half)[low] <= points[n], low + half, low)
-        for n, low in enumerate(outcomes)
-    )
+@routine
+def _write_guide(item: Any, shift: int) -> None:
+    """counts[b] becomes the first outcome that can hold a point p with p >> shift == b."""
+    ends, guide, size = item.ends, item.counts, 1 << item.group.bits
+    buckets, known = (ends[size] >> shift) + 2, 0
+    for bucket in range(buckets):
+        guide[bucket] = 0
+    for n in range(1, size + 1):
+        guide[(ends[n] >> shift) + 1] += 1
+    for bucket in range(buckets):
+        guide[bucket] = known = known + guide[bucket]
+    for n in range(_COMPARED):
+        ends[size + 1 + n] = ends[size]
 
 
 @routine
 def _draw_one_by_one(item: Any, factor: float) -> None:
     shots, bits, outcomes = item.group.shots, item.group.bits, item.outcomes
-    weight = float(item.ends[1 << bits])
+    weight, shift = float(item.ends[1 << bits]), layout.WEIGHT_BITS + 1 - bits
+    _write_guide(item, shift)
     for n in range(_RUN):
         item.times[n] = 1
     for first in range(0, shots, _RUN):
@@ -123,12 +131,15 @@ def _draw_one_by_one(item: Any, factor: float) -> None:
             outcomes[2 * n], outcomes[2 * n + 1] = random_bits(item.stream, pair, pair >> 32)
         for n in range(padded):
             outcomes[n] = int(uniform(outcomes[n]) * weight)
-        for start in range(0, count, _SEARCHES):
-            points, found = shifted(outcomes, start), (0,) * _SEARCHES
-            for bit in range(bits - 1, -1, -1):
-                found = _narrowed(item.ends, found, points, 1 << bit)
-            for n in tuple(range(_SEARCHES)):
-                outcomes[start + n] = found[n]
+        for n in range(count):
+            point, passed = outcomes[n], _COMPARED
+            found = item.counts[point >> shift]
+            while passed == _COMPARED:
+                passed = simd.count_up_to(
+                    simd.load(item.ends, found + 1, simd.zeros(0, _COMPARED)), point
+                )
+                found += passed
+            outcomes[n] = found
         _write_shots(item, first, count, factor)
         _add_up(item, count)
 
@@ -173,7 +184,7 @@ def _weigh(item: Any, chances: Any) -> float:
         weight += ends[n + 1]
         ends[n + 1] = weight
     for n in range(0 if weight else size):  # Any outcomes will do.
-        ends[n + 1] = n + 1
+        ends[n + 1] = n + 1 << layout.WEIGHT_BITS - item.group.bits
     return total
 
 
@@ -202,7 +213,7 @@ def draw_kernel(chance_name: str, out_name: str) -> CompiledKernel:
         job, outcomes = record(address, _JOB), pointer(address + JOB_BYTES, 0)
         totals = shifted(outcomes, 2 * _RUN)
         ends = shifted(totals, job.most_totals)
-        times, counts = shifted(outcomes, _RUN), shifted(ends, job.most_outcomes + 1)
+        times, counts = shifted(outcomes, _RUN), shifted(ends, job.most_outcomes + _SPARE)
         first, key, known = job.ticket * job.items_per_ticket, (0, 0), -1
         for index in range(first, min(job.items, first + job.items_per_ticket)):
             row, number = index // job.group_count, index % job.group_count

@@ -106,9 +106,9 @@ def stream(base: Any, index: Any, vector: Any) -> None:
     store(base, index, vector, size).set_metadata("nontemporal", hint)
 
 
-def prefetch(base: Any) -> None:
-    # The flags mean: to be read, into the second level of cache, data.
-    external("llvm.prefetch.p0", None, base, *(Value(INT32.llvm(n), INT32) for n in (0, 2, 1)))
+def prefetch(base: Any, level: int = 2) -> None:
+    flags = 0, 4 - level, 1  # To be read, into that level of cache, data.
+    external("llvm.prefetch.p0", None, base, *(Value(INT32.llvm(n), INT32) for n in flags))
 
 
 def convert(vector: Any, scalar: Any) -> Any:
@@ -160,13 +160,6 @@ def with_lane(vector: Any, lane: Any, scalar: Any) -> Any:
 where = select
 
 
-def unpredictably(condition: Any, chosen: Any, otherwise: Any) -> Any:
-    """As `where` of scalars, but LLVM is told not to make a branch of it."""
-    found = select(condition, chosen, otherwise)
-    found.llvm.set_metadata("unpredictable", emitting.get().module.add_metadata([]))
-    return found
-
-
 def negated(vector: Any) -> Any:
     return -vector
 
@@ -184,10 +177,18 @@ def flipped(vector: Any, signs: Any) -> Any:
     return _as_bits(_as_bits(vector, signs) ^ signs & -1 << bits_of(signs) - 1, vector)
 
 
-def _any(flags: Any) -> Any:
+def _bits_of_flags(flags: Any) -> Any:
     builder = emitting.get()
     bits = builder.bitcast(flags.llvm, ir.IntType(width_of(flags)))
-    return Value(builder.zext(bits, INT64.llvm), INT64) != 0
+    return Value(builder.zext(bits, INT64.llvm), INT64)
+
+
+def _any(flags: Any) -> Any:
+    return _bits_of_flags(flags) != 0
+
+
+def count_up_to(vector: Any, limit: Any) -> Any:
+    return _set_bits(_bits_of_flags(vector <= limit))
 
 
 def any_below(vector: Any, limit: Any) -> Any:
