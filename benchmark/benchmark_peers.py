@@ -35,6 +35,7 @@ SECTIONS = {
     "batch": "Throughput against batch size",
     "fma": "The CPU kernels' share of the FMA peak",
     "scaling": "What a rotation costs an amplitude",
+    "sizes": "The same for states that fit in the caches",
     "memory": "Peak memory",
     "startup": "Start-up",
 }
@@ -165,6 +166,19 @@ def measure(
                 f"{results.verdict(row['ratio'], target, at_most=True)}",
                 flush=True,
             )
+            yield problem, row | {"target": target}
+    elif section == "sizes":
+        from harness.scaling import measure_sizes
+
+        sizes = args.shapes or list(plan.SIZE_TARGETS)
+        for size, row in zip(sizes, measure_sizes(sizes, args.rounds), strict=True):
+            problem, target = (
+                Problem(size[0], size[1], size[2], EVERY_WIRE),
+                plan.SIZE_TARGETS.get(size),
+            )
+            verdict = results.verdict(row["ratio"], target, at_most=True)
+            cost = f"{row['picoseconds']:.0f} ps, {row['ratio']:.2f}x the cheapest"
+            print(f"{problem}: {cost}  {verdict}")
             yield problem, row | {"target": target}
     elif section == "memory":
         for qubits, layers, batch in args.shapes or MEMORY_SHAPES:

@@ -114,7 +114,7 @@ def test_qsim_computes_the_same_values():
 
 
 def test_matrices_and_scaling_are_timed(forked_workers, capsys):
-    sections = ["--sections", "matrices", "scaling", "--shapes", "3,1,2"]
+    sections = ["--sections", "matrices", "scaling", "sizes", "--shapes", "3,1,2"]
     benchmark_peers.main([*QUICK, *sections, "--peers", "default-torch"])
     output = capsys.readouterr().out
     assert all(name in output for name in ("unitary matrices", "other matrices", "QCNN", " ps in "))
@@ -284,3 +284,11 @@ def test_the_gpu_sections(capsys):
     flags = ["--sections", "gpu", "batch", "--shapes", "3,2,4", "--peers", "default-gpu"]
     benchmark_peers.main([*flags, "--rounds", "1", "--timeout", "600"])
     assert "The GPU overtakes the CPU" in capsys.readouterr().out
+
+
+def test_the_benchmark_of_shots(capsys):
+    import benchmark_shots
+
+    benchmark_shots.main(["--qubits", "3", "--terms", "9", "--rounds", "1"])
+    printed = capsys.readouterr().out
+    assert "target at most 3x" in printed and "default.qubit" in printed

@@ -166,3 +166,15 @@ def test_derivatives_around_two_vmaps(library, mode, request):
     by_rows, by_columns = slopes(xp.asarray(rows), xp.asarray(columns))
     np.testing.assert_allclose(by_rows, expected.sum(1), atol=5e-4)
     np.testing.assert_allclose(by_columns, expected.sum(0), atol=5e-4)
+
+
+@DEVICES
+def test_a_jitted_step_has_no_python_in_it_and_follows_its_seed(jax, name):
+    def runs(seed):
+        step = jax.jit(jax.value_and_grad(turned(name, seed, 10**6)))
+        return step, np.array([step(1.3) for _ in range(3)])
+
+    (step, first), (_, again), (_, other) = runs(1), runs(1), runs(2)
+    np.testing.assert_array_equal(first, again)
+    assert len(np.unique([first, other])) == 12
+    assert "callback" not in step.lower(1.3).as_text()

@@ -465,3 +465,66 @@ def test_an_empty_batch(name, shots):
     chances, means, last = qnode(model(measure, name), name, shots)(inputs, weights)
     assert (chances.shape, last.shape) == ((0, 4), (0, 5, 3) if shots else (0, 2, 2))
     assert not torch.autograd.grad(means.sum(), weights)[0].any()
+
+
+@DEVICES
+@pytest.mark.parametrize("extra", [0, 3], ids=["by products", "by a change of basis"])
+def test_words_that_share_shots_have_hardwares_covariance(name, extra):
+    words = [X(0) @ Y(1), Y(1) @ Z(2) @ X(3), X(0) @ Z(2) @ X(3), Z(2) @ Y(4), X(5) @ Z(6)]
+    words += [X(0), Y(4), Z(6)][:extra]
+    weights, shots = rand(2, 7, 3).numpy() / 3, 50
+
+    def circuit(angles, observables):
+        qml.RY(angles, 0)
+        qml.StronglyEntanglingLayers(weights, range(7))
+        return list(map(qml.expval, observables))
+
+    exact = partial(qml.QNode(circuit, qml.device("default.qubit")), 1.0)
+    means = np.array(exact(words))
+    pairs = np.reshape(exact([(a @ b).simplify() for a in words for b in words]), (len(words), -1))
+    found = np.array(qnode(circuit, name, shots)(np.ones(20_000), words))
+    np.testing.assert_allclose(found.mean(1), means, atol=5e-3)
+    np.testing.assert_allclose(np.cov(found) * shots, pairs - np.outer(means, means), atol=0.04)
+    assert abs(pairs - np.outer(means, means) - np.eye(len(words))).max() > 0.15
+
+
+def test_a_long_hamiltonian_needs_no_states(monkeypatch):
+    rng = np.random.default_rng(0)
+    letters = rng.choice(list("XYZ"), (300, 10)).tolist()
+    words = [qml.pauli.PauliWord(dict(enumerate(each))).operation() for each in letters]
+    total = qml.Hamiltonian(rng.normal(size=300), words)
+
+    def circuit(weights):
+        qml.StronglyEntanglingLayers(weights, range(10))
+        return qml.expval(total)
+
+    monkeypatch.delattr("qdp.circuits.pure.readings.PureReadings.probabilities_in")
+    values = trained(rand(1, 10, 3))
+    actual, exact = (with_gradients(qnode(circuit, shots=n), values) for n in (MANY, None))
+    torch.testing.assert_close(actual, exact, atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("library", ["numpy", "jax"])
+def test_counts_of_very_many_shots_are_exact_and_small(library):
+    def circuit(angle):
+        qml.RY(angle, 0)
+        qml.X(1)
+        return qml.counts(all_outcomes=True), qml.counts(Z(0) @ Z(1))
+
+    angle = 1.0 if library == "numpy" else pytest.importorskip("jax").numpy.array(1.0)
+    outcomes, signs = qnode(circuit, shots=10**12 + 1)(angle)
+    assert sum(outcomes.values()) == 10**12 + 1
+    assert outcomes == {"00": 0, "01": signs[-1], "10": 0, "11": signs[1]}
+    assert signs[1] / 10**12 == pytest.approx(math.sin(0.5) ** 2, abs=1e-5)
+
+
+@pytest.mark.parametrize("shots", [3, 1000])
+def test_counts_of_equal_eigenvalues_are_added(shots):
+    def circuit():
+        qml.Hadamard(0)
+        qml.Hadamard(1)
+        return qml.measurements.CountsMP(
+            eigvals=np.array([5.0, 5, 5, 7]), wires=qml.wires.Wires([0, 1])
+        )
+
+    assert sum(qnode(circuit, shots=shots)().values()) == shots

@@ -105,6 +105,8 @@ SCALING_TARGETS: dict[Shape, float] = {
         24: 1,
     }.items()
 }
+# The same against the cheapest of these. Up to 12 qubits, all hold equally many amplitudes.
+SIZE_TARGETS = {(n, 12, max(64, 1 << 18 - n)): 1.5 if n > 4 else 2.0 for n in range(4, 15)}
 
 _CPU = (QDP, TENSORCIRCUIT, TENSORCIRCUIT_PLAIN, DEFAULT_JAX, DEFAULT, LIGHTNING)
 _GPU = (QDP_GPU, DEFAULT_GPU, LIGHTNING_GPU)

@@ -68,15 +68,17 @@ __device__ double weigh(const Real* chances, long long size, double negligible, 
     return total;
 }
 
-__device__ inline void draw_by_halves(const Stream& stream, int bits, const Count* ends, Count* counts) {
+__device__ inline void draw_by_halves(const Stream& stream, int bits, const Count* ends,
+                                      Count* counts) {
     for (long long half = 1ll << bits >> 1; half; half >>= 1) {
-        for (long long low = 2 * half * threadIdx.x; low >> bits == 0; low += 2 * half * blockDim.x) {
-            const long long middle = low + half;
-            const Count lower = ends[middle] - ends[low], upper = ends[middle + half] - ends[middle];
+        const long long stride = 2 * half * blockDim.x;
+        for (long long low = 2 * half * threadIdx.x; low >> bits == 0; low += stride) {
+            const long long middle = low + half, high = middle + half;
+            const Count lower = ends[middle] - ends[low], upper = ends[high] - ends[middle];
             Count rarer = 0;
             if (counts[low] && lower && upper) {
-                const double chance = double(upper <= lower ? upper : lower) / double(lower + upper);
-                rarer = binomial(stream, middle, counts[low], chance);
+                const double less = upper <= lower ? upper : lower;
+                rarer = binomial(stream, middle, counts[low], less / double(lower + upper));
             }
             counts[middle] = upper <= lower ? rarer : counts[low] - rarer;
             counts[low] -= counts[middle];
@@ -85,16 +87,63 @@ __device__ inline void draw_by_halves(const Stream& stream, int bits, const Coun
     }
 }
 
+__device__ inline long long drawn_outcome(const Stream& stream, long long shot, long long size,
+                                          const Count* ends) {
+    const Uniforms drawn = uniforms(stream, shot >> 1, shot >> 33);
+    const Count point = (shot & 1 ? drawn.second : drawn.first) * double(ends[size]);
+    long long outcome = 0;
+    for (long long half = size >> 1; half; half >>= 1) {
+        if (ends[outcome + half] <= point) outcome += half;
+    }
+    return outcome;
+}
+
+template <class Out>
+__device__ void write_shot(const Tally& tally, long long shot, long long bits, const Out* numbers,
+                           double factor, Out* out) {
+    if (tally.kind == VALUES) out[shot] = numbers[tally.first_number + bits] * factor;
+    for (int bit = 0; tally.kind == BITS && bit < tally.length; ++bit) {
+        out[shot * tally.length + bit] = (bits >> (tally.length - 1 - bit) & 1) * factor;
+    }
+}
+
+// For a MEAN, the total is the number of shots whose parity is odd.
+__device__ inline void add_up(const Tally& tally, const long long* places, const Count* counts,
+                              long long size, Count* totals) {
+    Count odd = 0;
+    for (long long n = threadIdx.x; n < size; n += blockDim.x) {
+        if (tally.kind == MEAN) odd += __popcll(n & tally.mask) & 1 ? counts[n] : 0;
+        else if (counts[n]) atomicAdd(totals + picked(tally, places, n), counts[n]);
+    }
+    if (odd) atomicAdd(totals, odd);
+}
+
+template <class Out>
+__device__ void write_totals(const Tally& tally, const Count* totals, long long shots,
+                             double factor, Out* out) {
+    const long long size = tally.kind == MEAN ? 1 : 1ll << tally.length;
+    for (long long n = threadIdx.x; n < size; n += blockDim.x) {
+        const long long count = totals[n];
+        if (tally.kind == COUNTS) {
+            out[2 * n] = (count >> DIGIT_BITS) * factor;
+            out[2 * n + 1] = (count & ((1 << DIGIT_BITS) - 1)) * factor;
+        } else {
+            out[n] = double(tally.kind == MEAN ? shots - 2 * count : count) / shots * factor;
+        }
+    }
+}
+
 // `work` has 2 * most_outcomes + 1 + most_totals numbers for each block. `first_bad_row` may be
 // null, or starts as all ones.
 template <class Real, class Out>
-__global__ void __launch_bounds__(BLOCK)
+__global__ void __launch_bounds__(BLOCK, 2)
 draw(const Group* groups, const Tally* tallies, const long long* places, long long group_count,
      long long rows, const Real* chances, long long chance_width, const int* keys,
      long long key_width, long long rows_per_key, const Out* numbers, Out* results, long long width,
      double negligible, double tolerance, bool refuses_nan, unsigned long long* first_bad_row,
      long long* work, long long most_outcomes, long long most_totals) {
-    Count* ends = reinterpret_cast<Count*>(work) + blockIdx.x * (2 * most_outcomes + 1 + most_totals);
+    work += blockIdx.x * (2 * most_outcomes + 1 + most_totals);
+    Count* ends = reinterpret_cast<Count*>(work);
     Count *counts = ends + most_outcomes + 1, *totals = counts + most_outcomes;
     for (long long item = blockIdx.x; item < rows * group_count; item += gridDim.x) {
         const long long row = item / group_count;
@@ -102,17 +151,21 @@ draw(const Group* groups, const Tally* tallies, const long long* places, long lo
         const long long size = 1ll << group.bits;
         const int* words = keys + row / rows_per_key * key_width;
         Words key{};
-        for (unsigned n = 0; n < key_width; ++n) key = philox({unsigned(words[n]), n, 0, 0}, key.a, key.b);
+        for (unsigned n = 0; n < key_width; ++n) {
+            key = philox({unsigned(words[n]), n, 0, 0}, key.a, key.b);
+        }
         const unsigned own_row = words[0] < 0 ? row : row % rows_per_key;
         const Stream stream{key.a, key.b, unsigned(item % group_count), own_row};
 
-        const double total = weigh(chances + row * chance_width + group.start, size, negligible, ends);
+        const Real* own = chances + row * chance_width + group.start;
+        const double total = weigh(own, size, negligible, ends);
         const bool is_nan = !isfinite(total);
         const bool is_off = !is_nan && tolerance > 0 && fabs(total - 1) > tolerance;
         if ((is_off || (is_nan && refuses_nan)) && first_bad_row && threadIdx.x == 0) {
             atomicMin(first_bad_row, Count(row));
         }
-        const double factor = is_nan || is_off ? __longlong_as_double(-1) : tolerance > 0 ? 1 : total;
+        const double not_a_number = __longlong_as_double(-1);
+        const double factor = is_nan || is_off ? not_a_number : tolerance > 0 ? 1 : total;
         for (long long n = threadIdx.x; n < size; n += blockDim.x) {
             counts[n] = n || group.is_one_by_one ? 0 : group.shots;
         }
@@ -121,47 +174,23 @@ draw(const Group* groups, const Tally* tallies, const long long* places, long lo
 
         Out* out = results + row * width;
         if (!group.is_one_by_one) draw_by_halves(stream, group.bits, ends, counts);
-        for (long long shot = threadIdx.x; group.is_one_by_one && shot < group.shots; shot += blockDim.x) {
-            const Uniforms drawn = uniforms(stream, shot >> 1, shot >> 33);
-            const Count point = (shot & 1 ? drawn.second : drawn.first) * double(ends[size]);
-            long long outcome = 0;
-            for (long long half = size >> 1; half; half >>= 1) {
-                if (ends[outcome + half] <= point) outcome += half;
-            }
+        const long long single_shots = group.is_one_by_one ? group.shots : 0;
+        for (long long shot = threadIdx.x; shot < single_shots; shot += blockDim.x) {
+            const long long outcome = drawn_outcome(stream, shot, size, ends);
             atomicAdd(counts + outcome, 1ull);
             for (long long t = group.first; t < group.first_summed; ++t) {
-                const Tally& tally = tallies[t];
-                const long long bits = picked(tally, places, outcome);
-                if (tally.kind == VALUES) out[tally.column + shot] = numbers[tally.first_number + bits] * factor;
-                for (int bit = 0; tally.kind == BITS && bit < tally.length; ++bit) {
-                    out[tally.column + shot * tally.length + bit] = (bits >> (tally.length - 1 - bit) & 1) * factor;
-                }
+                const long long bits = picked(tallies[t], places, outcome);
+                write_shot(tallies[t], shot, bits, numbers, factor, out + tallies[t].column);
             }
         }
         __syncthreads();
-
         for (long long t = group.first_summed; t < group.stop; ++t) {
-            const Tally& tally = tallies[t];
-            Count odd = 0;
-            for (long long n = threadIdx.x; n < size; n += blockDim.x) {
-                if (tally.kind == MEAN) odd += __popc(unsigned(n & tally.mask)) & 1 ? counts[n] : 0;
-                else if (counts[n]) atomicAdd(totals + tally.first_total + picked(tally, places, n), counts[n]);
-            }
-            if (odd) atomicAdd(totals + tally.first_total, odd);
+            add_up(tallies[t], places, counts, size, totals + tallies[t].first_total);
         }
         __syncthreads();
         for (long long t = group.first_summed; t < group.stop; ++t) {
             const Tally& tally = tallies[t];
-            for (long long n = threadIdx.x; n < (tally.kind == MEAN ? 1 : 1ll << tally.length); n += blockDim.x) {
-                const long long count = totals[tally.first_total + n];
-                if (tally.kind == COUNTS) {
-                    out[tally.column + 2 * n] = (count >> DIGIT_BITS) * factor;
-                    out[tally.column + 2 * n + 1] = (count & ((1 << DIGIT_BITS) - 1)) * factor;
-                } else {
-                    const double part = tally.kind == MEAN ? group.shots - 2 * count : count;
-                    out[tally.column + n] = part / group.shots * factor;
-                }
-            }
+            write_totals(tally, totals + tally.first_total, group.shots, factor, out + tally.column);
         }
     }
 }

@@ -53,7 +53,8 @@ __device__ inline double log_ratio(double n, double p, double k, double mode) {
 }
 
 // `p` is above 0, and at most 1/2.
-__device__ inline long long binomial(const Stream& stream, unsigned place, long long count, double p) {
+__device__ inline long long binomial(const Stream& stream, unsigned place, long long count,
+                                     double p) {
     const double n = count;
     if (n * p < LARGEST_INVERTED_MEAN) {
         double left = uniforms(stream, place, 0).first, chance = exp(n * log1p(-p));
