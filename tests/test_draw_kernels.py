@@ -144,3 +144,10 @@ def test_bad_probabilities(kind, bad, message, device):
         return
     with pytest.raises(ValueError, match=message):
         drawn(draws, chances.to(device))
+
+
+@pytest.mark.gpu
+def test_a_cuda_graph_cannot_freeze_the_draws():
+    xp = torch_on(torch.device("cuda", torch.cuda.current_device()))
+    with torch.cuda.graph(torch.cuda.CUDAGraph()), pytest.raises(ValueError, match="captured"):
+        xp.unseeded_key(np.random.default_rng(0))

@@ -131,3 +131,17 @@ def test_an_outside_tensor_on_the_host_is_read_afresh(elsewhere):
     matrix.requires_grad_()
     with pytest.raises(ValueError, match=r"cpu and pretend:0.*other tensor that needs a gradient"):
         layer(inputs)
+
+
+def test_a_step_with_shots_copies_only_its_key_and_never_waits(elsewhere, traffic):
+    def circuit(inputs, weights):
+        layers(inputs, weights)
+        return qml.expval(qml.Z(0) @ qml.X(1)), qml.probs(2)
+
+    qnode = qml.QNode(circuit, qml.device("qdp.qubit"), shots=100)
+    layer = qdp.nn.QuantumLayer(qnode, {"weights": (2, 3, 3)}, validate=False).to(elsewhere)
+    inputs = rand(5, 3, dtype=torch.float32).to(elsewhere)
+    for _ in range(3):
+        before = dict(traffic)
+        torch.autograd.grad(layer(inputs).sum(), layer.weights)
+    assert dict(traffic) == before | {"uploads": before["uploads"] + 1}

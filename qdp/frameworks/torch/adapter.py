@@ -165,10 +165,11 @@ class Torch(Framework):
         return torch.view_as_real(array)
 
     def unseeded_key(self, generator: np.random.Generator) -> Any:
-        if torch.jit.is_tracing() or torch.compiler.is_compiling():
+        is_captured = self.device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+        if is_captured or torch.jit.is_tracing() or torch.compiler.is_compiling():
             raise ValueError(
-                "a circuit with shots cannot be exported or traced by torch, which would keep one "
-                "call's draws for ever. Leave out the shots."
+                "a circuit with shots cannot be exported, traced or captured by torch, which would "
+                "keep one call's draws for ever. Leave out the shots."
             )
         return super().unseeded_key(generator)
 
