@@ -136,7 +136,7 @@ def test_an_outside_tensor_on_the_host_is_read_afresh(elsewhere):
 def test_a_step_with_shots_copies_only_its_key_and_never_waits(elsewhere, traffic):
     def circuit(inputs, weights):
         layers(inputs, weights)
-        return qml.expval(qml.Z(0) @ qml.X(1)), qml.probs(2)
+        return qml.expval(qml.Z(0) @ qml.X(1)), qml.expval(qml.Y(2))
 
     qnode = qml.QNode(circuit, qml.device("qdp.qubit"), shots=100)
     layer = qdp.nn.QuantumLayer(qnode, {"weights": (2, 3, 3)}, validate=False).to(elsewhere)
