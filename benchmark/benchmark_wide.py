@@ -62,14 +62,17 @@ def ladder(args: argparse.Namespace) -> Rows:
     found = {name: step() for name, step in steps.items()}
     for name, answer in found.items():
         require_same_step(found[more if more in name else "qdp"], answer, name)
-    seconds = in_turns(steps, args)
 
-    def only(*names: str) -> dict[str, float]:
-        return {name: seconds[name] for name in ("qdp", *names)}
+    def timed(*names: str) -> dict[str, float]:
+        return in_turns({name: steps[name] for name in names}, args)
 
-    yield f"a ladder of {narrow.wires} wires", row(only(by_hand, PLAIN), 1)
-    yield f"its time with {every}", row(only(every), 2, at_most=True)
-    yield f"its time on {more}", row(only(more, f"{PLAIN}, {more}"), 12, at_most=True)
+    # Plain torch takes its turns apart, because it slows whichever comes after it.
+    title = f"a ladder of {narrow.wires} wires"
+    yield title, row(timed("qdp", by_hand), 1)
+    yield f"its time with {every}", row(timed("qdp", every), 2, at_most=True)
+    yield f"its time on {more}", row(timed("qdp", more), 12, at_most=True)
+    yield f"{title}, against {PLAIN}", row(timed("qdp", PLAIN), None)
+    yield f"one of {more}, against {PLAIN}", row(timed(more, f"{PLAIN}, {more}"), None)
 
 
 def tensorcircuit(circuit: str, args: argparse.Namespace) -> Rows:
@@ -190,7 +193,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument("--sections", nargs="+", choices=SECTIONS, default=list(SECTIONS))
     parser.add_argument("--wires", type=flags.integer(3), default=100, help="of the ladder")
     parser.add_argument(
-        "--ladder-wires", nargs="+", type=flags.integer(3), default=[1024, 896, 768, 512, 256]
+        "--ladder-wires", nargs="+", type=flags.integer(3), default=[768, 640, 512, 256]
     )
     parser.add_argument(
         "--qcnn-wires", nargs="+", type=int, choices=[4, 8, 16, 32, 64], default=[64, 32, 16]

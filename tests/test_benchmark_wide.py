@@ -17,7 +17,7 @@ def rows_of(tmp_path, *flags):
 
 def test_the_ladder_and_the_reservoir(tmp_path):
     rows = rows_of(tmp_path, "--sections", "ladder", "reservoir", "--wires", "5", "--series", "2")
-    assert [row["target"] for row in rows.values()] == [1, 2, 12, 1000]
+    assert [row["target"] for row in rows.values()] == [1, 2, 12, None, None, 1000]
     assert list(rows["a reservoir of 30 steps"]["seconds"]) == ["qdp", "Aer", "plain torch"]
 
 
