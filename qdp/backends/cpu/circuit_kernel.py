@@ -129,4 +129,4 @@ def pass_kernel(is_whole: bool, real_name: str, width: int) -> CompiledKernel:
                         transfers.write_sums(own)
             first += width << tile.lanes.stack_bits
 
-    return compile_kernel(run_pass, f"{is_whole:d}_{real_name}_{width}", NOTICE)
+    return compile_kernel(run_pass, f"{is_whole:d}_{real_name}_{width}", NOTICE, not is_whole)

@@ -74,4 +74,5 @@ def step_kernel(kind: int, wires: int, real_name: str, width: int) -> CompiledKe
             part = part_of_stack(tile, group, tile.bits + tile.lanes.stack_bits - apart)
             apply(part, step, tile.job.backward != 0)
 
-    return compile_kernel(run_step, f"{kind}_{wires}_{real_name}_{width}", NOTICE)
+    unrolls = kind not in (plan.ROTATE, plan.PHASE, plan.WORDS, plan.CHECK)
+    return compile_kernel(run_step, f"{kind}_{wires}_{real_name}_{width}", NOTICE, unrolls)

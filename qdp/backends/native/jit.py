@@ -27,9 +27,12 @@ class CompiledKernel(NamedTuple):
 
 
 def compile_kernel(
-    function: Callable[[int], Any], variant: str = "", notice: str = ""
+    function: Callable[[int], Any], variant: str = "", notice: str = "", unrolls: bool = True
 ) -> CompiledKernel:
-    """`variant` tells apart the closures of one function. Compiling shows `notice`, once."""
+    """`variant` tells apart the closures of one function. Compiling shows `notice`, once.
+
+    A kernel whose inner loops are unrolled in its source compiles sooner without `unrolls`.
+    """
     name = f"{function.__name__}_{variant}"
     own_source = Path(inspect.getfile(function)).read_bytes()
     target = binding.llvm_version_info, binding.get_process_triple(), host.processor()
@@ -41,7 +44,7 @@ def compile_kernel(
         if not engine.get_function_address(symbol):
             if (code := disk.read(path)) is None:
                 disk.announce(notice)
-                disk.write(path, code := _object_code(function, symbol))
+                disk.write(path, code := _object_code(function, symbol, unrolls))
             engine.add_object_file(binding.ObjectFileRef.from_data(code))
             engine.finalize_object()
         address = engine.get_function_address(symbol)
@@ -69,14 +72,14 @@ def _engine() -> Any:
     return engine
 
 
-def _object_code(function: Callable[[int], Any], symbol: str) -> bytes:
+def _object_code(function: Callable[[int], Any], symbol: str, unrolls: bool) -> bytes:
     from qdp.backends.native.language.translator import module_for
 
     machine, module = _machine(), binding.parse_assembly(module_for(function, symbol))
     module.triple, module.data_layout = binding.get_process_triple(), str(machine.target_data)
     module.verify()
     options = binding.create_pipeline_tuning_options(speed_level=3)
-    options.slp_vectorization = False
+    options.slp_vectorization, options.loop_unrolling = False, unrolls
     passes = binding.create_pass_builder(machine, options)
     passes.getModulePassManager().run(module, passes)
     return bytes(machine.emit_object(module))
