@@ -172,7 +172,7 @@ def test_clear_errors_for_devices_batches_and_wires():
         circuit(rand(8).requires_grad_(), torch.ones(1, 3, 3, device="meta"))
     with pytest.raises(ValueError, match="batch sizes 2 and 5"):
         circuit(rand(2, 8), rand(5, 1, 3, 3))
-    with pytest.raises(ValueError, match="uses 31 wires, all of whose state .* is 30"):
+    with pytest.raises(ValueError, match=r"uses 31 wires, all of whose state .* is 30"):
         qml.QNode(qml.state, qml.device("qdp.qubit", wires=31))()
 
 
