@@ -58,9 +58,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     for name in args.circuits:
         rows[name] = measure(CIRCUITS[name], args)
         contest.report(name, rows[name], TARGET)
-    if args.json:
-        whole = {"machine": described, "settings": results.settings(args), "circuits": rows}
-        results.write_json(args.json, whole)
+    results.write_run(args, described, circuits=rows)
 
 
 if __name__ == "__main__":

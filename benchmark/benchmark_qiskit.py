@@ -145,9 +145,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         row = contest.measure(job.make(**job.sizes), TOLERANCE, args.rounds, args.budget)
         rows[name] = {**job.sizes, **row}
         contest.report(name, row, job.target)
-        if args.json:
-            whole = {"machine": described, "settings": results.settings(args), "jobs": rows}
-            results.write_json(args.json, whole)
+        results.write_run(args, described, jobs=rows)
 
 
 if __name__ == "__main__":

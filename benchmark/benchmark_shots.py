@@ -1,7 +1,6 @@
 """Training steps with shots that measure many things: every wire, and a long Hamiltonian."""
 
 import argparse
-import statistics
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
@@ -50,9 +49,8 @@ def compared(steps: dict[str, Step], rounds: int) -> dict[str, Any]:
     once = timing.time_calls(lambda: found.append(theirs()), 1)
     if not (gap := agreement.standard_errors(draws, found[0])) <= agreement.MOST_STANDARD_ERRORS:
         raise BenchmarkError(f"qdp and {name} differ by {gap:.1f} standard errors.")
-    timed = {n: partial(timing.time_calls, s) for n, s in steps.items() if s is ours or once < 60}
-    turns = timing.take_turns(timed, rounds)
-    seconds = {n: statistics.median(turns.get(n, [once])) for n in steps}
+    timed = {n: step for n, step in steps.items() if step is ours or once < 60}
+    seconds = dict.fromkeys(steps, once) | timing.medians(timed, rounds)
     first, second = seconds.values()
     return {"seconds": seconds, "ratio": second / first}
 
@@ -96,9 +94,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         job, target, at_most = JOBS[name]
         rows[name] = job(args)
         contest.report(name, rows[name], target, at_most)
-    if args.json:
-        whole = {"machine": described, "settings": results.settings(args), "jobs": rows}
-        results.write_json(args.json, whole)
+    results.write_run(args, described, jobs=rows)
 
 
 if __name__ == "__main__":

@@ -90,9 +90,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         if is_cost := name.startswith("recording"):
             row["ratio"] = 1 / row["ratio"]
         contest.report(name, row, target, at_most=is_cost)
-    if args.json:
-        whole = {"machine": described, "settings": results.settings(args), "jobs": rows}
-        results.write_json(args.json, whole)
+    results.write_run(args, described, jobs=rows)
 
 
 if __name__ == "__main__":

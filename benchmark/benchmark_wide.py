@@ -28,9 +28,7 @@ Rows = Iterator[tuple[str, dict[str, Any]]]
 
 
 def in_turns(runs: dict[str, Callable[[], Any]], args: argparse.Namespace) -> dict[str, float]:
-    timers = {name: partial(timing.time_calls, run) for name, run in runs.items()}
-    turns = timing.take_turns(timers, args.rounds, budget_seconds=20)
-    return {name: statistics.median(each) for name, each in turns.items()}
+    return timing.medians(runs, args.rounds, budget_seconds=20)
 
 
 def row(seconds: dict[str, float], target: float | None, **more: Any) -> dict[str, Any]:
@@ -217,9 +215,7 @@ def main(argv: Sequence[str] | None = None) -> None:
         for name, found in SECTIONS[section][0](args):
             contest.report(name, found, found["target"], found.get("at_most", False))
             rows[name] = found
-            if args.json:
-                whole = {"machine": described, "settings": results.settings(args), "rows": rows}
-                results.write_json(args.json, whole)
+            results.write_run(args, described, rows=rows)
 
 
 if __name__ == "__main__":

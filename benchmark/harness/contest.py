@@ -1,8 +1,6 @@
 """One job done by qdp and by its peers: their results compared, and then their times."""
 
-import statistics
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 from harness import agreement, results, timing
@@ -23,9 +21,8 @@ def measure(contenders: Contenders, tolerance: float, rounds: int, budget: float
             raise BenchmarkError(f"qdp and {name} differ by {gap:.1e}.")
     # A peer that took over a minute, and twice as long as another, cannot be the fastest.
     limit = max(60.0, 2 * min(list(first.values())[1:]))
-    timers = {n: partial(timing.time_calls, r) for n, r in contenders.items() if first[n] <= limit}
-    turns = timing.take_turns(timers, rounds, budget_seconds=budget)
-    seconds = first | {name: statistics.median(each) for name, each in turns.items()}
+    timed = {name: run for name, run in contenders.items() if first[name] <= limit}
+    seconds = first | timing.medians(timed, rounds, budget)
     own, *rest = seconds.values()
     return {"seconds": seconds, "ratio": min(rest) / own}
 

@@ -30,6 +30,12 @@ def settings(args: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name, value in vars(args).items() if not isinstance(value, Path | None)}
 
 
+def write_run(args: argparse.Namespace, machine: dict[str, Any], **rows: Any) -> None:
+    """To `--json`, if that was given."""
+    if args.json:
+        write_json(args.json, {"machine": machine, "settings": settings(args), **rows})
+
+
 def times(ratio: float) -> str:
     return f"{ratio:,.0f}x" if ratio >= 100 else f"{ratio:.2f}x"
 

@@ -2,6 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Mapping
+from functools import partial
 from time import perf_counter
 
 import torch
@@ -47,6 +48,15 @@ def take_turns(
                 spent[name] += seconds * calls
             turns[name].append(seconds)
     return turns
+
+
+def medians(
+    steps: Mapping[str, Callable[[], object]], rounds: int, budget_seconds: float = 6.0
+) -> dict[str, float]:
+    """Each step's seconds a call, from turns as in `take_turns`."""
+    timers = {name: partial(time_calls, step) for name, step in steps.items()}
+    turns = take_turns(timers, rounds, budget_seconds=budget_seconds)
+    return {name: statistics.median(each) for name, each in turns.items()}
 
 
 def summary(turns: list[float], samples: int) -> dict[str, float]:

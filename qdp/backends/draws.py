@@ -28,6 +28,7 @@ MEAN, FREQUENCIES, COUNTS, BITS, VALUES = range(5)
 DIGIT_BITS = 24
 WEIGHT_BITS = 52
 LARGEST_INVERTED_MEAN = 10
+SHOTS_PER_SPLIT = 16  # A binomial draw takes about as long as this many single shots.
 
 
 class Group(NamedTuple):

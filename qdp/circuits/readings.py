@@ -25,6 +25,8 @@ MAX_MIXED_WIRES = 14
 ALWAYS_WHOLE = {False: 12, True: 6}
 # Each thread's lanes add up a marginal apart, so a wide one costs more than the state itself.
 MAX_MARGINAL_WIRES = 14
+# Of a state vector. With more, measuring all their products costs more than a change of basis.
+MAX_SIGNS_FROM_WORDS = 4
 _WALSH_BITS = 7  # In one matrix product.
 # The matrices that take the eigenvectors of X and of Y to the basis states.
 TURNS = {"X": np.array([[1, 1], [1, -1]]) / 2**0.5, "Y": np.array([[1, -1j], [1, 1j]]) / 2**0.5}
@@ -168,8 +170,7 @@ class ExactReadings(Readings):
 
     def finish(self) -> Outputs:
         outputs, chances = super().finish(), tuple(word for word, _ in self._chances)
-        first = len(outputs.sums) + sum(1 << len(wires) for wires in outputs.marginals)
-        for number, (_, selection) in enumerate(self._chances, first):
+        for number, (_, selection) in enumerate(self._chances, outputs.width):
             selection.start = number
         return outputs._replace(returns_state=self._needs_state, chances=chances)
 

@@ -121,6 +121,12 @@ class Outputs(NamedTuple):
     # Of sums. Each term has a number, the place of a coefficient or None, and a word.
     squares: tuple[tuple[tuple[float, int | None, PauliWord], ...], ...] = ()
 
+    @property
+    def width(self) -> int:
+        """How many values it gives for each sample."""
+        outcomes = sum(1 << len(wires) for wires in self.marginals)
+        return len(self.sums) + outcomes + len(self.chances) + len(self.squares)
+
 
 class Structure(NamedTuple):
     """All of a circuit but its values."""

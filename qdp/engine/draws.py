@@ -5,7 +5,7 @@ of the result from them. Bit 0 of a group is the most significant one of an outc
 """
 
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import Any, NamedTuple
@@ -18,8 +18,6 @@ from qdp.backends.executable import CALL_COUNT, CALL_COUNTS, INPUTS, RESULTS, Ar
 from qdp.engine.errors import BadRowError
 from qdp.engine.framework import Arrays, Framework
 
-# With more shots than this for each outcome, splitting them is quicker than drawing each.
-_SHOTS_FOR_A_SPLIT = 16
 _WORD = np.dtype(np.int32)
 _NAN = (
     "has probabilities that are NaN, so it has no samples. "
@@ -73,7 +71,7 @@ class Draws(NamedTuple):
                 places += shifts
                 totals += 1 << len(shifts) if kind in (FREQUENCIES, COUNTS) else kind == MEAN
             singles = sum(tally.kind in (BITS, VALUES) for tally, _ in own)
-            is_one_by_one = bool(singles) or shots < _SHOTS_FOR_A_SPLIT << bits
+            is_one_by_one = bool(singles) or shots < layout.SHOTS_PER_SPLIT << bits
             tallies = first, first + singles, len(rows)
             groups.append(Group(starts[number], bits, shots, is_one_by_one, *tallies, totals))
         return DrawTable(
@@ -160,9 +158,8 @@ class Draw(_Constant):
     ) -> tuple["Draw", Arrays]:
         pairs = zip(arrays[:2], is_mapped, strict=False)
         both = [a if flag else xp.broadcast_to(a, (size, *a.shape)) for a, flag in pairs]
-        if size not in self._memo:
-            self._memo[size] = replace(self, batch=(size, *self.batch))
-        return self._memo[size], (*both, arrays[2])
+        wider = draw_of(self.draws, (size, *self.batch), self.dtype, self.validate)
+        return wider, (*both, arrays[2])
 
 
 draw_of = lru_cache(maxsize=256)(Draw)

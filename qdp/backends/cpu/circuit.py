@@ -15,7 +15,7 @@ from qdp.backends.cpu.formulas import FormulaJob, formula_kernel
 from qdp.backends.cpu.steps import step_kernel
 from qdp.backends.cpu.sums import SUMS_PER_TICKET, SumJob, sum_kernel, unit_sum_kernel
 from qdp.backends.cpu.tile import MOST_STACK_BITS, PassJob, scratch_bytes
-from qdp.backends.draws import DrawTable
+from qdp.backends.draws import SHOTS_PER_SPLIT, DrawTable
 from qdp.backends.executable import (
     ALIGNMENT,
     CONTROL,
@@ -44,7 +44,6 @@ _CHUNK_BYTES, _LARGEST_CHUNK_BYTES = 1 << 22, 1 << 25
 # The least work that is worth waking a thread for, in a tile's amplitudes × steps.
 _WORK_PER_THREAD = 4096
 _PRODUCTS_PER_THREAD = 1 << 14  # The same for formulas.
-_SHOTS_PER_SPLIT = 16  # What a binomial draw is worth in work, where a shot is worth 1.
 # With this much work for each thread, a run is long enough to delay a Ctrl-C.
 _LONG_WORK = 1 << 24
 _TICKETS_PER_THREAD = _ROUNDS_PER_TICKET = 8
@@ -351,9 +350,7 @@ class Writer(BaseWriter):
         self, table: DrawTable, chances: Array, keys: Array, numbers: Array, out: Array
     ) -> None:
         rows, groups = out.shape[0], table.groups
-        each = np.where(
-            groups["is_one_by_one"], groups["shots"], _SHOTS_PER_SPLIT << groups["bits"]
-        )
+        each = np.where(groups["is_one_by_one"], groups["shots"], SHOTS_PER_SPLIT << groups["bits"])
         items, work = rows * len(groups), rows * (int(each.sum()) + width(chances))
         count = min(items, threads.threads_for(work / _WORK_PER_THREAD, self._threads))
         # A Ctrl-C is seen between two tickets.

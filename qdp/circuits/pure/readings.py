@@ -9,6 +9,7 @@ from qdp.circuits.dense import apply_matrix, group_wires
 from qdp.circuits.readings import (
     ALWAYS_WHOLE,
     MAX_MARGINAL_WIRES,
+    MAX_SIGNS_FROM_WORDS,
     TURNS,
     ExactReadings,
     Reading,
@@ -19,8 +20,6 @@ from qdp.engine.builder import QUARTER_TURN, Builder
 from qdp.engine.operands import Operand
 from qdp.engine.operations import run_of
 from qdp.engine.program import Program
-
-_MAX_WIRES_FROM_WORDS = 4
 
 
 class PureReadings(ExactReadings):
@@ -66,7 +65,7 @@ class PureReadings(ExactReadings):
         self._needs_state |= by_squares and len(self.sources.axes.wires) > ALWAYS_WHOLE[False]
         if not turns or len(basis) > MAX_MARGINAL_WIRES:
             return self.probabilities(tuple(dict(basis)), turns)
-        if len(basis) <= _MAX_WIRES_FROM_WORDS and not by_squares:
+        if len(basis) <= MAX_SIGNS_FROM_WORDS and not by_squares:
             return self.outcomes_of([(pair,) for pair in basis])
         self._needs_state, xp, dtype = True, self._xp, self.sources.dtype
 

@@ -10,15 +10,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from qdp.backends.draws import BITS, COUNTS, DIGIT_BITS, FREQUENCIES, MEAN, VALUES
-from qdp.circuits.readings import MAX_MARGINAL_WIRES, ExactReadings, Reading, Readings, Turn
+from qdp.circuits.readings import (
+    MAX_MARGINAL_WIRES,
+    MAX_SIGNS_FROM_WORDS,
+    ExactReadings,
+    Reading,
+    Readings,
+    Turn,
+)
 from qdp.circuits.shots.groups import Request, grouped, independent, request_of
 from qdp.circuits.sources import MOST_SINGLE_SHOTS, Sources
 from qdp.circuits.structure import PauliWord, Wires
 from qdp.circuits.terms import PauliTerm
 from qdp.engine.draws import Draws, Tally
-
-# Of a state vector. With more, measuring every product of them costs more than a change of basis.
-_MOST_INDEPENDENT_WORDS = 4
 
 
 class Sampling(NamedTuple):
@@ -122,7 +126,7 @@ class SampledReadings(Readings):
     ) -> tuple[list[Reading], list[_Group]]:
         distributions, groups = list[Reading](), list[_Group]()
         of_words: dict[int, list[tuple[list[PauliWord], _Group]]] = {}
-        most_words = _MOST_INDEPENDENT_WORDS if exact.has_amplitudes else MAX_MARGINAL_WIRES
+        most_words = MAX_SIGNS_FROM_WORDS if exact.has_amplitudes else MAX_MARGINAL_WIRES
         for basis, members in grouped(requests):
             own, wires = [requests[number] for number in members], list(basis)
             if all(request.kind == MEAN for request in own) and not (by_squares and wires):

@@ -30,8 +30,7 @@ class Cone:
 
     @cached_property
     def outputs(self) -> int:
-        sums, marginals, *_ = self.structure.outputs
-        return len(sums) + sum(1 << len(wires) for wires in marginals)
+        return self.structure.outputs.width
 
     @property
     def shape(self) -> object:

@@ -25,10 +25,7 @@ class WideReadings(MixedReadings):
 
     def finish(self) -> Outputs:
         outputs = super().finish()
-        first = (
-            len(outputs.sums) + sum(1 << len(w) for w in outputs.marginals) + len(outputs.chances)
-        )
-        for number, (_, selection) in enumerate(self._squares, first):
+        for number, (_, selection) in enumerate(self._squares, outputs.width):
             selection.start = number
         return outputs._replace(squares=tuple(terms for terms, _ in self._squares))
 
