@@ -207,20 +207,17 @@ def test_amplitudes_have_a_gradient(kind, name):
     torch.testing.assert_close(found, expected, atol=3e-4, rtol=0)
 
 
-def test_shifts_in_chunks_and_one_at_a_time_where_the_batch_shares_its_work(monkeypatch, estimates):
+def test_shifts_in_chunks(monkeypatch, estimates):
     def circuit(inputs, weights):
         qml.AmplitudeEmbedding(inputs, range(3), normalize=True)
-        return model(MEASUREMENTS["word"], name)(np.zeros(3), weights)
+        return model(MEASUREMENTS["word"])(np.zeros(3), weights)
 
     monkeypatch.setattr("qdp.circuits.shots.estimator._CHUNK_BYTES", 5000)
-    monkeypatch.setattr("qdp.circuits.shots.estimator._LEAST_SHARED_BYTES", 0)
-    for name, sizes in ("qdp.qubit", {4, 20}), ("qdp.mixed", {4}):
-        estimates.clear()
-        run = [partial(qnode(circuit, name, n), rand(4, 8)) for n in (MANY, None)]
-        found, expected = (with_gradients(f, trained(rand(1, 3, 3))) for f in run)
-        torch.testing.assert_close(found, expected, atol=3e-4, rtol=0)
-        assert set(estimates) == sizes
-        assert len(estimates) > 3
+    run = [partial(qnode(circuit, shots=n), rand(4, 8)) for n in (MANY, None)]
+    found, expected = (with_gradients(f, trained(rand(1, 3, 3))) for f in run)
+    torch.testing.assert_close(found, expected, atol=3e-4, rtol=0)
+    assert len(estimates) > 3
+    assert max(estimates) > 4
 
 
 def test_strengths_are_shifted_where_hardware_could_and_refused_elsewhere():
@@ -389,7 +386,7 @@ def test_a_layer_is_traced_and_its_seed_gives_the_same_training(name, estimates)
     assert first.equal(again)
     assert not first.equal(other)
     assert len(first.unique(dim=0)) == 6
-    assert len(estimates) == 3 * 6 * 2
+    assert len(estimates) == 3 * 6 * 3  # The run, its shifts, and those that are idle.
 
 
 @pytest.mark.parametrize("x", [1.0, [1.0, 0.0]], ids=["one", "batch"])

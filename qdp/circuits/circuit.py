@@ -46,7 +46,9 @@ class Binding(NamedTuple):
 class Circuit(ABC):
     values_shape: tuple[int, ...]
     row_bytes: int  # About what the framework holds for each sample, beyond its arguments.
-    shares_work = False  # Whether a batch costs little more than one sample.
+    # Whether the batch shares all that comes after noise. Then it can be run `in_variants`, each of
+    # which holds about `variant_bytes`.
+    shares_work, variant_bytes = False, 0
     # Whether a chance is found as a square, and so keeps its relative accuracy when it is small.
     has_amplitudes = False
 
@@ -67,6 +69,11 @@ class Circuit(ABC):
         other.values_shape = values_shape
         other._stages = other.stages(arguments)  # Now, and not under a compiler's fake tensors.
         return other
+
+    def in_variants(self, count: int, operands: frozenset[int]) -> "Circuit":
+        """One that gives the batch's values `count` times over. These operands are read only after
+        noise, and have a row for each time."""
+        raise TypeError("only a circuit that shares its work has variants.")
 
     def __call__(self, arguments: Arguments) -> list[Any]:
         """One result for each reading, with a batch axis if the circuit has one."""

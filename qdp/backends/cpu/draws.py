@@ -109,9 +109,9 @@ def _write_guide(item: Any, shift: int) -> None:
     for bucket in range(buckets):
         guide[bucket] = 0
     for n in range(1, size + 1):
-        guide[(ends[n] >> shift) + 1] += 1
+        guide[(ends[n] >> shift) + 1] = n
     for bucket in range(buckets):
-        guide[bucket] = known = known + guide[bucket]
+        guide[bucket] = known = max(known, guide[bucket])
     for n in range(_COMPARED):
         ends[size + 1 + n] = ends[size]
 

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Collection
+from copy import copy
 from functools import cached_property, partial
 from typing import Any
 
@@ -56,11 +57,18 @@ class MixedCircuit(Circuit):
         pulls_back = self._is_worth_pulling_back(len(self._observables))
         self._programs = programs_for(mixed, pulls_back, self._outputs.returns_state)
         self.shares_work = pulls_back and not mixed.head
-        self._require_memory(len(self._observables) * pulls_back)
+        self._require_memory(len(self._observables) * pulls_back, binding.structure.num_wires)
         opening = self._programs.opening
         self._opening = PureCircuit(binding, validate, opening) if opening else None
         self._bounds: BoundsCheck | None = None
         self._weights = None
+        self._variants, self._varied = 1, frozenset[int]()
+
+    def in_variants(self, count: int, operands: frozenset[int]) -> Circuit:
+        other = copy(self)
+        other._variants, other._varied, other._stages = count, operands, []
+        other.values_shape = count * self._size, len(self._sums)
+        return other
 
     def _is_worth_pulling_back(self, observables: int) -> bool:
         mixed, size = self._mixed, self._size
@@ -72,14 +80,18 @@ class MixedCircuit(Circuit):
         fits = size * self._reals * self._real.itemsize <= _MOST_HELD_BYTES
         return saving >= _LEAST_SAVING and (fits or bool(mixed.opening))
 
-    def _require_memory(self, observables: int) -> None:
+    def _require_memory(self, observables: int, pure_wires: int) -> None:
         steps, wires = self._programs.steps, len(self._mixed.wires)
         stays_inside = all(
             isinstance(step, Program) and not (step.preparation or step.readout) for step in steps
         )
         state_bytes = self._reals * self._real.itemsize
-        # Shifted copies of the batch would each have their own.
-        self.row_bytes = 0 if stays_inside and not self.shares_work else state_bytes
+        self.row_bytes = 0 if stays_inside else state_bytes
+        if self.shares_work:
+            # A pure state, its two factors, and for each observable an image and a product.
+            pure_bytes = self.dtype.itemsize << pure_wires
+            self.row_bytes = (3 + 2 * observables) * pure_bytes
+            self.variant_bytes = observables * (state_bytes + 2 * self._size * pure_bytes)
         needed = (self._size * (not stays_inside) + observables) * state_bytes
         what = f"Density matrices of {wires} qubits for {self._size} sample(s)"
         remedy = "Use fewer qubits, a smaller batch or single precision."
@@ -88,16 +100,26 @@ class MixedCircuit(Circuit):
     def evolve(self, arguments: Arguments) -> tuple[Any, Any]:
         ones = None
         if bounds := self._mixed.bounds:
+            # The variants differ only by shifts, which keep a strength within its range.
+            first = self._with_varied(arguments, lambda table: table[:1])
             if self._bounds is None:
-                layouts = self._layouts(arguments, (self._size,))
+                layouts = self._layouts(first, (self._size,))
                 self._bounds = BoundsCheck(self.xp, self.dtype, bounds, layouts)
-            ones = self._bounds(arguments.angles, self._size, self._validate)
+            ones = self._bounds(first.angles, self._size, self._validate)
         values, states = super().evolve(arguments)
         if ones is not None:
-            values = values.reshape((self._size, len(self._sums))) * ones
+            values = values.reshape((self._variants, self._size, len(self._sums))) * ones
             states = None if states is None else states * ones[..., None]
         shape = self.values_shape
         return values if values.shape == shape else values.reshape(shape), states
+
+    def _with_varied(self, arguments: Arguments, change: Callable[[Any], Any]) -> Arguments:
+        if not self._varied:
+            return arguments
+        numbered = enumerate(arguments.angles, 1)
+        return arguments._replace(
+            angles=[change(a) if n in self._varied else a for n, a in numbered]
+        )
 
     def stages(self, arguments: Arguments) -> list[Stage]:
         """Between steps the states are real forms."""
@@ -119,8 +141,11 @@ class MixedCircuit(Circuit):
                 stages.append(self._real_stage(step, layouts, self._size, others, not stages))
                 stages += [convert] * (step is not steps[-1])
         if pull_back is not None:
-            count, side = len(self._observables), math.isqrt(self._reals)
+            count, side = self._variants * len(self._observables), math.isqrt(self._reals)
             shape = (count,) * (count > 1) + (side, side) if self.shares_work else None
+            for number in self._varied:
+                table = count, arguments.angles[number - 1].shape[-1]
+                layouts[number - 1] = Operand.of(table, (count,), True)
             run = self._real_stage(pull_back, layouts, count, shared, shape=shape)
             return [*stages, partial(self._pulled_back, run)]
         if not self._outputs.returns_state:
@@ -205,11 +230,22 @@ class MixedCircuit(Circuit):
         return weights
 
     def _pulled_back(self, run: Stage, states: Any, arguments: Arguments) -> Any:
-        xp, observables, sums = self.xp, run(self._observed(), arguments), self._outputs.sums
+        xp, observed, sums = self.xp, self._observed(), self._outputs.sums
+        count, variants = len(observed), self._variants
+        if self._varied:
+            # Each observable in turn, in all the variants.
+            arguments = self._with_varied(
+                arguments, lambda table: xp.concatenate([table] * count, 0)
+            )
+            observed = xp.broadcast_to(observed[:, None], (count, variants, self._reals // 2))
+            observed = observed.reshape((count * variants, self._reals // 2))
         if self.shares_work:
-            values = expectations(xp, observables, *states)
+            values = expectations(xp, run(observed, arguments), *states)
         else:
-            values = xp.matmul(states, xp.swapaxes(observables, 0, 1))
+            values = xp.matmul(states, xp.swapaxes(run(observed, arguments), 0, 1))
+        if self._varied:
+            values = xp.swapaxes(values.reshape((self._size, count, variants)), 1, 2)
+            values = xp.swapaxes(values, 0, 1).reshape((variants * self._size, count))
         if _TRACE not in sums:
             return values, None
         if self.shares_work:
@@ -218,7 +254,8 @@ class MixedCircuit(Circuit):
             trace = states[:, 0]
         else:
             trace = states[:, :: math.isqrt(self._reals) + 1].sum(1)
-        place, values = sums.index(_TRACE), values.reshape((self._size, len(sums) - 1))
+        trace = xp.concatenate([trace] * variants, 0) if self._varied else trace
+        place, values = sums.index(_TRACE), values.reshape((variants * self._size, count))
         return xp.concatenate([values[:, :place], trace[:, None], values[:, place:]], -1), None
 
     @cached_property

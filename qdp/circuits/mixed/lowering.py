@@ -128,7 +128,7 @@ def _angles(nodes: Iterable[Node | Matrix]) -> Iterable[Angle]:
     return (angle for node in nodes if isinstance(node, Node) for angle in node.flat_angles())
 
 
-def _has_maps(node: Node | Matrix) -> bool:
+def has_maps(node: Node | Matrix) -> bool:
     is_gate = isinstance(node, Node) and node.rule is not transform
     return is_gate and len(node.controls) <= _MAX_CONTROLS
 
@@ -137,7 +137,7 @@ def _is_worth_an_opening(
     clean: Sequence[Any], noisy: Sequence[Any], num_wires: int, per_sample: frozenset[int]
 ) -> bool:
     """A few gates cost less among the maps, where real data stays real and has no gradient."""
-    if not all(map(_has_maps, clean)):
+    if not all(map(has_maps, clean)):
         return True
     links = sum(len(wires_of(step)) > 1 for node in clean for step in node.instructions())
     is_varied = [bool(operands_in(_angles(nodes)) & per_sample) for nodes in (clean, noisy)]
@@ -146,7 +146,7 @@ def _is_worth_an_opening(
 
 def _steps(nodes: Sequence[Any]) -> list[Any]:
     """The nodes as maps where they can be."""
-    return [step for node in nodes for step in (maps_of(node) if _has_maps(node) else [node])]
+    return [step for node in nodes for step in (maps_of(node) if has_maps(node) else [node])]
 
 
 def maps_of(node: Node) -> list[Map]:

@@ -1,7 +1,11 @@
 """Estimates from shots, and their derivatives by parameter shift.
 
-Each shifted circuit is one more sample of a batch, with draws of its own. So a gradient has the
-mean and the spread that hardware would give it, and its own derivatives come in the same way.
+Each shifted circuit is one more row of a batch, with draws of its own. So a gradient has the mean
+and the spread that hardware would give it, and its own derivatives come in the same way.
+
+The rows are (variants, samples). Most shifts make more samples. One makes a *variant* of the whole
+batch where that saves work: if the batch shares an observable that the shift changes, or if the
+shift changes nothing.
 
 A shifted state or matrix changes the norm, and so does postselection. Shots are then drawn from the
 normalised state, and their estimates are multiplied by the norm's square.
@@ -17,16 +21,16 @@ import numpy as np
 from qdp.backends.executable import Result, real_of
 from qdp.circuits.circuit import Circuit
 from qdp.circuits.settings import Settings
-from qdp.circuits.shots.shift_rules import MATRIX, Uses
+from qdp.circuits.shots.shift_rules import IDLE, MATRIX, NOISY, Uses
 from qdp.circuits.sources import Arguments
 from qdp.engine.draws import Draws, draw_of
-from qdp.engine.framework import Arrays
+from qdp.engine.framework import Arrays, Framework
 from qdp.engine.identity import Identity
 
 # What the shifted copies of a batch that run at once may hold.
 _CHUNK_BYTES = 1 << 25
-# A batch that shares its work is run a shift at a time, if that saves states of this size.
-_LEAST_SHARED_BYTES = 1 << 18
+# What a shift adds: samples, variants, or variants whose probabilities are those of the batch.
+_SAMPLES, _VARIANTS, _REPEATS = range(3)
 
 
 class Model(NamedTuple):
@@ -50,11 +54,21 @@ class Model(NamedTuple):
 
 class Estimator(Identity):
     def __init__(
-        self, model: Model, size: int, is_per_sample: tuple[bool, ...], validate: bool = False
+        self,
+        model: Model,
+        size: int,
+        is_per_sample: tuple[bool, ...],
+        validate: bool = False,
+        variants: int = 1,
+        varied: frozenset[int] = frozenset(),
     ) -> None:
-        """`is_per_sample` is for every array but the key."""
+        """`is_per_sample` is for every array but the key. The `varied` tables have a row for each
+        variant."""
         self._model, self._size, self._is_per_sample = model, size, is_per_sample
+        self._variants, self._varied, self._rows = variants, varied, variants * size
         self._circuit = model.circuit(size, is_per_sample, validate)
+        if varied:
+            self._circuit = self._circuit.in_variants(variants, frozenset(n + 1 for n in varied))
         self.xp, self._width = self._circuit.xp, model.draws.width
         self.has_amplitudes, self._validate = self._circuit.has_amplitudes, validate
         self._shifts: dict[tuple[int, ...], _Shifts] = {}
@@ -75,26 +89,31 @@ class Estimator(Identity):
         arguments = Arguments(tables, None, whole)
         values, states = self._circuit.evolve(arguments)
         parts = [reading(values, states, arguments) for reading in self._circuit.readings]
-        return parts[0] if len(parts) == 1 else xp.concatenate(parts, -1)
+        found = parts[0] if len(parts) == 1 else xp.concatenate(parts, -1)
+        return found if self._varied else _repeated(xp, found, self._variants)
 
     def drawn(self, probabilities: Any, key: Any, draws: Draws) -> Any:
-        draw = draw_of(draws, (self._size,), self.results[0].dtype, self._validate)
+        draw = draw_of(draws, (self._rows,), self.results[0].dtype, self._validate)
         return self.xp.apply(draw, (probabilities, key, self._model.numbers))[0]
 
     def __call__(self, arrays: Arrays) -> Any:
-        """The estimates (batch, the draws' columns), with their derivatives."""
+        """The estimates (rows, the draws' columns), with their derivatives."""
         values = self.drawn(self.probabilities(arrays), arrays[-1], self._model.draws)
         return self.xp.apply(self, (values, *arrays))[0]
 
     @property
     def results(self) -> tuple[Result]:
-        return (Result((self._size, self._width), real_of(self.xp.widest_dtype())),)
+        return (Result((self._rows, self._width), real_of(self.xp.widest_dtype())),)
 
     def pull(self, arrays: Arrays, cotangent: Any, needs: Sequence[bool]) -> Arrays:
         xp, gradients = self.xp, list[Any]([None] * len(arrays))
         for members, jacobian in self._jacobians(arrays, needs):
-            table = xp.swapaxes((jacobian * cotangent).sum(-1), 0, 1)
-            table = table if self._is_per_sample[members[0]] else table.sum(0)[None]
+            table = (jacobian * cotangent.reshape(jacobian.shape[1:])).sum(-1)
+            if self._is_per_sample[members[0]]:
+                table = table.sum(1)
+            else:
+                table = table.sum(2) if members[0] in self._varied else table.sum((1, 2))[:, None]
+            table = xp.swapaxes(table, 0, 1)
             table = xp.cast(table, xp.dtype_of(arrays[members[0]]))
             parts = xp.split(table, [arrays[member].shape[-1] for member in members])
             for member, part in zip(members, parts, strict=True):
@@ -105,11 +124,14 @@ class Estimator(Identity):
         xp, parts = self.xp, []
         for members, jacobian in self._jacobians(arrays, [t is not None for t in tangents]):
             table = xp.concatenate([tangents[member] for member in members], -1)
-            parts.append((jacobian * xp.swapaxes(table, 0, 1)[:, :, None]).sum(0))
-        return sum(parts[1:], parts[0])
+            table = xp.swapaxes(table, 0, 1)[..., None]
+            table = table[:, :, None] if members[0] in self._varied else table[:, None]
+            parts.append((jacobian * table).sum(0))
+        return sum(parts[1:], parts[0]).reshape((self._rows, self._width))
 
     def _jacobians(self, arrays: Arrays, needs: Sequence[bool]) -> list[tuple[Any, Any]]:
-        """Each set of tables that is shifted together, and its Jacobian (uses, batch, columns)."""
+        """Each set of tables that is shifted together, and its Jacobian: an array (uses, variants,
+        samples, columns)."""
         uses, sets = self._model.uses, dict[Any, list[int]]()
         for index in np.flatnonzero(needs).tolist():
             if obstacle := uses[index].obstacle if index < len(uses) else MATRIX:
@@ -118,68 +140,110 @@ class Estimator(Identity):
                     'Detach its values, leave out the shots, or use diff_method="finite-diff" '
                     'with a large step, such as gradient_kwargs={"h": 0.05}.'
                 )
-            sets.setdefault(self._is_per_sample[index], []).append(index)
+            kind = self._is_per_sample[index], index in self._varied, self._way(index)
+            sets.setdefault(kind, []).append(index)
         groups = list(map(tuple, sets.values()))
         for members in groups:
             if members not in self._shifts:
                 self._shifts[members] = self._plan(members)
         return [(members, self._jacobian(members, arrays)) for members in groups]
 
+    def _way(self, table: int) -> int:
+        role = self._model.uses[table].role
+        if role == IDLE:
+            return _REPEATS
+        is_shared = self._circuit.shares_work and not self._is_per_sample[table]
+        return _VARIANTS if role == NOISY and is_shared else _SAMPLES
+
+    def _copier(self, members: tuple[int, ...], copies: int) -> "Estimator":
+        """The Estimator of that many shifted copies."""
+        model, size, flags, way = (
+            self._model,
+            self._size,
+            self._is_per_sample,
+            self._way(members[0]),
+        )
+        model = model._replace(draws=model.draws._replace(tolerance=None))
+        if way == _SAMPLES:
+            flags = tuple(f or (copies > 1 and n in members) for n, f in enumerate(flags))
+            return Estimator(model, copies * size, flags, False, self._variants, self._varied)
+        varied = self._varied.union(members if way == _VARIANTS else ())
+        return Estimator(model, size, flags, False, copies * self._variants, varied)
+
+    def _most_copies(self, members: tuple[int, ...]) -> int:
+        model, circuit, way = self._model, self._circuit, self._way(members[0])
+        if way == _SAMPLES and self._varied:
+            return 1  # With more, the batch might no longer share its observables.
+        numbers = self._width + 2 * sum(1 << bits for bits in model.draws.group_bits)
+        numbers += sum(len(uses.rules) for uses in model.uses) * (way == _SAMPLES)
+        held = self._rows * numbers * self._circuit.dtype.itemsize // 2
+        if way == _SAMPLES:
+            held += self._size * circuit.row_bytes
+        elif way == _VARIANTS or self._varied:
+            held += self._variants * circuit.variant_bytes
+        return max(1, _CHUNK_BYTES // max(held, 1))
+
     def _plan(self, members: tuple[int, ...]) -> "_Shifts":
-        xp, model, size = self.xp, self._model, self._size
+        xp, model, real = self.xp, self._model, np.finfo(self._circuit.dtype).dtype
         rules: list[Any] = [rule for member in members for rule in model.uses[member].rules]
         terms = [(use, *term) for use, rule in enumerate(rules) for term in rule] or [(0, 0, 1, 0)]
-        real = np.finfo(self._circuit.dtype).dtype
-        numbers = sum(len(uses.rules) for uses in model.uses) + self._width
-        numbers += 2 * sum(1 << bits for bits in model.draws.group_bits)
-        most = _CHUNK_BYTES // (max(size, 1) * (self._circuit.row_bytes + numbers * real.itemsize))
-        stays_shared = self._circuit.shares_work and not self._is_per_sample[members[0]]
-        if stays_shared and (size - 1) * self._circuit.row_bytes >= _LEAST_SHARED_BYTES:
-            most = 1
-        chunks = math.ceil(len(terms) / max(most, 1))
+        chunks = math.ceil(len(terms) / self._most_copies(members))
         copies = math.ceil(len(terms) / chunks)
         columns = np.resize(np.array(terms), (chunks, copies, 4))
         picks = np.zeros((max(map(len, rules), default=0) or 1, len(rules)), int)
-        weights = np.zeros((*picks.shape, 1, 1), real)
+        weights = np.zeros((*picks.shape, 1, 1, 1), real)
         for use, start in zip(range(len(rules)), accumulate([0, *map(len, rules)]), strict=False):
             for number, (weight, _, _) in enumerate(rules[use]):
                 picks[number, use], weights[number, use] = start + number, weight
-        flags = (f or (copies > 1 and n in members) for n, f in enumerate(self._is_per_sample))
-        unnormalised = model._replace(draws=model.draws._replace(tolerance=None))
-        estimator = Estimator(unnormalised, copies * size, tuple(flags))
         uses, _, factors, shifts = columns.transpose(2, 0, 1)
         items = np.arange(chunks), uses.astype(int), factors.astype(real), shifts.astype(real)
         tables = map(xp.array, (np.arange(len(rules)), picks, weights))
-        return _Shifts(estimator, copies, list(map(xp.array, items)), *tables)
+        return _Shifts(self._copier(members, copies), copies, list(map(xp.array, items)), *tables)
 
     def _jacobian(self, members: tuple[int, ...], arrays: Arrays) -> Any:
-        xp, size, shifts = self.xp, self._size, self._shifts[members]
+        xp, shifts, way = self.xp, self._shifts[members], self._way(members[0])
         copies, widths = shifts.copies, [arrays[member].shape[-1] for member in members]
         table = xp.concatenate([arrays[member] for member in members], -1)
-        tiled = list(arrays)
+        shape, tiled = (self._variants, self._size, self._width), list(arrays)
         for index, is_per_sample in enumerate(self._is_per_sample):
-            if is_per_sample and copies > 1 and index not in members:
-                repeated = xp.broadcast_to(arrays[index], (copies, *arrays[index].shape))
-                tiled[index] = repeated.reshape((copies * size, *repeated.shape[2:]))
+            grows = is_per_sample if way == _SAMPLES else index in self._varied
+            if grows and (way == _REPEATS or index not in members):
+                tiled[index] = _repeated(xp, arrays[index], copies)
 
-        def chunk(number: Any, uses: Any, factors: Any, offsets: Any) -> Any:
+        def shifted(uses: Any, factors: Any, offsets: Any) -> Arrays:
             is_shifted = (uses[:, None] == shifts.uses)[:, None]
             # Not a choice between two tables: autograd's `where` mistakes a broadcast.
             factors = xp.where(is_shifted, factors[:, None, None], 1)
             moved = table * factors + xp.where(is_shifted, offsets[:, None, None], 0)
-            if copies > 1:
-                moved = xp.broadcast_to(moved, (copies, size, sum(widths)))
+            if way == _VARIANTS or copies > 1:
+                rows = self._variants if way == _VARIANTS else self._size
+                moved = xp.broadcast_to(moved, (copies, rows, sum(widths)))
+            return xp.split(moved.reshape((-1, sum(widths))), widths)
+
+        def chunk(number: Any, *terms: Any) -> Any:
             new = list(tiled)
-            parts = xp.split(moved.reshape((-1, sum(widths))), widths)
-            for member, part in zip(members, parts, strict=True):
+            for member, part in zip(
+                members, () if way == _REPEATS else shifted(*terms), strict=False
+            ):
                 new[member] = part
             own = xp.stack([number + 1, number * 0 + members[0] + 1])
             new[-1] = xp.concatenate([arrays[-1], xp.cast(own, xp.dtype_of(arrays[-1]))])
-            return shifts.estimator(new).reshape((copies, size, self._width))
+            found = shifts.estimator(new)
+            if way == _SAMPLES:
+                return xp.swapaxes(found.reshape((shape[0], copies, *shape[1:])), 0, 1)
+            return found.reshape((copies, *shape))
 
         found = xp.each(chunk, shifts.items)
-        found = found.reshape((len(found) * copies, size, self._width))
+        found = found.reshape((len(found) * copies, *shape))
         return (found[shifts.picks] * shifts.weights).sum(0)
+
+
+def _repeated(xp: Framework, array: Any, count: int) -> Any:
+    """All of its rows, so many times over."""
+    if count == 1:
+        return array
+    repeated = xp.broadcast_to(array, (count, *array.shape))
+    return repeated.reshape((count * array.shape[0], *array.shape[1:]))
 
 
 class _Shifts(NamedTuple):

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from functools import cache, lru_cache, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from qdp.circuits.mixed.channels import LINEAR_RULES
 from qdp.circuits.mixed.paulis import matrix_of
+from qdp.circuits.shots.idle import idle_slots
 from qdp.circuits.structure import Angles, Node, Rotate, Shift, Structure, Transform, wires_of
 from qdp.engine.program import Angle
 
@@ -18,13 +19,18 @@ _STRAIGHT_LINE: Rule = ((1.0, 0.0, 1.0), (-1.0, 0.0, 0.0))
 # q(x + e/2) − q(x − e/2).
 ENTRY: Rule = ((1.0, 1.0, 0.5), (-1.0, 1.0, -0.5))
 
+# A use comes before any noise on its wires, or after some, or cannot change a result.
+CLEAN, NOISY, IDLE = range(3)
+
 
 class Uses(NamedTuple):
-    """The uses of parameters that read the same operands. Each has its angle, unless it is an entry
-    of a state or a matrix; and its shift rule, or else the name of the operation that has none."""
+    """The uses of parameters that read the same operands, in the same role. Each has its angle,
+    unless it is an entry of a state or a matrix; and its shift rule, or else the name of the
+    operation that has none."""
 
     angles: tuple[Angle, ...]
     rules: tuple[Rule | str, ...]
+    role: int = CLEAN
 
     @property
     def obstacle(self) -> str | None:
@@ -37,24 +43,42 @@ MATRIX = "a density matrix or a channel's Kraus matrix"
 @lru_cache(maxsize=128)
 def untied(structure: Structure) -> tuple[Structure, list[Uses]]:
     """The Structure on new operands, which have a slot for each use of an angle."""
-    found: dict[frozenset[int], tuple[int, list[Angle], list[Rule | str]]] = {}
+    uses, clean = (
+        list[tuple[Angle, Rule | str, int]](),
+        len(structure.nodes) - structure.noisy_nodes,
+    )
 
-    def renumbered(node: Node) -> Node:
+    def numbered(node: Node, role: int) -> Node:
         rules = iter(_rules(node, len(node.flat_angles())))
 
         def use(angle: Angle) -> Angle:
             rule = next(rules)
             if not angle.operand:
                 return angle
-            number, angles, known = found.setdefault(angle.operands, (len(found) + 1, [], []))
-            angles.append(angle)
-            known.append(rule)
-            return Angle(0.0, 1.0, len(angles) - 1, number)
+            uses.append((angle, rule, role))
+            return Angle(0.0, 1.0, len(uses) - 1, 1)
 
         return node.with_angles(use)
 
-    structure = structure.with_nodes(Node, renumbered)
-    return structure, [Uses(tuple(angles), tuple(rules)) for _, angles, rules in found.values()]
+    nodes = (
+        numbered(node, CLEAN if place < clean else NOISY) if isinstance(node, Node) else node
+        for place, node in enumerate(structure.nodes)
+    )
+    structure = structure._replace(nodes=tuple(nodes))
+    idle, found = idle_slots(structure), dict[Any, tuple[int, list[Angle], list[Rule | str]]]()
+
+    def sorted_out(use: Angle) -> Angle:
+        if not use.operand:
+            return use
+        angle, rule, role = uses[use.slot]
+        key = angle.operands, IDLE if use.slot in idle else role
+        number, angles, rules = found.setdefault(key, (len(found) + 1, [], []))
+        angles.append(angle)
+        rules.append(rule)
+        return Angle(0.0, 1.0, len(angles) - 1, number)
+
+    structure = structure.with_nodes(Node, lambda node: node.with_angles(sorted_out))
+    return structure, [Uses(tuple(a), tuple(r), role) for (_, role), (_, a, r) in found.items()]
 
 
 def _rules(node: Node, count: int) -> list[Rule | str]:

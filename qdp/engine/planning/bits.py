@@ -1,5 +1,6 @@
 """Linear algebra over GF(2), on vectors held as integers."""
 
+import math
 from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from operator import xor
@@ -34,7 +35,7 @@ class Span:
                 vector ^= member
         return vector
 
-    def add(self, vector: int, limit: int = 64) -> bool:
+    def add(self, vector: int, limit: float = math.inf) -> bool:
         """Take `vector` in, unless that needs more than `limit` dimensions."""
         vector = self.remainder(vector)
         if not vector:
@@ -46,7 +47,7 @@ class Span:
         self.by_pivot[pivot] = vector
         return True
 
-    def add_all(self, vectors: Sequence[int], limit: int) -> bool:
+    def add_all(self, vectors: Sequence[int], limit: float = math.inf) -> bool:
         """Take in all of them, or none."""
         before = self.by_pivot
         if all(self.add(vector, limit) for vector in vectors):
