@@ -10,6 +10,8 @@ from scipy.stats import unitary_group
 
 from qdp.backends import plan
 from qdp.circuits.pure import lowering
+from qdp.frameworks.torch.exponential import unitaries
+from qdp.nn import QuantumLayer
 
 ORDER = [3, 0, 4, 1, 2]
 
@@ -186,3 +188,37 @@ def test_a_row_whose_matrix_is_not_finite_is_named():
     batch[3, 1, 2] = torch.inf
     with pytest.raises(ValueError, match=r"row 3 .*matri"):
         circuit(batch)
+
+
+@pytest.mark.parametrize("scale", [0, 1e-9, 1, 50])
+@pytest.mark.parametrize("side", [2, 4, 8])
+def test_unitaries_from_one_eigendecomposition_are_the_matrix_exponential(side, scale):
+    generator = torch.Generator().manual_seed(side)
+    parts, weights = torch.randn(2, 3, side, side, dtype=torch.complex128, generator=generator)
+    parts[0] = torch.eye(side) * 1j  # All its levels meet.
+    parts = (scale * parts).requires_grad_()
+
+    def derivatives(exponential):
+        found = exponential(parts - parts.mH)
+        loss = (found * weights).real.square().sum()
+        (plain,) = torch.autograd.grad(loss, parts, retain_graph=True)
+        (recorded,) = torch.autograd.grad(loss, parts, create_graph=True)
+        return found, plain, recorded, *torch.autograd.grad((recorded * weights).imag.sum(), parts)
+
+    found = derivatives(unitaries)
+    assert "_Exponential" in found[0].grad_fn.name()
+    torch.testing.assert_close(found, derivatives(torch.linalg.matrix_exp), atol=1e-9, rtol=0)
+
+
+def test_a_replayed_layer_takes_the_short_way_to_its_unitaries(monkeypatch):
+    def circuit(inputs, weights):
+        qml.AngleEmbedding(inputs, range(2))
+        qml.SpecialUnitary(weights, [0, 1])
+        return qml.expval(qml.Z(0))
+
+    layer = QuantumLayer(qml.QNode(circuit, qml.device("qdp.qubit")), {"weights": (15,)})
+    inputs, calls, eigh = torch.ones(3, 2), [], np.linalg.eigh
+    first = layer(inputs)
+    monkeypatch.setattr(np.linalg, "eigh", lambda matrices: calls.append(1) or eigh(matrices))
+    torch.testing.assert_close(layer(inputs), first)
+    assert calls == [1]

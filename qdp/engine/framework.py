@@ -187,6 +187,10 @@ class Framework(ABC):
             result = self.matmul(result, result)
         return result
 
+    def unitaries(self, exponents: Any) -> Any:
+        """The `exponential` of skew-Hermitian matrices."""
+        return self.exponential(exponents)
+
     def sparse_product(self, matrix: Any, columns: Any) -> Any:
         return matrix @ columns
 

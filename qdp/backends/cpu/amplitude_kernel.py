@@ -144,9 +144,11 @@ def _write(
     start, stop = span
     width, stride, streaming = width_of(quick), job.column_stride, job.streaming
     index, end = start * parts, min(stop, job.features) * parts
+    following = job.row_stride * parts  # The next row arrives while this one is written.
     if stride == 1 and boost == 1.0 and (simd.bits_of(quick) == 64 or 1e-30 < scale < 1e30):
         while index + width <= end:
             values = simd.convert(load(row, index, quick) * scale, out[0])
+            simd.prefetch(shifted(row, index + following), 1)
             if parts == 2:
                 store(out, index, values)
             elif streaming:

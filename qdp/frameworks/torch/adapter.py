@@ -18,9 +18,11 @@ from qdp.engine.framework import Arrays, Framework, Operation
 from qdp.engine.operations import Pull, Run
 from qdp.frameworks.torch import cuda
 from qdp.frameworks.torch import operator as torch_op
+from qdp.frameworks.torch.exponential import unitaries
 from qdp.frameworks.torch.levels import (
     differentiated,
     is_watched,
+    outside_transforms,
     through_legacy_vmap,
     through_level,
 )
@@ -109,6 +111,10 @@ class Torch(Framework):
             # A circuit keeps its constants, and may be trained later.
             with torch.inference_mode(False):
                 return self.array(value)
+        if torch._C._are_functorch_transforms_active():
+            # A level would wrap the constant, which is also used below that level.
+            with outside_transforms():
+                return self.array(value)
         return torch.from_numpy(np.array(value, order="C")).to(self.device, non_blocking=True)
 
     def dtype_of(self, array: Any) -> np.dtype:
@@ -182,6 +188,9 @@ class Torch(Framework):
 
     def split(self, array: Any, widths: Sequence[int]) -> Arrays:
         return array.split_with_sizes(widths, -1)
+
+    def unitaries(self, exponents: Any) -> Any:
+        return unitaries(exponents)
 
     def exponential(self, matrices: Any) -> Any:
         return torch.linalg.matrix_exp(matrices)

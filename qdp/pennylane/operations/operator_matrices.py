@@ -97,7 +97,7 @@ def special_unitaries(xp: Framework, thetas: Any) -> Any:
     """In double precision where the framework has it, so that they are unitary to rounding."""
     wires = int(thetas.shape[-1]).bit_length() // 2
     exponents = xp.matmul(xp.cast(thetas, _DOUBLE), xp.array(_generators(wires)))
-    return xp.exponential(exponents.reshape((*thetas.shape[:-1], 1 << wires, 1 << wires)))
+    return xp.unitaries(exponents.reshape((*thetas.shape[:-1], 1 << wires, 1 << wires)))
 
 
 @cache
