@@ -99,6 +99,15 @@ def pytest_runtest_setup(item):
             pytest.skip(str(error))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def _usual_caches():
+    """Circuits are cut up in the same way on every machine."""
+    from qdp.backends.cpu import sizes
+    from qdp.backends.native.caches import Caches
+
+    sizes.of_host = Caches
+
+
 @pytest.fixture
 def default_xla(monkeypatch):
     """Processes that the test starts compile with XLA's own settings, as a user's do."""

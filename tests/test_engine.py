@@ -19,6 +19,7 @@ from programs import (
 )
 
 from qdp.backends import backend_for
+from qdp.backends.cpu.sizes import TileSizes
 from qdp.backends.plan import ROTATE, Plan, Preparation
 from qdp.engine.builder import Builder
 from qdp.engine.program import Angle
@@ -79,7 +80,7 @@ def test_the_first_rotations_skip_the_amplitudes_that_are_still_zero(dtype):
     assert_matches_twin(program, random_batch(np.random.default_rng(0), program, 9, dtype, "cpu"))
     first = next(plan for plan in program.cache.values() if isinstance(plan, Plan)).passes[0].steps
     skipped = first["run_bits"][first["kind"] == ROTATE]
-    assert skipped[0] >= 6 and skipped[-1] == 0
+    assert skipped[0] >= 5 and skipped[-1] == 0
 
 
 @pytest.mark.parametrize("wanted", ["rows", "shared", "per_sample"])
@@ -242,8 +243,7 @@ def test_every_vector_width(unit, dtype, monkeypatch):
 @pytest.mark.parametrize("lowest", range(5))
 def test_blocks_with_any_number_of_directions_within_a_line(lowest, size, dtype, monkeypatch):
     """Rotations on the last wires put that many of a block's directions in the lowest bits."""
-    monkeypatch.setattr("qdp.backends.cpu.circuit._BLOCK_BITS", 6)
-    monkeypatch.setattr("qdp.backends.cpu.circuit._WHOLE_TILE_BYTES", 1 << 12)
+    monkeypatch.setattr("qdp.backends.cpu.circuit.tile_sizes", lambda _: TileSizes(5, 6, 6, 6))
     monkeypatch.setattr("qdp.backends.cpu.circuit._WORK_PER_THREAD", 1)
     builder = Builder(13, range(13))
     for wire in range(4):
@@ -279,6 +279,28 @@ def test_rotations_at_and_near_a_cosine_of_zero(dtype, device):
     offsets = torch.tensor([0, 1e-14, -1e-9, 1e-6, -1e-3, math.pi, -2 * math.pi])
     batch.per_sample.data[:] = offsets[:, None]
     assert_matches_twin(program, batch)
+
+
+@COMPLEX_DTYPES
+@pytest.mark.parametrize("offset", [0.0, 3.0, 3.14, math.pi])
+@pytest.mark.parametrize(("wires", "size"), [(3, 130), (6, 70), (9, 5), (10, 17), (12, 1)])
+def test_cosines_that_are_owed_through_many_layers(wires, size, offset, dtype):
+    """Near a half turn they are small, and would soon overflow the state if never paid."""
+    rng, builder = np.random.default_rng(wires), Builder(wires, range(wires))
+    for layer in range(24):
+        operand = PER_SAMPLE if layer % 8 in (4, 5) else SHARED
+        for wire in range(wires):
+            is_near = offset and (wire + layer) % 3
+            angle = Angle(offset, 1e-4, 0, operand) if is_near else Angle(1, 0.2, wire % 2, operand)
+            builder.pauli_rotation(angle, {wire: "Y"})
+        for wire in range(wires):
+            builder.x((wire + 1) % wires, ((wire, 1),))
+        if layer % 3 == 0:
+            builder.pauli_rotation(Angle(0.2, 1, 1, PER_SAMPLE if layer % 2 else SHARED), {0: "Z"})
+        if layer == 9:
+            builder.pauli_rotation(Angle(0.2, 1, 1, SHARED), {0: "Y"}, ((1, 1),))
+    program = builder.program(Preparation(wires, 0j, True), [{0: "Z"}], returns_state=True)
+    assert_matches_twin(program, random_batch(rng, program, size, dtype))
 
 
 def test_concurrent_threads_get_their_own_results():

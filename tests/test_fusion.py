@@ -44,4 +44,4 @@ def test_local_gates_go_many_layers_deep_in_one_pass():
         for wire in range(0, 12, 2):
             builder.x(wire + 1, ((wire, 1),))
     program = builder.program(returns_state=True)
-    assert len(plan_for(program, Geometry(8, 8, 2, 3, 3), ((NO_TABLE, 0), (SHARED, 0))).passes) == 2
+    assert len(plan_for(program, Geometry(8, 8, 2, 3), ((NO_TABLE, 0), (SHARED, 0))).passes) == 2

@@ -42,7 +42,11 @@ def calls(monkeypatch):
     return found
 
 
-def noisy(measure, embed=partial(qml.AmplitudeEmbedding, normalize=True)):
+def amplitudes(inputs, wires):
+    qml.AmplitudeEmbedding(inputs, wires, normalize=True)
+
+
+def noisy(measure, embed=amplitudes):
     def circuit(inputs, weights):
         embed(inputs, range(3))
         for layer in weights:

@@ -89,7 +89,8 @@ class Kernels:
         """Those that the step's gates do; a lone multiplication counts as one.
 
         An amplitude takes 4 in a rotation or a diagonal, but on a CPU only 2 in a rotation that is
-        not the last of its trip. Backward that is done to the state and its cotangent, and each
+        not the last of its trip. A trip of three may leave even the last one's to another, so
+        those are not counted. Backward that is done to the state and its cotangent, and each
         gradient takes 2 more. A CPU does not undo the circuit's first diagonal.
         """
         saving, total = 2 * (self.rows.device.type == "cpu"), 0
@@ -98,7 +99,8 @@ class Kernels:
                 for kind, count in current.steps[["kind", "length"]].tolist():
                     if kind in (layout.ROTATE, layout.PHASE):
                         gates = count if kind == layout.ROTATE else 1
-                        total += states * (4 * gates - saving * (gates - 1)) + gradient * gates
+                        saved = saving * (gates - (gates != 3))
+                        total += states * (4 * gates - saved) + gradient * gates
         if saving and self.backward_plan.passes[-1].steps[-1]["kind"] == layout.PHASE:
             total -= 8
         return total * self.states.numel()

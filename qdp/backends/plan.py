@@ -21,7 +21,7 @@ MAX_DENSE_WIRES = 4
 # Step kinds. Below, σ(j) = (−1)^(parity(j & term.local) + parity(base & term.sign)), and f is i
 # where the step `is_imaginary`, else 1. `raised` holds bits of the qubits that derivatives add.
 #
-# ROTATE      1 to 3 rotations, one a term. Term t mixes j with j ^ flipₜ by the angle σ(j)·angle.
+# ROTATE      1 to 4 rotations, one a term. Term t mixes j with j ^ flipₜ by the angle σ(j)·angle.
 #             The walk visits every j with parity(j & term.local) = 0 for all terms. Only the
 #             first 1 / 2**run_bits of it can meet an amplitude that is not zero.
 # CONTROLLED  One rotation, where every selector is 0.
@@ -112,13 +112,13 @@ class Geometry(NamedTuple):
     whole_bits: int  # States of up to this many qubits are a single block.
     block_bits: int  # The block size of larger ones.
     line_bits: int  # This many low index bits are in every block, for contiguous access.
-    forward_group: int  # How many rotations a ROTATE step may have.
-    backward_group: int
+    group: int  # How many rotations a ROTATE step may have.
     lane_bits: int = 0  # This many low index bits are best left out of a block.
     # A state should have 2**spread_bits blocks, even if that makes them small.
     spread_bits: int = 0
     spare_tiles: int = 0  # For the states within a backward pass over real states.
     skips_zeros: bool = False  # Whether to use a ROTATE step's `run_bits`, on the way from |0…0⟩.
+    set_bits: int = 0  # Amplitudes that agree in this many low bits compete for a place in L1.
 
 
 @dataclass(eq=False)

@@ -33,49 +33,57 @@ def pairs(count: int, bit: int) -> list[tuple[int, int]]:
     return [(low, low | 1 << bit) for low in range(count) if not low >> bit & 1]
 
 
-def _turn(values: list[Any], turns: Any) -> list[Any]:
-    """All but the last rotation leave out their cosine, which halves their multiply-adds.
-
-    So turns[t] is (unused, tan), and the last is its (cos, sin) times the others' cosines.
-    """
-    for bit, (cos, sin) in enumerate(turns):
+def _turned(values: Any, tangents: Any) -> tuple[Any, ...]:
+    """The rotations without their cosines, which halves their multiply-adds."""
+    values = list(values)
+    for bit, tan in enumerate(tangents):
         for low, high in pairs(len(values), bit):
             a, b = values[low], values[high]
-            kept = (a * cos, b * cos) if bit == len(turns) - 1 else (a, b)
-            values[low], values[high] = (
-                multiply_add(-b, sin, kept[0]),
-                multiply_add(a, sin, kept[1]),
-            )
-    return values
+            values[low], values[high] = multiply_add(-b, tan, a), multiply_add(a, tan, b)
+    return tuple(values)
 
 
-def rotate(tile: Any, offset: Any, flips: Any, turns: Any) -> None:
-    """Apply one rotation for each flip, by `turns` as `_turn` takes them.
+def rotate(vectors: Any, corners: Any, tangents: Any, factor: Any) -> None:
+    """One rotation for each bit of a corner's number; and then the factor, unless it is None.
 
-    The rotations are real, so the real and imaginary parts are done one after the other.
+    The rotations are real, so the real and imaginary parts take a call each.
     """
-    corners = corners_of(offset, flips)
-    for part in range(2):
-        places = places_of(tile, corners, part)
-        put(places, _turn(loaded(places), turns))
+    places = places_of(vectors, corners, 0)
+    values = _turned(loaded(places), tangents)
+    put(places, values if factor is None else [value * factor for value in values])
 
 
-def unrotate(tile: Any, cotangent: Any, offset: Any, flips: Any, turns: Any, sums: Any) -> Any:
-    """As `rotate`, on both tiles. Returns `sums` plus each angle's gradient, Re(λ₁*ψ₀ − λ₀*ψ₁)."""
-    corners, totals = corners_of(offset, flips), list(sums)
+def with_gradients(sums: Any, psi: Any, lam: Any) -> tuple[Any, ...]:
+    """`sums` plus each rotation's λ₁ψ₀ − λ₀ψ₁, of the values `psi` and at the places `lam`.
+
+    The rotations commute, so every gradient can be had before any is undone.
+    """
+    # Separate sums: adding each product to `sums` would make them all wait in turn.
+    chains = [None] * len(sums)
+    for corner, place in enumerate(lam):
+        back = place[0]
+        for bit, chain in enumerate(chains):
+            signed = back if corner >> bit & 1 else -back
+            chains[bit] = with_product(chain, signed, psi[corner ^ 1 << bit])
+    return tuple(total + chain for total, chain in zip(sums, chains, strict=True))
+
+
+def turn_pair(vectors: Any, corners: Any, cos: Any, sin: Any) -> None:
+    """One rotation of two amplitudes, by any angle."""
     for part in range(2):
-        places = [places_of(base, corners, part) for base in (tile, cotangent)]
-        psi, lam = map(loaded, places)
-        # The rotations commute, so every gradient can be had before any is undone.
-        for bit in range(len(flips)):
-            # A separate sum: adding each product to `totals` would make them all wait in turn.
-            chain = None
-            for low, high in pairs(len(corners), bit):
-                chain = with_product(chain, lam[high], psi[low])
-                chain = with_product(chain, -lam[low], psi[high])
-            totals[bit] += chain
-        put(places[0] + places[1], _turn(psi, turns) + _turn(lam, turns))
-    return tuple(totals)
+        a, b = loaded(places := places_of(vectors, corners, part))
+        put(places, [multiply_add(-b, sin, a * cos), multiply_add(a, sin, b * cos)])
+
+
+def unturn_pair(psi: Any, lam: Any, corners: Any, cos: Any, sin: Any) -> Any:
+    """As `turn_pair`, on both tiles. Returns the angle's gradient."""
+    total = None
+    for part in range(2):
+        states, backs = (loaded(places_of(tile, corners, part)) for tile in (psi, lam))
+        total = with_product(with_product(total, backs[1], states[0]), -backs[0], states[1])
+    turn_pair(psi, corners, cos, sin)
+    turn_pair(lam, corners, cos, sin)
+    return total
 
 
 def with_product(total: Any, left: Any, right: Any) -> Any:

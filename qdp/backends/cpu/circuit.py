@@ -12,6 +12,8 @@ from qdp.backends.cpu.amplitude import encoding
 from qdp.backends.cpu.amplitude_kernel import EncodeJob
 from qdp.backends.cpu.circuit_kernel import pass_kernel
 from qdp.backends.cpu.formulas import FormulaJob, formula_kernel
+from qdp.backends.cpu.rotations import most_rotations
+from qdp.backends.cpu.sizes import tile_sizes
 from qdp.backends.cpu.steps import step_kernel
 from qdp.backends.cpu.sums import SUMS_PER_TICKET, SumJob, sum_kernel, unit_sum_kernel
 from qdp.backends.cpu.tile import MOST_STACK_BITS, PassJob, scratch_bytes
@@ -36,10 +38,9 @@ from qdp.backends.native.driver import CANCELLED_OFFSET, JOB_BYTES
 from qdp.backends.plan import SPARSE, Geometry, Pass, Plan, Preparation
 from qdp.backends.writer import BaseWriter
 
-# A tile and its cotangent stay in L2, and a chunk's states in L3 from one pass to the next.
-_BLOCK_BITS, _ALWAYS_WHOLE_BITS = 11, 9
+_ALWAYS_WHOLE_BITS = 9
 _COST_OF_BLOCKS = 1.6  # How much slower than whole states, with as many lanes at work.
-_WHOLE_TILE_BYTES = 1 << 21
+# A chunk's states stay in L3 from one pass to the next.
 _CHUNK_BYTES, _LARGEST_CHUNK_BYTES = 1 << 22, 1 << 25
 # The least work that is worth waking a thread for, in a tile's amplitudes × steps.
 _WORK_PER_THREAD = 4096
@@ -48,7 +49,6 @@ _PRODUCTS_PER_THREAD = 1 << 14  # The same for formulas.
 _LONG_WORK = 1 << 24
 _TICKETS_PER_THREAD = _ROUNDS_PER_TICKET = 8
 _SPARE_TILES = 5
-_STACKED_BITS = 8  # Smaller states are stacked up to this size.
 
 
 def saved_bytes(device: Any, state_bytes: int) -> int:
@@ -102,7 +102,8 @@ class Writer(BaseWriter):
 
     def __init__(self, machine: tuple[str, int, int]) -> None:
         super().__init__()
-        self._machine = self._unit, self._floats, self._threads = machine
+        self._machine = _, self._floats, self._threads = machine
+        self._sizes = tile_sizes(8 * self._floats)
         self._scratch_bytes = self._work = 0
         self._step_keys = cache(_step_keys)
 
@@ -110,26 +111,23 @@ class Writer(BaseWriter):
         return self._floats * 8 // dtype.itemsize
 
     def geometry(self, size: int, dtype: np.dtype) -> Geometry:
-        lanes = self._lanes(dtype)
-        whole_bits = _BLOCK_BITS if 2 * size >= lanes else _ALWAYS_WHOLE_BITS
+        lanes, sizes = self._lanes(dtype), self._sizes
+        whole_bits = sizes.block if 2 * size >= lanes else min(sizes.block, _ALWAYS_WHOLE_BITS)
         busy = lanes * self._threads
         if -(-size // busy) * busy <= size * _COST_OF_BLOCKS:
             # Samples fill the lanes. Working from L3 then beats moving blocks in and out of L2.
-            whole_bits = (_WHOLE_TILE_BYTES // (8 * self._floats)).bit_length() - 1
+            whole_bits = sizes.whole
         lane_bits = lanes.bit_length() - 1
-        spread_bits = lane_bits + ((self._threads - 1) // size).bit_length()
-        # Undoing three rotations at once takes more than AVX2's 16 registers.
-        backward_group = 3 if self._unit in ("AVX-512", "NEON") else 2
         return Geometry(
             whole_bits,
-            _BLOCK_BITS,
-            0,
-            3,
-            backward_group,
-            lane_bits,
-            spread_bits,
-            _SPARE_TILES,
-            True,
+            sizes.block,
+            line_bits=0,
+            group=most_rotations(32 * self._floats),
+            lane_bits=lane_bits,
+            spread_bits=lane_bits + ((self._threads - 1) // size).bit_length(),
+            spare_tiles=_SPARE_TILES,
+            skips_zeros=True,
+            set_bits=sizes.way,
         )
 
     def chunk_length(self, plan: Plan, dtype: np.dtype) -> int:
@@ -231,7 +229,7 @@ class Writer(BaseWriter):
         is_real = any(
             SPARSE in each.steps["kind"] for part in (plan, *plan.legs) for each in part.passes
         )
-        stack_bits = 0 if is_real or blocks > 1 else max(0, _STACKED_BITS - plan.block_bits)
+        stack_bits = 0 if is_real or blocks > 1 else max(0, self._sizes.stack - plan.block_bits)
         stack_bits = min(
             stack_bits, MOST_STACK_BITS, max(1, groups // thread_count).bit_length() - 1
         )

@@ -59,7 +59,7 @@ def _encode_rows(tile: Any, encoder_job: int) -> int:
 
 @routine
 def _run_steps(tile: Any, address: int) -> None:
-    job = tile.job
+    job, tile.owed[0] = tile.job, splat(1, tile.psi[0])
     for index in range(job.step_count):
         if read(job.cancelled):
             return

@@ -108,4 +108,5 @@ def apply_phases(tile: Any, step: Any, backward: bool) -> None:
             project(job, step, tile.weights, tile.term_sums, run, bits)
 
     for index in range(step.length if backward and step.has_sinks else 0):
-        add_gradient(tile, term_at(job, step.first + index), tile.term_sums[index])
+        gradient = tile.term_sums[index] * (tile.owed[0] * tile.owed[0])
+        add_gradient(tile, term_at(job, step.first + index), gradient)

@@ -1,56 +1,50 @@
-"""The ROTATE and CONTROLLED steps (see backends/plan.py), forward and backward."""
+"""The ROTATE and CONTROLLED steps (see backends/plan.py), forward and backward.
+
+A rotation is its cosine times a matrix of ones and tangents. A ROTATE step applies the matrices,
+and then all its cosines at once. Or it leaves them *owed*, for a later one to pay: if only PHASE
+steps come between, and if the values, which grow without the cosines, stay far from overflow.
+"""
 
 from typing import Any
 
 import numpy as np
 
 from qdp.backends.cpu.angles import cos_sin
-from qdp.backends.cpu.butterflies import rotate, unrotate
+from qdp.backends.cpu.butterflies import (
+    corners_of,
+    loaded,
+    places_of,
+    rotate,
+    turn_pair,
+    unturn_pair,
+    with_gradients,
+)
 from qdp.backends.cpu.tile import (
     add_gradient,
     amplitude_bytes,
     angle_of,
     fetch_ahead,
+    is_common,
     selector_bits,
     term_at,
 )
 from qdp.backends.native import simd
 from qdp.backends.native.language.routines import inlined, routine
 from qdp.backends.native.simd import negated, pointer, scalars, splat, trailing_zeros, where
+from qdp.backends.plan import PHASE, ROTATE, STEP
+
+_STEP_BYTES = STEP.itemsize
 
 
-@inlined
-def _visits(tile: Any, step: Any) -> int:
-    return int(1 << (tile.job.block_bits - step.length - step.run_bits))
+def most_rotations(vector_bits: int) -> int:
+    """In one step. The 16 values of four need more than 16 registers, which AVX-512 surely has."""
+    return 4 if vector_bits == 512 else 3
 
 
-@inlined
-def _sweep(tile: Any, walk: Any, visits: int, start: int, flips: Any, turns: Any) -> None:
-    psi, size = tile.psi, amplitude_bytes(tile)
-    fetched, wanted = tile.lanes.fetched, tile.lanes.wanted
-    for group in range(1 << tile.bits - tile.job.block_bits):
-        offset = start + (group * size << tile.job.block_bits)
-        for visited in range(1, 1 + visits):
-            fetched = fetch_ahead(tile, fetched, wanted, 1 if len(flips) < 3 else 2)
-            rotate(psi, offset, flips, turns)
-            offset ^= walk[trailing_zeros(visited)] * size
-    tile.lanes.fetched = fetched
-
-
-@inlined
-def _sweep_back(
-    tile: Any, walk: Any, visits: int, start: int, flips: Any, turns: Any, sums: Any
-) -> Any:
-    psi, cotangent, size = tile.psi, tile.cotangent, amplitude_bytes(tile)
-    fetched, wanted = tile.lanes.fetched, tile.lanes.wanted
-    for group in range(1 << tile.bits - tile.job.block_bits):
-        offset = start + (group * size << tile.job.block_bits)
-        for visited in range(1, 1 + visits):
-            fetched = fetch_ahead(tile, fetched, wanted, 1 if len(flips) < 3 else 3)
-            sums = unrotate(psi, cotangent, offset, flips, turns, sums)
-            offset ^= walk[trailing_zeros(visited)] * size
-    tile.lanes.fetched = fetched
-    return sums
+def _variants(vector: Any) -> tuple[tuple[int, bool], ...]:
+    """Each number of rotations, and whether it pays. More variants would be slower to compile."""
+    most = most_rotations(simd.width_of(vector) * simd.bits_of(vector))
+    return (3, False), *((count, True) for count in range(2, most + 1))
 
 
 @routine
@@ -64,76 +58,151 @@ def apply_controlled(tile: Any, step: Any, backward: bool) -> None:
     at_origin = selector_bits(tile, step)
     total = zero
     for visited in range(1, 1 + (1 << (tile.job.block_bits - 1))):
-        idle = at_origin ^ (place >> 32)
-        turns = ((where(idle, one, cos), where(idle, zero, sin)),)
-        offset = np.int32(place) * size
+        idle, corners = at_origin ^ (place >> 32), corners_of(np.int32(place) * size, flips)
+        own_cos, own_sin = where(idle, one, cos), where(idle, zero, sin)
         if simd.all_set(idle):
             pass
         elif backward:
-            (gradient,) = unrotate(psi, tile.cotangent, offset, flips, turns, (zero,))
+            gradient = unturn_pair(psi, tile.cotangent, corners, own_cos, own_sin)
             total = total + where(idle, zero, gradient)
         else:
-            rotate(psi, offset, flips, turns)
+            turn_pair(psi, corners, own_cos, own_sin)
         place ^= walk[trailing_zeros(visited)]
     if backward:
         add_gradient(tile, term, total)
 
 
-@routine
-def _sweep_singly(tile: Any, step: Any, walk: Any, backward: bool) -> None:
-    size, visits = amplitude_bytes(tile), _visits(tile, step)
-    flips = (step.flip0 * size, step.flip1 * size, step.flip2 * size)
-    for index in range(step.length):
-        flip, turn = (flips[index],), ((tile.cos[index], tile.sin[index]),)
-        sums = (splat(0, tile.cos[0]),)
-        for corner in range(1 << step.length):
-            if corner >> index & 1:
-                continue
-            start = (
-                flips[0] * (corner & 1) ^ flips[1] * (corner >> 1 & 1) ^ flips[2] * (corner >> 2)
-            )
-            if backward:
-                sums = _sweep_back(tile, walk, visits, start, flip, turn, sums)
-            else:
-                _sweep(tile, walk, visits, start, flip, turn)
-        tile.term_sums[index] = sums[0]
+@inlined
+def _flips(tile: Any, step: Any) -> Any:
+    size = amplitude_bytes(tile)
+    return step.flip0 * size, step.flip1 * size, step.flip2 * size, step.flip3 * size
 
 
 @inlined
-def _sweep_together(tile: Any, step: Any, walk: Any, backward: bool) -> None:
-    cos, sin, sums, size = tile.cos, tile.sin, tile.term_sums, amplitude_bytes(tile)
-    last, visits = step.length - 1, _visits(tile, step)
-    for index in range(last):
-        sin[index] = sin[index] / cos[index]
-        cos[last], sin[last] = cos[last] * cos[index], sin[last] * cos[index]
-    f0, f1, f2 = step.flip0 * size, step.flip1 * size, step.flip2 * size
-    t0, t1, t2, zero = (cos[0], sin[0]), (cos[1], sin[1]), (cos[2], sin[2]), splat(0, cos[0])
-    if not backward and last == 2:
-        _sweep(tile, walk, visits, 0, (f0, f1, f2), (t0, t1, t2))
-    elif not backward:
-        _sweep(tile, walk, visits, 0, (f0, f1), (t0, t1))
-    elif last == 2:
-        zeros = zero, zero, zero
-        sums[0], sums[1], sums[2] = _sweep_back(
-            tile, walk, visits, 0, (f0, f1, f2), (t0, t1, t2), zeros
-        )
-    else:
-        sums[0], sums[1] = _sweep_back(tile, walk, visits, 0, (f0, f1), (t0, t1), (zero, zero))
+def _visits(tile: Any, step: Any) -> int:
+    return int(1 << (tile.job.block_bits - step.length - step.run_bits))
+
+
+@inlined
+def _sweep_pairs(tile: Any, step: Any, start: int, index: int, backward: bool) -> None:
+    psi, lam, size, total = tile.psi, tile.cotangent, amplitude_bytes(tile), tile.term_sums[index]
+    walk, flip = simd.shifted(pointer(tile.job.walks, 0), step.walk), _flips(tile, step)[index]
+    cos, sin, fetched, wanted = (
+        tile.cos[index],
+        tile.sin[index],
+        tile.lanes.fetched,
+        tile.lanes.wanted,
+    )
+    for group in range(1 << tile.bits - tile.job.block_bits):
+        offset = start + (group * size << tile.job.block_bits)
+        for visited in range(1, 1 + _visits(tile, step)):
+            fetched = fetch_ahead(tile, fetched, wanted, 1)
+            if backward:
+                total = total + unturn_pair(psi, lam, (offset, offset ^ flip), cos, sin)
+            else:
+                turn_pair(psi, (offset, offset ^ flip), cos, sin)
+            offset ^= walk[trailing_zeros(visited)] * size
+    tile.lanes.fetched, tile.term_sums[index] = fetched, total
+
+
+@routine
+def _sweep_singly(tile: Any, step: Any, backward: bool) -> None:
+    """For a lone rotation, or where a cosine is nearly 0. The last pays what is owed."""
+    flips, last, owed = _flips(tile, step), step.length - 1, tile.owed[0]
+    tile.cos[last], tile.sin[last] = tile.cos[last] * owed, tile.sin[last] * owed
+    for index in range(step.length):
+        tile.term_sums[index] = splat(0, owed)
+        for corner in range(1 << step.length):
+            start = 0
+            for bit in range(step.length):
+                start ^= flips[bit] * (corner >> bit & 1)
+            if not corner >> index & 1:
+                _sweep_pairs(tile, step, start, index, backward)
+
+
+def _first(items: Any, count: int) -> tuple[Any, ...]:
+    return tuple(items[index] for index in range(count))
+
+
+def _keep(table: Any, values: Any) -> None:
+    for index, value in enumerate(values):
+        table[index] = value
+
+
+@inlined
+def _sweep(tile: Any, step: Any, count: int, backward: bool, factor: Any) -> None:
+    """`count` and `backward` are constants. The tangents are in `tile.sin`."""
+    size, flips, tangents = (
+        amplitude_bytes(tile),
+        _first(_flips(tile, step), count),
+        _first(tile.sin, count),
+    )
+    walk, visits = simd.shifted(pointer(tile.job.walks, 0), step.walk), _visits(tile, step)
+    sums, fetched, wanted = (splat(0, tile.sin[0]),) * count, tile.lanes.fetched, tile.lanes.wanted
+    for group in range(1 << tile.bits - tile.job.block_bits):
+        offset = group * size << tile.job.block_bits
+        for visited in range(1, 1 + visits):
+            fetched = fetch_ahead(tile, fetched, wanted, (2 + backward << count) // 8)
+            corners = corners_of(offset, flips)
+            for part in (0, 1):
+                psi, lam = simd.shifted(tile.psi, part), simd.shifted(tile.cotangent, part)
+                if backward:
+                    state = loaded(places_of(psi, corners, 0))
+                    sums = with_gradients(sums, state, places_of(lam, corners, 0))
+                rotate(psi, corners, tangents, factor)
+                if backward:
+                    rotate(lam, corners, tangents, factor)
+            offset ^= walk[trailing_zeros(visited)] * size
+    tile.lanes.fetched = fetched
+    if backward:
+        _keep(tile.term_sums, sums)
+
+
+@routine
+def _may_owe(tile: Any) -> bool:
+    """Whether a later ROTATE step could pay. A stack's groups must all owe the same."""
+    job, here = tile.job, tile.lanes.step
+    for address in range(here, job.steps + job.step_count * _STEP_BYTES, _STEP_BYTES):
+        step = simd.record(address, STEP)
+        if (step.kind != ROTATE and step.kind != PHASE) or (
+            tile.lanes.stack_bits and not is_common(tile, step)
+        ):
+            return False
+        if step.kind == ROTATE and address != here:
+            return True
+    return False
+
+
+@inlined
+def _is_small(factor: Any) -> Any:
+    least = 1e-6 if simd.bits_of(factor) == 32 else 1e-30
+    return simd.any_below(factor * factor, least * least)
 
 
 @routine
 def apply_rotations(tile: Any, step: Any, backward: bool) -> None:
-    job, cos, sin = tile.job, tile.cos, tile.sin
+    job, cos, sin, before = tile.job, tile.cos, tile.sin, tile.owed[0]
+    cosines, pays = splat(1, before), True
     for index in range(step.length):
         angle = angle_of(tile, term_at(job, step.first + index))
         cos[index], sin[index] = cos_sin(negated(angle) if backward else angle, scalars(cos)[0])
-    walk = simd.shifted(pointer(job.walks, 0), step.walk)
-    # Until the last rotation, values lack the earlier cosines, and must not overflow for that.
-    deferred = cos[0] * cos[1] if step.length == 3 else cos[0]
-    least = 1e-6 if simd.bits_of(deferred) == 32 else 1e-30
-    if step.length == 1 or simd.any_below(deferred * deferred, least * least):
-        _sweep_singly(tile, step, walk, backward)
+        cosines = cosines * cos[index]
+    if step.length == 1 or _is_small(cosines):
+        _sweep_singly(tile, step, backward)
     else:
-        _sweep_together(tile, step, walk, backward)
+        for index in range(step.length):
+            sin[index] = sin[index] / cos[index]
+        tile.owed[0] = before * cosines
+        pays = step.length != 3 or _is_small(tile.owed[0]) or not _may_owe(tile)
+        for count, with_factor in _variants(before):
+            if step.length == count and pays == with_factor:
+                factor = tile.owed[0] if with_factor else None
+                if backward:
+                    _sweep(tile, step, count, True, factor)
+                else:
+                    _sweep(tile, step, count, False, factor)
+    if pays:
+        tile.owed[0] = splat(1, before)
     for index in range(step.length if backward and step.has_sinks else 0):
-        add_gradient(tile, term_at(job, step.first + index), tile.term_sums[index])
+        gradient = tile.term_sums[index] * (before * before)
+        add_gradient(tile, term_at(job, step.first + index), gradient)

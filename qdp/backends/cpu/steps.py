@@ -11,7 +11,7 @@ from qdp.backends.cpu.factored_phases import apply_double_phases
 from qdp.backends.cpu.phases import apply_phases
 from qdp.backends.cpu.rotations import apply_controlled, apply_rotations
 from qdp.backends.cpu.shears import apply_shear
-from qdp.backends.cpu.tile import angle_of, lay_out, part_of_stack, term_at
+from qdp.backends.cpu.tile import angle_of, is_common, lay_out, part_of_stack, term_at
 from qdp.backends.native import simd
 from qdp.backends.native.jit import CompiledKernel, compile_kernel
 from qdp.backends.native.language.routines import routine
@@ -24,15 +24,6 @@ NOTICE = "qdp: compiling the circuit kernels for this CPU. This happens once for
 def check_angles(tile: Any, step: Any, backward: bool) -> None:
     for term in range(step.first, step.first + step.length):
         angle_of(tile, term_at(tile.job, term))
-
-
-@routine
-def _is_common(tile: Any, step: Any) -> bool:
-    """Whether the step has no controls, and neither reads nor gives anything of one sample."""
-    is_own = step.is_per_sample | step.selectors != 0
-    for term in range(step.first, step.first + step.length * step.has_sinks):
-        is_own |= term_at(tile.job, term).sink == plan.PER_SAMPLE
-    return not is_own
 
 
 _TAKE_STACKS = plan.ROTATE, plan.PHASE, plan.DENSE, plan.CHECK
@@ -68,7 +59,7 @@ def step_kernel(kind: int, wires: int, real_name: str, width: int) -> CompiledKe
     def run_step(address: int) -> None:
         tile = lay_out(address, simd.zeros(real, width), simd.zeros(integer, width))
         step, apart = simd.record(tile.lanes.step, STEP), tile.lanes.stack_bits
-        if takes_stacks and apart and _is_common(tile, step):
+        if takes_stacks and apart and is_common(tile, step):
             apart = 0
         for group in range(1 << apart):
             part = part_of_stack(tile, group, tile.bits + tile.lanes.stack_bits - apart)

@@ -75,8 +75,8 @@ class Lanes(ctypes.Structure):
 TABLE_SIZE = 64
 LANES_BYTES = -(-ctypes.sizeof(Lanes) // 128) * 128
 _SPARE_BYTES = 64  # `fetch_ahead` may read a few addresses too many, which does no harm.
-# Beside the two tiles: the bases, a value and a sum for each term, and four tables.
-WORK_VECTORS = 1 + 2 * MAX_TERMS + 4 * TABLE_SIZE
+# Beside the two tiles: the bases, `owed`, a value and a sum for each term, and four tables.
+WORK_VECTORS = 2 + 2 * MAX_TERMS + 4 * TABLE_SIZE
 _MATRIX_VECTORS = 2 << 2 * MAX_DENSE_WIRES
 _LANES = np.dtype([(name, np.int64) for name, kind in Lanes._fields_ if kind is ctypes.c_int64])
 _ROWS, _ORIGINS = Lanes.rows.offset, Lanes.origins.offset
@@ -92,6 +92,7 @@ class Tile(NamedTuple):
     psi: Any
     cotangent: Any
     bases: Any  # One integer vector.
+    owed: Any  # One vector: the factor that both tiles lack (see rotations.py).
     term_angles: Any  # Integer vectors.
     term_sums: Any
     angles: Any  # A table of integer vectors.
@@ -105,7 +106,7 @@ class Tile(NamedTuple):
 
 def scratch_bytes(tile_bits: int, vector_bytes: int) -> int:
     """What one thread needs, but for its staging and spare tiles."""
-    vectors = WORK_VECTORS + 1 + (4 << tile_bits) + 2 * _MATRIX_VECTORS
+    vectors = WORK_VECTORS + (4 << tile_bits) + 2 * _MATRIX_VECTORS
     return LANES_BYTES + vectors * vector_bytes + (16 << tile_bits) + _SPARE_BYTES
 
 
@@ -117,7 +118,7 @@ def lay_out(address: int, reals: Any, integers: Any) -> Any:
     lanes, tile_bytes = simd.record(scratch, _LANES), size * 2 << job.block_bits + job.stack_bits
     work = psi + tile_bytes
     tables = work + 2 * MAX_TERMS * size
-    table, cotangent = TABLE_SIZE * size, work + (WORK_VECTORS + 1) * size
+    table, cotangent = TABLE_SIZE * size, work + WORK_VECTORS * size
     matrix = cotangent + tile_bytes
     ahead = matrix + 2 * _MATRIX_VECTORS * size
     return Tile(
@@ -130,6 +131,7 @@ def lay_out(address: int, reals: Any, integers: Any) -> Any:
         psi=pointer(psi, reals),
         cotangent=pointer(cotangent, reals),
         bases=pointer(tables + 4 * table, integers),
+        owed=pointer(tables + 4 * table + size, reals),
         term_angles=pointer(work, integers),
         term_sums=pointer(work + MAX_TERMS * size, reals),
         angles=pointer(tables, integers),
@@ -157,6 +159,15 @@ def part_of_stack(tile: Any, group: Any, bits: Any) -> Any:
 
 def term_at(job: Any, index: int) -> Any:
     return simd.record(job.terms + index * _TERM_BYTES, TERM)
+
+
+@routine
+def is_common(tile: Any, step: Any) -> bool:
+    """Whether the step has no controls, and neither reads nor gives anything of one sample."""
+    is_own = step.is_per_sample | step.selectors != 0
+    for term in range(step.first, step.first + step.length * step.has_sinks):
+        is_own |= term_at(tile.job, term).sink == PER_SAMPLE
+    return not is_own
 
 
 @inlined

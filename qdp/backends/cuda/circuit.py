@@ -121,7 +121,7 @@ class Writer(BaseWriter):
         whole = max(bits for bits, share in shares.items() if share >= least)
         # Half that size lets another block compute while this one waits for global memory.
         block = max(whole - 1, 4)
-        return Geometry(whole, block, min(_LINE_BITS, block // 2), 3, 3)
+        return Geometry(whole, block, min(_LINE_BITS, block // 2), 3)
 
     def chunk_length(self, plan: Plan, dtype: np.dtype) -> int:
         terms = sum(len(current.terms) for current in plan.passes)

@@ -31,7 +31,8 @@ def compile_kernel(
 ) -> CompiledKernel:
     """`variant` tells apart the closures of one function. Compiling shows `notice`, once.
 
-    A kernel whose inner loops are unrolled in its source compiles sooner without `unrolls`.
+    A kernel whose inner loops are unrolled in its source needs little of LLVM's optimiser, and
+    compiles sooner without `unrolls`.
     """
     name = f"{function.__name__}_{variant}"
     own_source = Path(inspect.getfile(function)).read_bytes()
@@ -78,8 +79,9 @@ def _object_code(function: Callable[[int], Any], symbol: str, unrolls: bool) -> 
     machine, module = _machine(), binding.parse_assembly(module_for(function, symbol))
     module.triple, module.data_layout = binding.get_process_triple(), str(machine.target_data)
     module.verify()
-    options = binding.create_pipeline_tuning_options(speed_level=3)
-    options.slp_vectorization, options.loop_unrolling = False, unrolls
+    options = binding.create_pipeline_tuning_options(speed_level=3 if unrolls else 1)
+    options.slp_vectorization = False
+    options.loop_unrolling = options.loop_vectorization = unrolls
     passes = binding.create_pass_builder(machine, options)
     passes.getModulePassManager().run(module, passes)
     return bytes(machine.emit_object(module))

@@ -51,8 +51,8 @@ def _make_plan(
     layers = _cached(program, "fused", lambda: fuse(program))
     blocks = _blocks(program, layers, geometry)
     plan = partial(Plan, program.state_qubits, blocks.bits + program.order)
-    writer = partial(RealPassWriter if program.is_real else PassWriter, program, sources)
-    forward = partial(writer, None, geometry.forward_group)
+    writer = partial(RealPassWriter if program.is_real else PassWriter, program, sources, geometry)
+    forward = partial(writer, None)
     uncut = partial(_cached, program, blocks, lambda: schedule(program, layers, blocks))
     if wanted is None:
         if program.is_real:
@@ -73,7 +73,7 @@ def _make_plan(
         plan(None if leg else program.preparation, 0, [forward(s).write() for s in stretches])
         for leg, stretches in enumerate(legs.forward)
     )
-    backward = partial(writer, wanted, geometry.backward_group)
+    backward = partial(writer, wanted)
     passes = [backward(s).write(leg=leg) for leg, each in enumerate(legs.backward) for s in each]
     return plan(program.preparation, program.outputs, _reversed(passes, wanted), to_checkpoints)
 

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 import numpy as np
 
 from qdp.backends import plan as layout
-from qdp.backends.plan import NO_TABLE, PER_SAMPLE, Pass, Step, Term
+from qdp.backends.plan import NO_TABLE, PER_SAMPLE, Geometry, Pass, Step, Term
 from qdp.engine.planning.bits import Span, null_space, parities, parity, walk
 from qdp.engine.planning.schedule import Stretch
 from qdp.engine.program import Angle, Bit, Dense, Phase, Program, Rotation
@@ -35,10 +35,15 @@ def _pieces(items: Sequence[_Item], most: int) -> Iterator[Sequence[_Item]]:
 
 class PassWriter:
     def __init__(
-        self, program: Program, sources: Places, wanted: Wanted | None, group: int, stretch: Stretch
+        self,
+        program: Program,
+        sources: Places,
+        geometry: Geometry,
+        wanted: Wanted | None,
+        stretch: Stretch,
     ) -> None:
         self._program, self._sources, self._wanted = program, sources, wanted
-        self._group, self._stretch = group, stretch
+        self._geometry, self._stretch = geometry, stretch
         on_top = [1 << bit for bit in range(program.num_qubits, program.state_qubits)]
         self._basis = stretch.span.basis() + on_top
         self._pivots = sorted(stretch.span.by_pivot) + on_top
@@ -64,7 +69,7 @@ class PassWriter:
                 if phase.controls:
                     self._add_phases([phase])
             plain = [g for g in layer.movers if isinstance(g, Rotation) and not g.controls]
-            for rotations in _pieces(plain, self._group):
+            for rotations in self._trips(plain):
                 self._add_rotations(layout.ROTATE, rotations, reached)
                 reached = self._widened(reached, rotations)
             reached = self._widened(reached, layer.movers)
@@ -143,6 +148,27 @@ class PassWriter:
             terms = (self._term(gate.sign, gate.angle) for gate in gates)
             self._add_diagonal(layout.PHASE, terms, **self._controlled_by(gates[0].controls))
             self._add_shears(gates)
+
+    def _trips(self, gates: Sequence[Rotation]) -> list[list[Rotation]]:
+        """Commuting rotations, in groups whose amplitudes spread over the cache's sets."""
+        geometry = self._geometry
+        pieces, low = list(map(list, _pieces(gates, geometry.group))), (1 << geometry.set_bits) - 1
+        if len(pieces) < 2 or not 0 < geometry.set_bits < len(self._basis):
+            return pieces
+        trips, sets, rest = [list[Rotation]() for _ in pieces], [Span() for _ in pieces], []
+        for gate in gates:
+            move = self._local_flip(gate.flip) & low
+            free = (n for n, piece in enumerate(pieces) if len(trips[n]) < len(piece))
+            spread = [n for n in free if sets[n].remainder(move)]
+            if not spread:
+                rest.append(gate)
+                continue
+            chosen = min(spread, key=lambda n: len(trips[n]) - len(pieces[n]))
+            trips[chosen].append(gate)
+            sets[chosen].add(move)
+        for trip, piece in zip(trips, pieces, strict=True):
+            trip += [rest.pop() for _ in piece[len(trip) :]]
+        return trips
 
     def _widened(self, reached: Span | None, gates: Iterable[Any]) -> Span | None:
         if reached is None:
