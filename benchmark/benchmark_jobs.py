@@ -97,9 +97,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     median, least = statistics.median(ratios), min(ratios)
     print(f"median: {results.times(median)}; {results.verdict(median, MEDIAN_TARGET)}")
     print(f"least: {results.times(least)}; {results.verdict(least, LEAST_TARGET)}")
-    if args.json:
-        whole = {"machine": described, "settings": results.settings(args), "jobs": rows}
-        results.write_json(args.json, whole | {"median": median})
+    results.write_run(args, described, jobs=rows, median=median)
 
 
 if __name__ == "__main__":

@@ -107,7 +107,7 @@ def targets_for(args: argparse.Namespace, device: torch.device) -> dict[str, flo
     """The speed that qdp should reach, as a multiple of each row's."""
     if (args.n_qubits, args.precision) != (10, "float32"):
         return {}
-    share = 0.9 if device.type == "cuda" else 0.8
+    share = 0.9 if device.type == "cuda" else 0.85
     targets: dict[str, float] = {FLOOR: share} if args.batch_size >= LARGE_BATCH else {}
     if device.type == "cuda":
         return targets | {TORCH: 3}

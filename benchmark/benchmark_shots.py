@@ -1,4 +1,4 @@
-"""Training steps with shots that measure many things: every wire, and a long Hamiltonian."""
+"""Training steps with shots that ask much: every wire, a long Hamiltonian, and noise."""
 
 import argparse
 from collections.abc import Callable, Sequence
@@ -12,6 +12,7 @@ import torch
 import qdp
 from harness import agreement, contest, flags, machine, results, timing
 from harness.flags import BenchmarkError
+from peers.problem import Problem
 
 SHOTS, _REDRAWS = 1000, 40
 
@@ -19,7 +20,12 @@ Step = Callable[[], tuple[Any, Any]]
 
 
 def training_step(
-    template: Any, shape: tuple[int, ...], batch: int, measure: Any, simulator: str = "qdp.qubit"
+    template: Any,
+    shape: tuple[int, ...],
+    batch: int,
+    measure: Any,
+    simulator: str = "qdp.qubit",
+    shots: int | None = SHOTS,
 ) -> Step:
     """Where there are many outputs, the loss is the mean of the first."""
     wires, generator = range(shape[1]), torch.Generator().manual_seed(0)
@@ -31,8 +37,8 @@ def training_step(
         template(weights, wires)
         return measure()
 
-    qnode = qml.QNode(circuit, qml.device(simulator, seed=0), shots=SHOTS)
-    kind = qdp.nn.QuantumLayer if simulator == "qdp.qubit" else qml.qnn.TorchLayer
+    qnode = qml.QNode(circuit, qml.device(simulator, seed=0), shots=shots)
+    kind = qdp.nn.QuantumLayer if simulator.startswith("qdp") else qml.qnn.TorchLayer
     layer = kind(qnode, {"weights": shape}, start)
 
     def step() -> tuple[Any, Any]:
@@ -74,8 +80,25 @@ def hamiltonian(args: argparse.Namespace) -> dict[str, Any]:
     return compared({"qdp": step(), "default.qubit": step("default.qubit")}, args.rounds)
 
 
+def noisy_layers(weights: Any, wires: range) -> None:
+    problem = Problem(len(wires), len(weights), 1)
+    for layer in range(len(weights)):
+        problem.noisy_layer(weights, layer)
+
+
+def noise(args: argparse.Namespace) -> dict[str, Any]:
+    """The ratio is the exact step's time over that with shots."""
+    shape, measure = (2, args.noisy_qubits, 3), lambda: qml.expval(qml.Z(0))
+    step = partial(training_step, noisy_layers, shape, 64, measure, "qdp.mixed")
+    return compared({"with shots": step(), "exact": step(None)}, args.rounds)
+
+
 # Each with its target, and whether that is an upper bound.
-JOBS = {"every-wire": (every_wire, 3, True), "hamiltonian": (hamiltonian, 100, False)}
+JOBS = {
+    "every-wire": (every_wire, 3, True),
+    "hamiltonian": (hamiltonian, 100, False),
+    "noise": (noise, None, False),
+}
 
 
 def main(argv: Sequence[str] | None = None) -> None:
@@ -84,6 +107,7 @@ def main(argv: Sequence[str] | None = None) -> None:
     parser.add_argument(
         "--qubits", type=flags.integer(2, 20), default=12, help="of the Hamiltonian"
     )
+    parser.add_argument("--noisy-qubits", type=flags.integer(2, 12), default=10)
     parser.add_argument("--terms", type=flags.count, default=1000)
     parser.add_argument("--rounds", type=flags.count, default=15)
     parser.add_argument("--json", type=flags.output_file, metavar="FILE")

@@ -289,6 +289,6 @@ def test_the_gpu_sections(capsys):
 def test_the_benchmark_of_shots(capsys):
     import benchmark_shots
 
-    benchmark_shots.main(["--qubits", "3", "--terms", "9", "--rounds", "1"])
+    benchmark_shots.main(["--qubits", "3", "--noisy-qubits", "3", "--terms", "9", "--rounds", "1"])
     printed = capsys.readouterr().out
     assert "target at most 3x" in printed and "default.qubit" in printed

@@ -71,14 +71,14 @@ GPU_TARGETS: dict[Shape, dict[str, float]] = {
     (20, 10, 8): {DEFAULT_GPU: 100},
 }
 DEVICE_ONLY_TARGET = 100
-JAX_TARGETS: dict[Shape, float] = {(4, 4, 32): 6, MAIN_SHAPE: 25, (14, 4, 64): 25}
+JAX_TARGETS: dict[Shape, float] = {(4, 4, 32): 12, MAIN_SHAPE: 25, (14, 4, 64): 25}
 FIRST_CALL_TARGET = 3
 SECOND_ORDER_TARGETS: dict[Shape, float] = {(6, 3, 64): 30, MAIN_SHAPE: 30}
 PER_SAMPLE_TARGET = 0.5
 SINGLE_SHAPE = (6, 4, 1)
 FMA_TARGETS: dict[Shape, float] = {(10, 6, 256): 0.55}
 FORWARD_TARGETS: dict[Shape, float] = {(20, 6, 1): 2, (24, 6, 1): 2}
-MATRIX_TARGETS = {(10, 3, 256): {UNITARIES: 30, MATRICES: 30}, (10, 1, 64): {QCNN: 20}}
+MATRIX_TARGETS = {(10, 3, 256): {UNITARIES: 18, MATRICES: 30}, (10, 1, 64): {QCNN: 25}}
 NOISE_TARGETS: dict[tuple[Shape, str], dict[str, float]] = {
     ((6, 4, 32), NOISY): {MIXED: 300, MIXED_JAX: 300, DM_CIRCUIT: 10, DM_CIRCUIT_SEARCHED: 10},
     ((8, 4, 64), NOISY): {DM_CIRCUIT: 100, DM_CIRCUIT_SEARCHED: 100},

@@ -61,6 +61,15 @@ class Problem:
         reach = layer % (self.qubits - 1) + 1
         return [(wire, (wire + reach) % self.qubits) for wire in range(self.qubits)]
 
+    def noisy_layer(self, weights: Any, layer: int) -> None:
+        for wire in range(self.qubits):
+            qml.Rot(*weights[layer, wire], wires=wire)
+            qml.AmplitudeDamping(DAMPING, wire)
+        for pair in self.ring(layer):
+            qml.CNOT(pair)
+            for wire in pair:
+                qml.DepolarizingChannel(DEPOLARIZING, wire)
+
     def pennylane(self) -> Any:
         """The quantum function, as a user would write it."""
         wires, layers = range(self.qubits), self.layers
@@ -122,25 +131,16 @@ class Problem:
                 level = level[::2]
             return qml.expval(qml.Z(0))
 
-        def noisy_layer(weights: Any, layer: int) -> None:
-            for wire in wires:
-                qml.Rot(*weights[layer, wire], wires=wire)
-                qml.AmplitudeDamping(DAMPING, wire)
-            for pair in rings[layer]:
-                qml.CNOT(pair)
-                for wire in pair:
-                    qml.DepolarizingChannel(DEPOLARIZING, wire)
-
         def noisy(inputs: Any, weights: Any) -> Any:
             qml.AmplitudeEmbedding(inputs, wires, normalize=True)
             for layer in range(layers):
-                noisy_layer(weights, layer)
+                self.noisy_layer(weights, layer)
             return qml.expval(qml.Z(0))
 
         def noisy_angles(inputs: Any, weights: Any) -> Any:
             for layer in range(layers):
                 qml.AngleEmbedding(inputs, wires)
-                noisy_layer(weights, layer)
+                self.noisy_layer(weights, layer)
             return qml.expval(qml.Z(0))
 
         circuits = {STOCK: stock, GATES: gates, REUPLOADING: reuploading, ANGLES: angles}
