@@ -157,3 +157,35 @@ def test_no_angle_that_matters_is_taken_for_idle(seed, monkeypatch):
 
     close(gradient(100 * MANY), gradient(None), atol=3e-5)
     assert found[0]
+
+
+def test_a_samples_own_angle_out_of_reach_leaves_the_observable_shared(calls):
+    def circuit(inputs, weights):
+        noisy(lambda: None)(inputs, weights)
+        qml.RX(inputs[:, 0], 2)
+        return qml.expval(Z(0))
+
+    weights = rand(2, 3, 2).requires_grad_()
+    results = (flat(qnode(circuit, shots)(rand(5, 8), weights)) for shots in (MANY, None))
+    close(*(torch.autograd.grad(result, weights) for result in results))
+    assert {size for size, _, _ in calls} == {5}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("library", ["numpy", "jax"])
+def test_variants_in_the_other_frameworks(library, calls, monkeypatch):
+    monkeypatch.setattr("qdp.circuits.shots.estimator._CHUNK_BYTES", 20000)
+    inputs, weights = rand(5, 8).numpy(), rand(2, 3, 2).numpy()
+
+    def gradient(shots):
+        def loss(weights):
+            mean, chances = qnode(noisy(MEASUREMENTS["several"]), shots)(inputs, weights)
+            return (mean * chances[:, 0]).sum()
+
+        if library == "numpy":
+            return qml.grad(loss)(qml.numpy.array(weights))
+        jax = pytest.importorskip("jax")
+        return jax.jit(jax.grad(loss))(weights)
+
+    np.testing.assert_allclose(gradient(10**8), gradient(None), atol=3e-3)
+    assert any(variants > 1 and is_varied for _, variants, is_varied in calls)

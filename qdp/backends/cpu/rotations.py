@@ -34,6 +34,7 @@ from qdp.backends.native.simd import negated, pointer, scalars, splat, trailing_
 from qdp.backends.plan import PHASE, ROTATE, STEP
 
 _STEP_BYTES = STEP.itemsize
+_LEAST_COSINES, _LEAST_OWED = 1e-6, 1e-3  # So no value grows more than 1e9 times.
 
 
 def most_rotations(vector_bits: int) -> int:
@@ -174,8 +175,7 @@ def _may_owe(tile: Any) -> bool:
 
 
 @inlined
-def _is_small(factor: Any) -> Any:
-    least = 1e-6 if simd.bits_of(factor) == 32 else 1e-30
+def _is_below(factor: Any, least: float) -> Any:
     return simd.any_below(factor * factor, least * least)
 
 
@@ -187,13 +187,13 @@ def apply_rotations(tile: Any, step: Any, backward: bool) -> None:
         angle = angle_of(tile, term_at(job, step.first + index))
         cos[index], sin[index] = cos_sin(negated(angle) if backward else angle, scalars(cos)[0])
         cosines = cosines * cos[index]
-    if step.length == 1 or _is_small(cosines):
+    if step.length == 1 or _is_below(cosines, _LEAST_COSINES):
         _sweep_singly(tile, step, backward)
     else:
         for index in range(step.length):
             sin[index] = sin[index] / cos[index]
         tile.owed[0] = before * cosines
-        pays = step.length != 3 or _is_small(tile.owed[0]) or not _may_owe(tile)
+        pays = step.length != 3 or _is_below(tile.owed[0], _LEAST_OWED) or not _may_owe(tile)
         for count, with_factor in _variants(before):
             if step.length == count and pays == with_factor:
                 factor = tile.owed[0] if with_factor else None

@@ -21,7 +21,7 @@ import numpy as np
 from qdp.backends.executable import Result, real_of
 from qdp.circuits.circuit import Circuit
 from qdp.circuits.settings import Settings
-from qdp.circuits.shots.shift_rules import IDLE, MATRIX, NOISY, Uses
+from qdp.circuits.shots.shift_rules import MATRIX, Uses
 from qdp.circuits.sources import Arguments
 from qdp.engine.draws import Draws, draw_of
 from qdp.engine.framework import Arrays, Framework
@@ -149,21 +149,16 @@ class Estimator(Identity):
         return [(members, self._jacobian(members, arrays)) for members in groups]
 
     def _way(self, table: int) -> int:
-        role = self._model.uses[table].role
-        if role == IDLE:
+        uses = self._model.uses[table]
+        if uses.is_idle:
             return _REPEATS
         is_shared = self._circuit.shares_work and not self._is_per_sample[table]
-        return _VARIANTS if role == NOISY and is_shared else _SAMPLES
+        return _VARIANTS if uses.is_noisy and is_shared else _SAMPLES
 
     def _copier(self, members: tuple[int, ...], copies: int) -> "Estimator":
         """The Estimator of that many shifted copies."""
-        model, size, flags, way = (
-            self._model,
-            self._size,
-            self._is_per_sample,
-            self._way(members[0]),
-        )
-        model = model._replace(draws=model.draws._replace(tolerance=None))
+        size, flags, way = self._size, self._is_per_sample, self._way(members[0])
+        model = self._model._replace(draws=self._model.draws._replace(tolerance=None))
         if way == _SAMPLES:
             flags = tuple(f or (copies > 1 and n in members) for n, f in enumerate(flags))
             return Estimator(model, copies * size, flags, False, self._variants, self._varied)
@@ -172,8 +167,11 @@ class Estimator(Identity):
 
     def _most_copies(self, members: tuple[int, ...]) -> int:
         model, circuit, way = self._model, self._circuit, self._way(members[0])
-        if way == _SAMPLES and self._varied:
-            return 1  # With more, the batch might no longer share its observables.
+        pairs = zip(model.uses, self._is_per_sample, strict=False)
+        is_fragile = any(uses.is_noisy and flag for uses, flag in pairs)
+        if way == _SAMPLES and circuit.shares_work and is_fragile:
+            # The gates before the noise would join the maps, and each sample need a density matrix.
+            return 1
         numbers = self._width + 2 * sum(1 << bits for bits in model.draws.group_bits)
         numbers += sum(len(uses.rules) for uses in model.uses) * (way == _SAMPLES)
         held = self._rows * numbers * self._circuit.dtype.itemsize // 2
@@ -221,11 +219,8 @@ class Estimator(Identity):
             return xp.split(moved.reshape((-1, sum(widths))), widths)
 
         def chunk(number: Any, *terms: Any) -> Any:
-            new = list(tiled)
-            for member, part in zip(
-                members, () if way == _REPEATS else shifted(*terms), strict=False
-            ):
-                new[member] = part
+            moved = {} if way == _REPEATS else dict(zip(members, shifted(*terms), strict=True))
+            new = [moved.get(index, array) for index, array in enumerate(tiled)]
             own = xp.stack([number + 1, number * 0 + members[0] + 1])
             new[-1] = xp.concatenate([arrays[-1], xp.cast(own, xp.dtype_of(arrays[-1]))])
             found = shifts.estimator(new)

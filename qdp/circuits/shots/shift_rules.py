@@ -19,18 +19,16 @@ _STRAIGHT_LINE: Rule = ((1.0, 0.0, 1.0), (-1.0, 0.0, 0.0))
 # q(x + e/2) − q(x − e/2).
 ENTRY: Rule = ((1.0, 1.0, 0.5), (-1.0, 1.0, -0.5))
 
-# A use comes before any noise on its wires, or after some, or cannot change a result.
-CLEAN, NOISY, IDLE = range(3)
-
 
 class Uses(NamedTuple):
-    """The uses of parameters that read the same operands, in the same role. Each has its angle,
-    unless it is an entry of a state or a matrix; and its shift rule, or else the name of the
-    operation that has none."""
+    """Uses of parameters that are alike, and read the same operands. Each has its angle, unless it
+    is an entry of a state or a matrix; and its shift rule, or else the name of the operation that
+    has none."""
 
     angles: tuple[Angle, ...]
     rules: tuple[Rule | str, ...]
-    role: int = CLEAN
+    is_noisy: bool = False  # Whether they come after noise on their wires.
+    is_idle: bool = False  # Whether they can change no result.
 
     @property
     def obstacle(self) -> str | None:
@@ -43,25 +41,23 @@ MATRIX = "a density matrix or a channel's Kraus matrix"
 @lru_cache(maxsize=128)
 def untied(structure: Structure) -> tuple[Structure, list[Uses]]:
     """The Structure on new operands, which have a slot for each use of an angle."""
-    uses, clean = (
-        list[tuple[Angle, Rule | str, int]](),
-        len(structure.nodes) - structure.noisy_nodes,
-    )
+    uses = list[tuple[Angle, Rule | str, bool]]()
+    clean = len(structure.nodes) - structure.noisy_nodes
 
-    def numbered(node: Node, role: int) -> Node:
+    def numbered(node: Node, is_noisy: bool) -> Node:
         rules = iter(_rules(node, len(node.flat_angles())))
 
         def use(angle: Angle) -> Angle:
             rule = next(rules)
             if not angle.operand:
                 return angle
-            uses.append((angle, rule, role))
+            uses.append((angle, rule, is_noisy))
             return Angle(0.0, 1.0, len(uses) - 1, 1)
 
         return node.with_angles(use)
 
     nodes = (
-        numbered(node, CLEAN if place < clean else NOISY) if isinstance(node, Node) else node
+        numbered(node, place >= clean) if isinstance(node, Node) else node
         for place, node in enumerate(structure.nodes)
     )
     structure = structure._replace(nodes=tuple(nodes))
@@ -70,15 +66,15 @@ def untied(structure: Structure) -> tuple[Structure, list[Uses]]:
     def sorted_out(use: Angle) -> Angle:
         if not use.operand:
             return use
-        angle, rule, role = uses[use.slot]
-        key = angle.operands, IDLE if use.slot in idle else role
+        angle, rule, is_noisy = uses[use.slot]
+        key = angle.operands, is_noisy, use.slot in idle
         number, angles, rules = found.setdefault(key, (len(found) + 1, [], []))
         angles.append(angle)
         rules.append(rule)
         return Angle(0.0, 1.0, len(angles) - 1, number)
 
     structure = structure.with_nodes(Node, lambda node: node.with_angles(sorted_out))
-    return structure, [Uses(tuple(a), tuple(r), role) for (_, role), (_, a, r) in found.items()]
+    return structure, [Uses(tuple(a), tuple(r), *key[1:]) for key, (_, a, r) in found.items()]
 
 
 def _rules(node: Node, count: int) -> list[Rule | str]:
