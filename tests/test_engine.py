@@ -19,7 +19,9 @@ from programs import (
 )
 
 from qdp.backends import backend_for
+from qdp.backends.cpu.rotations import most_rotations
 from qdp.backends.cpu.sizes import TileSizes
+from qdp.backends.native import host
 from qdp.backends.plan import ROTATE, Plan, Preparation
 from qdp.engine.builder import Builder
 from qdp.engine.program import Angle
@@ -80,7 +82,8 @@ def test_the_first_rotations_skip_the_amplitudes_that_are_still_zero(dtype):
     assert_matches_twin(program, random_batch(np.random.default_rng(0), program, 9, dtype, "cpu"))
     first = next(plan for plan in program.cache.values() if isinstance(plan, Plan)).passes[0].steps
     skipped = first["run_bits"][first["kind"] == ROTATE]
-    assert skipped[0] >= 5 and skipped[-1] == 0
+    first_trip = most_rotations(32 * host.vector_unit()[1])
+    assert skipped[0] >= 9 - first_trip and skipped[-1] == 0
 
 
 @pytest.mark.parametrize("wanted", ["rows", "shared", "per_sample"])

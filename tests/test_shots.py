@@ -217,7 +217,7 @@ def test_shifts_in_chunks(monkeypatch, estimates):
     found, expected = (with_gradients(f, trained(rand(1, 3, 3))) for f in run)
     torch.testing.assert_close(found, expected, atol=3e-4, rtol=0)
     assert len(estimates) > 3
-    assert max(estimates) > 4
+    assert set(estimates) == {4, 20}
 
 
 def test_strengths_are_shifted_where_hardware_could_and_refused_elsewhere():

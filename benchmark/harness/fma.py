@@ -69,10 +69,7 @@ def measure_fma_share(qubits: int, layers: int, batch: int) -> dict[str, float]:
     steps = {"kernels": kernels.step, "peak": spin}
     for step in steps.values():
         step()
-    turns = timing.take_turns(
-        {n: partial(timing.time_calls, step) for n, step in steps.items()}, 15
-    )
-    seconds = {name: float(np.median(times)) for name, times in turns.items()}
+    seconds = timing.medians(steps, 15)
     peak = multiply_adds / seconds["peak"]
     ours = kernels.multiply_adds() / seconds["kernels"]
     return {

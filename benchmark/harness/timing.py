@@ -7,6 +7,8 @@ from time import perf_counter
 
 import torch
 
+_BUDGET_SECONDS = 6.0
+
 
 def wait_for_gpu() -> None:
     if torch.cuda.is_initialized():
@@ -27,7 +29,7 @@ def take_turns(
     timers: Mapping[str, Callable[[int], float]],
     rounds: int = 7,
     turn_seconds: float = 0.1,
-    budget_seconds: float = 6.0,
+    budget_seconds: float = _BUDGET_SECONDS,
 ) -> dict[str, list[float]]:
     """Each rival's seconds a call, one figure a round. All must have been warmed up.
 
@@ -51,7 +53,7 @@ def take_turns(
 
 
 def medians(
-    steps: Mapping[str, Callable[[], object]], rounds: int, budget_seconds: float = 6.0
+    steps: Mapping[str, Callable[[], object]], rounds: int, budget_seconds: float = _BUDGET_SECONDS
 ) -> dict[str, float]:
     """Each step's seconds a call, from turns as in `take_turns`."""
     timers = {name: partial(time_calls, step) for name, step in steps.items()}

@@ -167,6 +167,13 @@ class Framework(ABC):
         """array[..., indices], with a gradient that repeats bit for bit."""
         return array[..., indices]
 
+    def repeated(self, array: Any, count: int) -> Any:
+        """All of its rows, so many times over."""
+        if count == 1:
+            return array
+        copies = self.broadcast_to(array, (count, *array.shape))
+        return copies.reshape((count * array.shape[0], *array.shape[1:]))
+
     def unstack(self, array: Any) -> Arrays:
         """The items along the last axis."""
         return list(self.moveaxis(array, -1, 0))

@@ -8,7 +8,7 @@ from typing import Any
 
 from qdp.backends.cpu.angles import cos_sin
 from qdp.backends.cpu.phases import apply_phases, multiply, turn_back
-from qdp.backends.cpu.tile import add_gradient, angle_of, term_at
+from qdp.backends.cpu.tile import add_gradients, angle_of, term_at
 from qdp.backends.cpu.walsh import project, run_bits
 from qdp.backends.native.language.routines import inlined, routine
 from qdp.backends.native.simd import multiply_add, negated, parity, scalars, shifted, splat
@@ -79,6 +79,5 @@ def apply_double_phases(tile: Any, step: Any, backward: bool) -> None:
         if backward and step.has_sinks:
             project(job, step, tile.weights, tile.term_sums, run, bits)
 
-    for index in range(step.length if backward and step.has_sinks else 0):
-        gradient = tile.term_sums[index] * (tile.owed[0] * tile.owed[0])
-        add_gradient(tile, term_at(job, step.first + index), gradient)
+    if backward and step.has_sinks:
+        add_gradients(tile, step, tile.owed[0])

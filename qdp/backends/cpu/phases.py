@@ -7,7 +7,7 @@ the same diagonal, the lanes compute neighbouring entries instead of copies of o
 from typing import Any
 
 from qdp.backends.cpu.angles import cos_sin
-from qdp.backends.cpu.tile import add_gradient, angle_of, clear_idle, term_at
+from qdp.backends.cpu.tile import add_gradients, angle_of, clear_idle, term_at
 from qdp.backends.cpu.walsh import expand, project, run_bits
 from qdp.backends.native import simd
 from qdp.backends.native.language.routines import inlined, routine
@@ -107,6 +107,5 @@ def apply_phases(tile: Any, step: Any, backward: bool) -> None:
                 clear_idle(tile, step, tile.weights, start, 1 << bits)
             project(job, step, tile.weights, tile.term_sums, run, bits)
 
-    for index in range(step.length if backward and step.has_sinks else 0):
-        gradient = tile.term_sums[index] * (tile.owed[0] * tile.owed[0])
-        add_gradient(tile, term_at(job, step.first + index), gradient)
+    if backward and step.has_sinks:
+        add_gradients(tile, step, tile.owed[0])

@@ -21,6 +21,7 @@ from qdp.backends.cpu.butterflies import (
 )
 from qdp.backends.cpu.tile import (
     add_gradient,
+    add_gradients,
     amplitude_bytes,
     angle_of,
     fetch_ahead,
@@ -203,6 +204,5 @@ def apply_rotations(tile: Any, step: Any, backward: bool) -> None:
                     _sweep(tile, step, count, False, factor)
     if pays:
         tile.owed[0] = splat(1, before)
-    for index in range(step.length if backward and step.has_sinks else 0):
-        gradient = tile.term_sums[index] * (before * before)
-        add_gradient(tile, term_at(job, step.first + index), gradient)
+    if backward and step.has_sinks:
+        add_gradients(tile, step, before)

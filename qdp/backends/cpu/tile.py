@@ -274,6 +274,14 @@ def add_gradient(tile: Any, term: Any, by_angle: Any) -> None:
         add_to_units(tile, term.sink_slot, by_angle, scale)
 
 
+@inlined
+def add_gradients(tile: Any, step: Any, owed: Any) -> None:
+    """Those in `term_sums`. Each is a product of the two tiles, which both lacked `owed`."""
+    for index in range(step.length):
+        gradient = tile.term_sums[index] * (owed * owed)
+        add_gradient(tile, term_at(tile.job, step.first + index), gradient)
+
+
 @routine
 def selector_bits(tile: Any, step: Any) -> Any:
     """Each lane's selector bits at amplitude 0 of its block."""

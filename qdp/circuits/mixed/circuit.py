@@ -234,9 +234,7 @@ class MixedCircuit(Circuit):
         count, variants = len(observed), self._variants
         if self._varied:
             # Each observable in turn, in all the variants.
-            arguments = self._with_varied(
-                arguments, lambda table: xp.concatenate([table] * count, 0)
-            )
+            arguments = self._with_varied(arguments, partial(xp.repeated, count=count))
             observed = xp.broadcast_to(observed[:, None], (count, variants, self._reals // 2))
             observed = observed.reshape((count * variants, self._reals // 2))
         if self.shares_work:
@@ -254,7 +252,7 @@ class MixedCircuit(Circuit):
             trace = states[:, 0]
         else:
             trace = states[:, :: math.isqrt(self._reals) + 1].sum(1)
-        trace = xp.concatenate([trace] * variants, 0) if self._varied else trace
+        trace = xp.repeated(trace, variants) if self._varied else trace
         place, values = sums.index(_TRACE), values.reshape((variants * self._size, count))
         return xp.concatenate([values[:, :place], trace[:, None], values[:, place:]], -1), None
 

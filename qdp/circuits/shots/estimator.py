@@ -12,7 +12,7 @@ normalised state, and their estimates are multiplied by the norm's square.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import accumulate
 from typing import Any, NamedTuple
 
@@ -24,7 +24,7 @@ from qdp.circuits.settings import Settings
 from qdp.circuits.shots.shift_rules import MATRIX, Uses
 from qdp.circuits.sources import Arguments
 from qdp.engine.draws import Draws, draw_of
-from qdp.engine.framework import Arrays, Framework
+from qdp.engine.framework import Arrays
 from qdp.engine.identity import Identity
 
 # What the shifted copies of a batch that run at once may hold.
@@ -90,7 +90,7 @@ class Estimator(Identity):
         values, states = self._circuit.evolve(arguments)
         parts = [reading(values, states, arguments) for reading in self._circuit.readings]
         found = parts[0] if len(parts) == 1 else xp.concatenate(parts, -1)
-        return found if self._varied else _repeated(xp, found, self._variants)
+        return found if self._varied else xp.repeated(found, self._variants)
 
     def drawn(self, probabilities: Any, key: Any, draws: Draws) -> Any:
         draw = draw_of(draws, (self._rows,), self.results[0].dtype, self._validate)
@@ -142,11 +142,11 @@ class Estimator(Identity):
                 )
             kind = self._is_per_sample[index], index in self._varied, self._way(index)
             sets.setdefault(kind, []).append(index)
-        groups = list(map(tuple, sets.values()))
-        for members in groups:
+        groups = {tuple(members): way for (*_, way), members in sets.items()}
+        for members, way in groups.items():
             if members not in self._shifts:
-                self._shifts[members] = self._plan(members)
-        return [(members, self._jacobian(members, arrays)) for members in groups]
+                self._shifts[members] = self._plan(members, way)
+        return [(members, self._jacobian(self._shifts[members], arrays)) for members in groups]
 
     def _way(self, table: int) -> int:
         uses = self._model.uses[table]
@@ -155,9 +155,9 @@ class Estimator(Identity):
         is_shared = self._circuit.shares_work and not self._is_per_sample[table]
         return _VARIANTS if uses.is_noisy and is_shared else _SAMPLES
 
-    def _copier(self, members: tuple[int, ...], copies: int) -> "Estimator":
+    def _of_copies(self, members: tuple[int, ...], way: int, copies: int) -> "Estimator":
         """The Estimator of that many shifted copies."""
-        size, flags, way = self._size, self._is_per_sample, self._way(members[0])
+        size, flags = self._size, self._is_per_sample
         model = self._model._replace(draws=self._model.draws._replace(tolerance=None))
         if way == _SAMPLES:
             flags = tuple(f or (copies > 1 and n in members) for n, f in enumerate(flags))
@@ -165,8 +165,8 @@ class Estimator(Identity):
         varied = self._varied.union(members if way == _VARIANTS else ())
         return Estimator(model, size, flags, False, copies * self._variants, varied)
 
-    def _most_copies(self, members: tuple[int, ...]) -> int:
-        model, circuit, way = self._model, self._circuit, self._way(members[0])
+    def _most_copies(self, way: int) -> int:
+        model, circuit = self._model, self._circuit
         pairs = zip(model.uses, self._is_per_sample, strict=False)
         is_fragile = any(uses.is_noisy and flag for uses, flag in pairs)
         if way == _SAMPLES and circuit.shares_work and is_fragile:
@@ -181,11 +181,11 @@ class Estimator(Identity):
             held += self._variants * circuit.variant_bytes
         return max(1, _CHUNK_BYTES // max(held, 1))
 
-    def _plan(self, members: tuple[int, ...]) -> "_Shifts":
+    def _plan(self, members: tuple[int, ...], way: int) -> "_Shifts":
         xp, model, real = self.xp, self._model, np.finfo(self._circuit.dtype).dtype
         rules: list[Any] = [rule for member in members for rule in model.uses[member].rules]
         terms = [(use, *term) for use, rule in enumerate(rules) for term in rule] or [(0, 0, 1, 0)]
-        chunks = math.ceil(len(terms) / self._most_copies(members))
+        chunks = math.ceil(len(terms) / self._most_copies(way))
         copies = math.ceil(len(terms) / chunks)
         columns = np.resize(np.array(terms), (chunks, copies, 4))
         picks = np.zeros((max(map(len, rules), default=0) or 1, len(rules)), int)
@@ -196,52 +196,45 @@ class Estimator(Identity):
         uses, _, factors, shifts = columns.transpose(2, 0, 1)
         items = np.arange(chunks), uses.astype(int), factors.astype(real), shifts.astype(real)
         tables = map(xp.array, (np.arange(len(rules)), picks, weights))
-        return _Shifts(self._copier(members, copies), copies, list(map(xp.array, items)), *tables)
+        estimator = self._of_copies(members, way, copies)
+        return _Shifts(members, way, estimator, copies, list(map(xp.array, items)), *tables)
 
-    def _jacobian(self, members: tuple[int, ...], arrays: Arrays) -> Any:
-        xp, shifts, way = self.xp, self._shifts[members], self._way(members[0])
-        copies, widths = shifts.copies, [arrays[member].shape[-1] for member in members]
-        table = xp.concatenate([arrays[member] for member in members], -1)
-        shape, tiled = (self._variants, self._size, self._width), list(arrays)
-        for index, is_per_sample in enumerate(self._is_per_sample):
-            grows = is_per_sample if way == _SAMPLES else index in self._varied
-            if grows and (way == _REPEATS or index not in members):
-                tiled[index] = _repeated(xp, arrays[index], copies)
-
-        def shifted(uses: Any, factors: Any, offsets: Any) -> Arrays:
-            is_shifted = (uses[:, None] == shifts.uses)[:, None]
-            # Not a choice between two tables: autograd's `where` mistakes a broadcast.
-            factors = xp.where(is_shifted, factors[:, None, None], 1)
-            moved = table * factors + xp.where(is_shifted, offsets[:, None, None], 0)
-            if way == _VARIANTS or copies > 1:
-                rows = self._variants if way == _VARIANTS else self._size
-                moved = xp.broadcast_to(moved, (copies, rows, sum(widths)))
-            return xp.split(moved.reshape((-1, sum(widths))), widths)
+    def _jacobian(self, shifts: "_Shifts", arrays: Arrays) -> Any:
+        estimates_of = self._of_samples if shifts.way == _SAMPLES else self._of_variants
+        xp, estimates = self.xp, estimates_of(shifts, arrays)
 
         def chunk(number: Any, *terms: Any) -> Any:
-            moved = {} if way == _REPEATS else dict(zip(members, shifted(*terms), strict=True))
-            new = [moved.get(index, array) for index, array in enumerate(tiled)]
-            own = xp.stack([number + 1, number * 0 + members[0] + 1])
-            new[-1] = xp.concatenate([arrays[-1], xp.cast(own, xp.dtype_of(arrays[-1]))])
-            found = shifts.estimator(new)
-            if way == _SAMPLES:
-                return xp.swapaxes(found.reshape((shape[0], copies, *shape[1:])), 0, 1)
-            return found.reshape((copies, *shape))
+            own = xp.stack([number + 1, number * 0 + shifts.members[0] + 1])
+            key = xp.concatenate([arrays[-1], xp.cast(own, xp.dtype_of(arrays[-1]))])
+            return estimates(terms, key)
 
         found = xp.each(chunk, shifts.items)
-        found = found.reshape((len(found) * copies, *shape))
+        found = found.reshape((len(found) * shifts.copies, *found.shape[2:]))
         return (found[shifts.picks] * shifts.weights).sum(0)
 
+    def _of_samples(self, shifts: "_Shifts", arrays: Arrays) -> Callable[[Arrays, Any], Any]:
+        """From a chunk's terms and key to its estimates (copies, variants, samples, columns)."""
+        xp, copies = self.xp, shifts.copies
+        growing = {index for index, flag in enumerate(self._is_per_sample) if flag}
+        copied = shifts.copier(arrays, growing, self._size if copies > 1 else None)
 
-def _repeated(xp: Framework, array: Any, count: int) -> Any:
-    """All of its rows, so many times over."""
-    if count == 1:
-        return array
-    repeated = xp.broadcast_to(array, (count, *array.shape))
-    return repeated.reshape((count * array.shape[0], *array.shape[1:]))
+        def estimates(terms: Arrays, key: Any) -> Any:
+            found = shifts.estimator([*copied(*terms), key])
+            found = found.reshape((self._variants, copies, self._size, self._width))
+            return xp.swapaxes(found, 0, 1)
+
+        return estimates
+
+    def _of_variants(self, shifts: "_Shifts", arrays: Arrays) -> Callable[[Arrays, Any], Any]:
+        """As `_of_samples`."""
+        copied = shifts.copier(arrays, self._varied, self._variants)
+        shape = shifts.copies, self._variants, self._size, self._width
+        return lambda terms, key: shifts.estimator([*copied(*terms), key]).reshape(shape)
 
 
 class _Shifts(NamedTuple):
+    members: tuple[int, ...]  # The tables that are shifted together.
+    way: int
     estimator: Estimator  # Of `copies` batches.
     copies: int
     items: list[Any]  # For each chunk: its number; and each copy's use, factor and shift.
@@ -249,3 +242,31 @@ class _Shifts(NamedTuple):
     # For each term of each use's rule.
     picks: Any
     weights: Any
+
+    def copier(
+        self, arrays: Arrays, growing: Collection[int], rows: int | None
+    ) -> Callable[..., Arrays]:
+        """From a chunk's terms to the arrays of its copies, less the key. The `growing` arrays are
+        repeated for each copy. A shifted table has `rows` for each, or with None keeps its own."""
+        xp, members = self.estimator.xp, () if self.way == _REPEATS else self.members
+        kept = [
+            xp.repeated(array, self.copies) if index in growing and index not in members else array
+            for index, array in enumerate(arrays[:-1])
+        ]
+        if not members:
+            return lambda *_: kept
+        table = xp.concatenate([arrays[member] for member in members], -1)
+        widths = [arrays[member].shape[-1] for member in members]
+
+        def copied(uses: Any, factors: Any, offsets: Any) -> Arrays:
+            is_shifted = (uses[:, None] == self.uses)[:, None]
+            # Not a choice between two tables: autograd's `where` mistakes a broadcast.
+            factors = xp.where(is_shifted, factors[:, None, None], 1)
+            moved = table * factors + xp.where(is_shifted, offsets[:, None, None], 0)
+            if rows is not None:
+                moved = xp.broadcast_to(moved, (self.copies, rows, sum(widths)))
+            parts = xp.split(moved.reshape((-1, sum(widths))), widths)
+            shifted = dict(zip(members, parts, strict=True))
+            return [shifted.get(index, array) for index, array in enumerate(kept)]
+
+        return copied
