@@ -39,7 +39,7 @@ def test_only_the_multiply_adds_that_are_done_are_counted():
 
 def test_the_share_follows_from_the_counts_and_the_times(monkeypatch):
     times = {"kernels": [1e-6, 2e-6, 9e-6], "peak": [0.01]}
-    monkeypatch.setattr(timing, "take_turns", lambda *_: times)
+    monkeypatch.setattr(timing, "take_turns", lambda *_, **__: times)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 1)
     # 800 multiply-adds, as above, in 2 µs; and 12 million for each lane in 10 ms.
     figures, lanes = fma.measure_fma_share(1, 1, 5), host.vector_unit()[1]
