@@ -14,7 +14,7 @@ os.environ["QDP_CACHE_DIR"] = sys.argv[1]
 from pathlib import Path
 from qdp.backends.native import driver, host
 from qdp.backends.native.language import translator
-from qdp.backends.cpu import amplitude_kernel, circuit_kernel, steps, sums
+from qdp.backends.cpu import amplitude_kernel, circuit_kernel, draws, steps, sums
 from qdp.backends.cpu.staircases import fit_kernel
 host.processor, translate = lambda: ("generic", ""), translator.module_for
 def translate_and_write(kernel, symbol):
@@ -26,6 +26,7 @@ driver.driver(), sums.sum_kernel(), amplitude_kernel.encode_kernel("float32", 1,
 for real, width in (("float32", 4), ("float64", 2)):
     circuit_kernel.pass_kernel(False, real, width)
 circuit_kernel.pass_kernel(True, "float32", 4), fit_kernel("float32", 4)
+draws.draw_kernel("float32", "float32")
 for kind in steps._ROUTINES:
     if kind[1] < 3:
         steps.step_kernel(*kind, "float32", 4)
@@ -43,4 +44,4 @@ def test_every_kind_of_kernel_becomes_neon_code(tmp_path):
         assert "llvm.x86" not in code
         assembly = machine.emit_assembly(binding.parse_assembly(code))
         with_multiply_adds += bool(re.search(r"fmla\s+v\d+\.4s", assembly))
-    assert len(files) == 19 and with_multiply_adds >= 10
+    assert len(files) == 20 and with_multiply_adds >= 10

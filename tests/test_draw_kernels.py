@@ -52,6 +52,20 @@ def test_against_the_twin(seed, real, device):
     assert_matches_twin(seed, device, real)
 
 
+@pytest.mark.parametrize(("bits", "shots"), [(8, 64), (9, 257), (17, 1), (17, 301)])
+def test_means_are_the_parities_of_the_same_shots(bits, shots, device):
+    every = tuple(range(bits))
+    words = [*((bit,) for bit in every), every[::3], every, ()]
+    tallies = (*(Tally(MEAN, 0, word) for word in words), Tally(BITS, 0, every))
+    chances = torch.tensor(np.random.default_rng(bits).dirichlet(np.ones(1 << bits), 2))
+    draws = Draws((bits,), tallies, (shots,), 0.0, 1e-4)
+    found = drawn(draws, chances.to(device))
+    torch.testing.assert_close(found, twin.draw(draws.table(), chances, KEY, None, draws.width))
+    signs = 1 - 2 * found[:, len(words) :].reshape(2, shots, bits)
+    expected = torch.stack([signs[..., word].prod(-1).mean(1) for word in map(list, words)], 1)
+    torch.testing.assert_close(found[:, : len(words)], expected)
+
+
 def test_a_count_is_written_as_two_words(device):
     assert written_words(5 << 32 | 7, device) == [7, 5]
 

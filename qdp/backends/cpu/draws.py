@@ -21,6 +21,8 @@ from qdp.backends.native.simd import parity, pointer, record, shifted
 from qdp.backends.native.threads import JOB_HEAD, integer_fields
 
 _RUN, _COMPARED, _LANES = 256, 8, 16
+_PAIRS = 8  # Of shots, whose random numbers are made together.
+_WORDS = _RUN // 64  # Of a plane.
 _SPARE = 1 + _COMPARED  # After `ends`, and after `counts`.
 
 
@@ -50,13 +52,14 @@ class _Item(NamedTuple):
     numbers: Any
     outcomes: Any
     times: Any
+    planes: Any  # Plane b holds bit b of each of a run's single shots.
     totals: Any
     ends: Any  # ends[n] is the weight of the outcomes before n.
     counts: Any
 
 
 def scratch_bytes(table: DrawTable) -> int:
-    return 8 * (2 * _RUN + table.most_totals + 2 * (table.most_outcomes + _SPARE))
+    return 8 * (3 * _RUN + table.most_totals + 2 * (table.most_outcomes + _SPARE))
 
 
 @inlined
@@ -73,18 +76,42 @@ def _picked(item: Any, tally: Any, outcome: int) -> int:
 
 
 @routine
+def _write_planes(item: Any, count: int) -> None:
+    """A mean then takes 64 shots at a time, however many means share them."""
+    for n in range(count, _RUN):
+        item.outcomes[n] = 0
+    for word in range(_WORDS):
+        shots = simd.load(item.outcomes, 64 * word, simd.zeros(np.int32(0), 64))
+        for first in range(0, item.group.bits, 8):
+            octets = simd.convert(shots >> first, np.int8(0))
+            for bit in range(first + 7, first - 1, -1):
+                item.planes[bit * _WORDS + word] = simd.negative_lanes(octets)
+                octets += octets
+
+
+@inlined
+def _odd_shots(item: Any, tally: Any) -> int:
+    places, odd = shifted(pointer(item.job.places, 0), tally.first_place), simd.zeros(0, _WORDS)
+    for index in range(tally.length):
+        odd ^= simd.load(item.planes, places[index] * _WORDS, odd)
+    return simd.total(simd.set_bits(odd))
+
+
+@routine
 def _add_up(item: Any, count: int) -> None:
     outcomes, times = item.outcomes, item.times
     for index in range(item.group.first_summed, item.group.stop):
         tally = _tally_at(item, index)
         totals, mask, odd = shifted(item.totals, tally.first_total), tally.mask, 0
-        if tally.kind == layout.MEAN:
+        if tally.kind != layout.MEAN:
+            for n in range(count):
+                totals[_picked(item, tally, outcomes[n])] += times[n]
+        elif item.group.is_one_by_one:
+            totals[0] += _odd_shots(item, tally)
+        else:
             for n in range(count):
                 odd += times[n] & -parity(outcomes[n] & mask)
             totals[0] += odd
-            continue
-        for n in range(count):
-            totals[_picked(item, tally, outcomes[n])] += times[n]
 
 
 @routine
@@ -119,18 +146,17 @@ def _write_guide(item: Any, shift: int) -> None:
 @routine
 def _draw_one_by_one(item: Any, factor: float) -> None:
     shots, bits, outcomes = item.group.shots, item.group.bits, item.outcomes
-    weight, shift = float(item.ends[1 << bits]), layout.WEIGHT_BITS + 1 - bits
+    weight, shift = float(item.ends[1 << bits]), layout.WEIGHT_BITS + 2 - bits
     _write_guide(item, shift)
     for n in range(_RUN):
         item.times[n] = 1
     for first in range(0, shots, _RUN):
         count = min(_RUN, shots - first)
-        padded = count + 31 & -32
-        for n in range(padded >> 1):
-            pair = (first >> 1) + n
-            outcomes[2 * n], outcomes[2 * n + 1] = random_bits(item.stream, pair, pair >> 32)
-        for n in range(padded):
-            outcomes[n] = int(uniform(outcomes[n]) * weight)
+        for n in range(0, count, 2 * _PAIRS):
+            pairs = simd.lane_numbers(_PAIRS) + (first + n >> 1)
+            even, odd = random_bits(item.stream, pairs, first + n >> 33)
+            points = uniform(simd.interleaved(even, odd)) * weight
+            simd.store(outcomes, n, simd.small_as_whole(points))
         for n in range(count):
             point, passed = outcomes[n], _COMPARED
             found = item.counts[point >> shift]
@@ -141,6 +167,7 @@ def _draw_one_by_one(item: Any, factor: float) -> None:
                 found += passed
             outcomes[n] = found
         _write_shots(item, first, count, factor)
+        _write_planes(item, count)
         _add_up(item, count)
 
 
@@ -179,7 +206,7 @@ def _weigh(item: Any, chances: Any) -> float:
     least, scale = total * item.job.negligible / size, 2.0**layout.WEIGHT_BITS / extent
     ends[0] = weight = 0
     for n in range(size if is_usable else 0):
-        ends[n + 1] = int(simd.where(chances[n] >= least, chances[n] * scale, 0.0))
+        ends[n + 1] = simd.small_as_whole(simd.where(chances[n] >= least, chances[n] * scale, 0.0))
     for n in range(size if is_usable else 0):
         weight += ends[n + 1]
         ends[n + 1] = weight
@@ -211,9 +238,10 @@ def draw_kernel(chance_name: str, out_name: str) -> CompiledKernel:
 
     def draw(address: int) -> None:
         job, outcomes = record(address, _JOB), pointer(address + JOB_BYTES, 0)
-        totals = shifted(outcomes, 2 * _RUN)
+        times, planes = shifted(outcomes, _RUN), shifted(outcomes, 2 * _RUN)
+        totals = shifted(outcomes, 3 * _RUN)
         ends = shifted(totals, job.most_totals)
-        times, counts = shifted(outcomes, _RUN), shifted(ends, job.most_outcomes + _SPARE)
+        counts = shifted(ends, job.most_outcomes + _SPARE)
         first, key, known = job.ticket * job.items_per_ticket, (0, 0), -1
         for index in range(first, min(job.items, first + job.items_per_ticket)):
             row, number = index // job.group_count, index % job.group_count
@@ -224,7 +252,9 @@ def draw_kernel(chance_name: str, out_name: str) -> CompiledKernel:
             stream = key[0], key[1], number, row if words[0] < 0 else row % job.rows_per_key
             out = shifted(pointer(job.out, out_like), row * job.width)
             numbers = pointer(job.numbers, out_like)
-            item = _Item(job, group, stream, out, numbers, outcomes, times, totals, ends, counts)
+            item = _Item(
+                job, group, stream, out, numbers, outcomes, times, planes, totals, ends, counts
+            )
             chances = shifted(pointer(job.chances, chance_like), row * job.chance_width)
             total = _weigh(item, shifted(chances, group.start))
             is_nan = not math.isfinite(total)

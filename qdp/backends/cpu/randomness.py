@@ -7,6 +7,7 @@ import math
 from typing import Any
 
 from qdp.backends.draws import LARGEST_INVERTED_MEAN
+from qdp.backends.native import simd
 from qdp.backends.native.language.routines import inlined, routine
 
 _WORD = 0xFFFFFFFF
@@ -30,7 +31,7 @@ def random_bits(stream: Any, first: Any, second: Any) -> tuple[Any, Any]:
 
 def uniform(bits: Any) -> Any:
     """It is neither 0 nor 1."""
-    return (bits + 0.5) * 2.0**-52
+    return (simd.small_as_real(bits) + 0.5) * 2.0**-52
 
 
 @routine

@@ -34,6 +34,7 @@ _PERMUTES = {
     (8, 64): ("avx512f", "avx512.permvar.df.512"),
     (8, 32): ("avx2", "avx2.permps"),
 }
+_TWO_TO_52_BITS = 1023 + 52 << 52  # Added to these, a whole number is the mantissa of that double.
 
 
 def zeros(scalar: Any, width: int) -> Any:
@@ -116,10 +117,19 @@ def convert(vector: Any, scalar: Any) -> Any:
     return cast(vector, value_of(scalar).layout._replace(width=width_of(vector)))
 
 
+def interleaved(even: Any, odd: Any) -> Any:
+    width = width_of(even)
+    return shuffled(even, odd, [index for lane in range(width) for index in (lane, width + lane)])
+
+
 def as_complex(real: Any) -> Any:
     """[a, b, …] as [a, 0, b, 0, …]."""
-    lanes = [index for lane in range(width_of(real)) for index in (lane, width_of(real))]
-    return shuffled(real, splat(0, real), lanes)
+    return interleaved(real, splat(0, real))
+
+
+def lane_numbers(width: int) -> Any:
+    kind = INT64._replace(width=width)
+    return Value(kind.llvm(list(range(width))), kind)
 
 
 def permuted(vector: Any, order: Any) -> Any:
@@ -177,6 +187,21 @@ def flipped(vector: Any, signs: Any) -> Any:
     return _as_bits(_as_bits(vector, signs) ^ signs & -1 << bits_of(signs) - 1, vector)
 
 
+def small_as_real(whole: Any) -> Any:
+    """float(whole), from 0 to 2**52. Before AVX-512, no vector instruction converts an int64."""
+    return _as_bits(whole + _TWO_TO_52_BITS, zeros(0.0, width_of(whole))) - 2.0**52
+
+
+def small_as_whole(real: Any) -> Any:
+    """int(real), likewise."""
+    return _as_bits(intrinsic("floor", real) + 2.0**52, zeros(0, width_of(real))) - _TWO_TO_52_BITS
+
+
+def negative_lanes(vector: Any) -> Any:
+    """Bit t says whether lane t is negative."""
+    return _bits_of_flags(vector < 0)
+
+
 def _bits_of_flags(flags: Any) -> Any:
     builder = emitting.get()
     bits = builder.bitcast(flags.llvm, ir.IntType(width_of(flags)))
@@ -188,7 +213,7 @@ def _any(flags: Any) -> Any:
 
 
 def count_up_to(vector: Any, limit: Any) -> Any:
-    return _set_bits(_bits_of_flags(vector <= limit))
+    return set_bits(_bits_of_flags(vector <= limit))
 
 
 def any_below(vector: Any, limit: Any) -> Any:
@@ -204,17 +229,18 @@ def all_set(vector: Any) -> Any:
     return _any(vector == 0) ^ True
 
 
-def _set_bits(bits: Any) -> Any:
+def set_bits(bits: Any) -> Any:
+    """How many; of an integer, or lane by lane."""
     return intrinsic("ctpop", bits if value_of(bits).layout.width else cast(bits, INT64))
 
 
 def parity(bits: Any) -> Any:
     """How many bits are set, modulo 2; of an integer, or lane by lane."""
-    return _set_bits(bits) & 1
+    return set_bits(bits) & 1
 
 
 def count_modulo_4(bits: Any) -> Any:
-    return _set_bits(bits) & 3
+    return set_bits(bits) & 3
 
 
 def trailing_zeros(bits: Any) -> Any:
