@@ -384,6 +384,20 @@ def test_an_entangled_circuit_runs_whole(seen):
     assert not seen
 
 
+@pytest.mark.parametrize("is_variance", [False, True])
+@pytest.mark.parametrize("measured", [1, 4, 6])
+def test_amplitudes_on_every_wire_run_whole(measured, is_variance, seen):
+    """A sweep could start from a few wires' Pauli weights, but those need the whole state too."""
+
+    def circuit(x, w):
+        qml.AmplitudeEmbedding(x, range(13), normalize=True)
+        qml.StronglyEntanglingLayers(w, range(13))
+        return [(qml.var if is_variance else qml.expval)(Z(wire)) for wire in range(measured)]
+
+    assert_device_matches(circuit, rand(2, 1 << 13), rand(2, 13, 3))
+    assert not seen
+
+
 @pytest.mark.parametrize("is_deep", [False, True])
 def test_a_long_projector_beside_the_state(is_deep, seen):
     def circuit(x, w):

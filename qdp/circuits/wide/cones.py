@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from itertools import product
+from typing import NamedTuple
 
 from qdp.backends.plan import Preparation
 from qdp.circuits.gates import GATES
@@ -84,7 +85,12 @@ def _expanded(word: PauliWord, weights: Weights) -> Iterator[tuple[float, PauliW
         yield math.prod(factor for factor, _ in choice), word_of(dict(word), letters)
 
 
-def with_loads(steps: Sequence[Step], measured: set[int]) -> list[Step]:
+class Loaded(NamedTuple):
+    steps: list[Step]
+    cones: list[tuple[list[Step], int]]  # Each Load's steps, and how many words it measures.
+
+
+def with_loads(steps: Sequence[Step], measured: set[int]) -> Loaded:
     """The steps with a Load for each Start. Its weights come from a Cone, which also takes the
     gates that stay within the Start's wires, and leaves out the wires that are then finished."""
     patches = [[step] for step in steps if type(step.node) is Start]
@@ -102,7 +108,7 @@ def with_loads(steps: Sequence[Step], measured: set[int]) -> list[Step]:
         going_on.update(step.wires)
         for wire in step.wires:
             homes.pop(wire, None)
-    loads = []
+    loads, cones = [], []
     for patch in patches:
         wires = tuple(wire for wire in patch[0].wires if wire in going_on) or patch[0].wires[:1]
         keeps_trace = all(step.keeps_trace for step in patch)
@@ -111,4 +117,5 @@ def with_loads(steps: Sequence[Step], measured: set[int]) -> list[Step]:
             continue
         values = cone_of(patch, every_word(wires)[keeps_trace:], None)
         loads.append(Step.opening(Load([UNIT] * keeps_trace + values), wires, keeps_trace))
-    return loads + rest
+        cones.append((patch, len(values)))
+    return Loaded(loads + rest, cones)

@@ -35,7 +35,7 @@ class NoRouteError(Exception):
             f"the result depends on {len(wires_in(self._steps))} wires, but the limit for running "
             f"them all at once is {limit}."
         )
-        steps = with_loads(self._steps, self._measured)
+        steps = with_loads(self._steps, self._measured).steps
         if obstacle := next((step for step in steps if not step.has_maps), None):
             return f"{opening} Nor can they take turns, {_why_not(obstacle, named(obstacle.wires))}"
         live = fewest_live(steps)[1].slots

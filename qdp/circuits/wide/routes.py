@@ -43,6 +43,9 @@ class Route(NamedTuple):
     cost: float
     values: Callable[[], list[Value]]  # Makes the parts.
 
+    def plus(self, cost: float) -> "Route":
+        return self._replace(cost=self.cost + cost)
+
 
 NO_ROUTE = Route(math.inf, list)
 
@@ -59,6 +62,15 @@ def whole_cost(steps: Sequence[Step], wires: int, is_mixed: bool) -> float:
     # The engine's frame takes CNOTs for nothing.
     count = sum(not (s.opens or (s.node[0] is GATES["X"] and len(s.wires) < 3)) for s in steps)
     return (1 + count) * (_AMPLITUDE * 2**wires + _GATE)
+
+
+def _loaded(steps: Sequence[Step], measured: set[int]) -> tuple[list[Step], float]:
+    """The steps `with_loads`, and what those cost. To measure a word is about as dear as a gate."""
+    loaded, cost = with_loads(steps, measured), 0.0
+    for own, words in loaded.cones:
+        wires = len(wires_in(own))
+        cost += whole_cost(own, wires, False) + words * whole_cost((), wires, False)
+    return loaded.steps, cost
 
 
 class Router:
@@ -80,7 +92,7 @@ class Router:
         left_open = measured if len(words) > 1 else []
         if len(left_open) > _MAX_OPEN_WIRES or bound < _WORTH_A_NETWORK * len(steps):
             return NO_ROUTE
-        steps = with_loads(steps, set(measured))
+        steps, loading = _loaded(steps, set(measured))
         if not all(step.has_maps for step in steps):
             return NO_ROUTE
         steps = [each for step in steps for each in narrowed(step)]
@@ -106,7 +118,8 @@ class Router:
                 form = [(f * g, 4 * n + digit) for f, n in form for g, digit in weights]
             return Value(network, form)
 
-        return Route(joins.cost + _MAP * len(steps), lambda: [value(dict(w)) for w in words])
+        cost = loading + joins.cost + _MAP * len(steps)
+        return Route(cost, lambda: [value(dict(w)) for w in words])
 
     def _cone(self, steps: list[Step], words: Sequence[PauliWord]) -> Route:
         is_mixed = not all(step.is_pure for step in steps)
@@ -142,17 +155,16 @@ class Router:
         self, steps: list[Step], words: Sequence[PauliWord], is_alone: bool
     ) -> Iterator[Route]:
         measured = {wire for word in words for wire, _ in word}
-        steps = with_loads(steps, measured)
+        steps, loading = _loaded(steps, measured)
         if not all(step.has_maps for step in steps):
             return
         order, whole = fewest_live(steps)
-        yield self._swept(whole, words, is_alone)
+        yield self._swept(whole, words, is_alone).plus(loading)
         if whole.slots > _FEW_SLOTS:
             costs: list[float] = []
             trunk = without_branches(order, measured, partial(self._branch, costs))
             if costs:
-                route = self._swept(schedule(trunk), words, False)
-                yield route._replace(cost=route.cost + sum(costs))
+                yield self._swept(schedule(trunk), words, False).plus(loading + sum(costs))
 
     def _branch(self, costs: list[float], steps: list[Step], wires: Wires) -> Load:
         route = self._swept(schedule(steps), every_word(wires)[1:], False)
@@ -185,7 +197,7 @@ class Router:
 
     def square(self, steps: list[Step], terms: WeightedSum) -> Route:
         """For the mean of the sum's square."""
-        steps = with_loads(steps, {wire for _, word in terms for wire, _ in word})
+        steps, loading = _loaded(steps, {wire for _, word in terms for wire, _ in word})
         if not all(step.has_maps for step in steps):
             return NO_ROUTE
         plan = fewest_live(steps)[1]
@@ -193,7 +205,7 @@ class Router:
         if most < 1 or (register := square_register(terms, _closing(plan), most)) is None:
             return NO_ROUTE
         value = Value(Sweep(plan, register, False, False), register.forms[0])
-        return Route(_sweep_cost(plan, register.size), lambda: [value])
+        return Route(loading + _sweep_cost(plan, register.size), lambda: [value])
 
 
 def fewest_live(steps: Sequence[Step]) -> tuple[list[Step], Schedule]:
